@@ -1,0 +1,83 @@
+# Every target installs what it needs, under .build/.
+BUILD := $(CURDIR)/.build
+COLLECTION := $(BUILD)/collections/ansible_collections/cpuserve/llm
+PYTHON ?= python3
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+SYSTEM_TOOLS := podman runc mmdebstrap haproxy ssh g++
+SYSTEM_PACKAGES := podman runc mmdebstrap haproxy openssh-client g++ debian-archive-keyring libnuma1 libtcmalloc-minimal4 python3-dev
+
+export PATH := $(BUILD)/venv/bin:$(PATH):/usr/sbin
+export PYTHONPATH := $(CURDIR)/tests:$(BUILD)/collections
+export ANSIBLE_COLLECTIONS_PATH := $(BUILD)/collections
+export LC_ALL := C.UTF-8
+
+.NOTPARALLEL:
+.PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet oracle bench-planner docs pins clean tools system
+
+demo: tools system ## Serve a small model from a throw-away container
+	ANSIBLE_DISPLAY_SKIPPED_HOSTS=false python -m lab.demo $(OPTIONS)
+
+test: quick test-host test-fleet ## Everything that a change must pass
+
+quick: lint unit ## No containers
+
+lint: tools
+	ruff check .
+	ruff format --check .
+	mypy -p ansible_collections.cpuserve.llm.plugins
+	mypy roles/vllm/files/watchdog.py
+	ansible-lint
+
+unit: tools system
+	pytest -q
+
+test-host: tools system ## One bare host, real vLLM
+	molecule test -s default
+
+test-fleet: tools system ## A fleet over SSH, with the stand-in engine
+	molecule test -s fleet
+
+test-faults: tools system ## That fleet under faults
+	molecule test -s faults
+
+test-real-fleet: tools system ## An air-gapped fleet, real vLLM
+	molecule test -s real_fleet
+
+oracle: tools system ## Hold the planner's blocks and memory against real vLLM
+	python -m lab.oracle $(CASES)
+
+bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
+	python -m lab.bench_planner
+
+docs: tools ## Write docs/variables.md from the roles' argument specs
+	python -m lab.reference
+
+pins: tools ## Resolve the pinned dependencies again
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate requirements-dev.in -o requirements-dev.txt
+	python -m lab.pins
+
+clean: ## Stop the containers and the mirror, and delete .build/
+	if test -x $(BUILD)/venv/bin/python; then python -m lab clean; fi
+	rm -rf $(BUILD) .ansible
+
+tools: $(BUILD)/venv/.installed $(COLLECTION)
+
+$(BUILD)/venv/.installed: requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' \
+		|| { echo "Python 3.11 to 3.13 is needed. Name one with PYTHON=."; exit 1; }
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(SUDO) apt-get update -q && $(SUDO) apt-get install -qy python3-venv; }
+	test -x $(BUILD)/venv/bin/pip || $(PYTHON) -m venv $(BUILD)/venv
+	$(BUILD)/venv/bin/pip install --quiet $$(grep '^uv==' requirements-dev.txt)
+	UV_SYSTEM_CERTS=true $(BUILD)/venv/bin/uv pip install --quiet --compile-bytecode --python $(BUILD)/venv -r requirements-dev.txt
+	touch $@
+
+# Ansible finds a collection only below ansible_collections/NAMESPACE/NAME.
+$(COLLECTION):
+	mkdir -p $@
+	for part in galaxy.yml meta playbooks plugins roles; do ln -s ../../../../../$$part $@/$$part; done
+
+system:
+	@for tool in $(SYSTEM_TOOLS); do command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
+	test -z "$$missing" && exit 0; \
+	command -v apt-get >/dev/null || { echo "Install$$missing, then run this again."; exit 1; }; \
+	$(SUDO) apt-get update -q && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy $(SYSTEM_PACKAGES)

@@ -1,0 +1,22 @@
+---
+namespace: cpuserve
+name: llm
+version: 0.1.0
+readme: README.md
+authors:
+  - The cpuserve.llm maintainers
+description: Size, deploy and prove tuned vLLM on fleets of CPU servers.
+license:
+  - GPL-3.0-or-later
+tags: [ai, application, infrastructure, linux, llm, vllm]
+dependencies: {}
+repository: ""
+build_ignore:
+  - .*
+  - "*.tar.gz"
+  - Makefile
+  - extensions
+  - pyproject.toml
+  - requirements-dev.*
+  - tests
+  - vllm-report

@@ -1,0 +1,6 @@
+---
+requires_ansible: ">=2.19.0"
+plugin_routing:
+  modules:
+    _removal:
+      action_plugin: cpuserve.llm._job
