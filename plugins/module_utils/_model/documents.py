@@ -1,0 +1,50 @@
+"""A model's JSON files, read within stated limits."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from .._errors import OperatorError
+from .._text import decode
+from .sources import Source
+
+LARGEST_CONFIG = 4 << 20
+LARGEST_INDEX = 64 << 20
+
+
+class Documents:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.files = {file["path"]: file for file in source.files()}
+
+    def optional(self, path: str, limit: int = LARGEST_CONFIG) -> dict[str, Any]:
+        """The JSON object in the file; empty if the model has no such file."""
+        if path not in self.files:
+            return {}
+        size = self.files[path]["size"]
+        if size > limit:
+            raise self.invalid(path, f"is {size} bytes long, over the limit of {limit >> 20} MiB")
+        text = decode(self.source.read(path, 0, size)) if size else ""
+        try:
+            document = json.loads(text, object_pairs_hook=_unambiguous)
+        except RecursionError:
+            raise self.invalid(path, "is nested too deeply") from None
+        except ValueError as error:
+            raise self.invalid(path, f"is not valid JSON ({error})") from None
+        if not isinstance(document, dict):
+            raise self.invalid(path, "does not hold a JSON object")
+        return document
+
+    def invalid(self, path: str, problem: str) -> OperatorError:
+        text = f"{self.source.name}/{path} {problem}. Restore it from the model's publisher."
+        return OperatorError(text, code="model_invalid")
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in document and document[key] != value:
+            raise ValueError(f"{key} is given twice, with different values")
+        document[key] = value
+    return document

@@ -1,0 +1,174 @@
+"""Where a model's files come from: a folder, or a Hugging Face Hub."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import os
+import re
+import time
+import urllib.error
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote, urlsplit
+
+from .._downloads import Client, without_credentials
+from .._errors import OperatorError
+
+DEFAULT_ENDPOINT = "https://huggingface.co"
+HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+RETRY_PAUSES = (1, 3)
+LARGEST_LISTING = 16 << 20
+
+
+class Source(Protocol):
+    name: str
+    kind: str
+    revision: str | None
+
+    def files(self) -> list[dict[str, Any]]:
+        """Each has ``path`` and ``size``, and a checksum where the source knows one."""
+
+    def read(self, path: str, start: int, length: int) -> bytes: ...
+
+
+def is_folder(model: str) -> bool:
+    return model.startswith(("/", "./", "../", "~"))
+
+
+def open_source(model: str, revision: str | None, token: str | None, env: Mapping[str, str]) -> Source:
+    return Folder(model) if is_folder(model) else Hub(model, revision, token, env)
+
+
+class Folder:
+    kind = "folder"
+    revision: str | None = None
+
+    def __init__(self, path: str) -> None:
+        self.name = os.path.abspath(os.path.expanduser(path))
+        if not os.path.isdir(self.name):
+            raise OperatorError(
+                f"The model folder {path} does not exist, or this user cannot enter it. "
+                "Name the folder that holds config.json.",
+                code="model_not_found",
+            )
+
+    def files(self) -> list[dict[str, Any]]:
+        root = Path(self.name)
+        found = [file for pattern in ("*", "*/*") for file in root.glob(pattern) if os.path.isfile(file)]
+        return [{"path": str(file.relative_to(root)), "size": file.stat().st_size} for file in sorted(found)]
+
+    def read(self, path: str, start: int, length: int) -> bytes:
+        try:
+            with Path(self.name, path).open("rb") as file:
+                file.seek(start)
+                return file.read(length)
+        except OSError as error:
+            raise OperatorError(f"Cannot read {self.name}/{path}: {error.strerror}.", code="model_access") from None
+
+
+class Hub:
+    kind = "hub"
+
+    def __init__(self, model: str, revision: str | None, token: str | None, env: Mapping[str, str]) -> None:
+        if not HUB_ID.fullmatch(model) or ".." in model:
+            raise OperatorError(
+                f"The model {model!r} is neither a Hub id such as Qwen/Qwen3-0.6B nor an absolute folder path.",
+                code="model_not_found",
+            )
+        self.name = model
+        self._endpoint = (env.get("HF_ENDPOINT") or DEFAULT_ENDPOINT).rstrip("/")
+        token = (token or env.get("HF_TOKEN") or "").strip()
+        if not re.fullmatch(r"[!-~]*", token):
+            raise OperatorError(
+                "The Hub token holds a space or a control character. Paste it again.", code="model_access"
+            )
+        self._has_token = bool(token)
+        self._client = Client(env, token)
+        self.revision: str | None = revision or "main"
+        if not re.fullmatch(r"[0-9a-f]{40}", self.revision):
+            self.revision = self._commit(self.revision)
+
+    def files(self) -> list[dict[str, Any]]:
+        url: str | None = f"{self._endpoint}/api/models/{self.name}/tree/{self.revision}?recursive=true"
+        entries: list[dict[str, Any]] = []
+        while url:
+            page, links = self._json(url, list)
+            entries += page
+            following = re.search(r'<([^>]+)>;\s*rel="next"', links)
+            # A mirror may pass on the Hub's own link: keep its cursor, and stay on the mirror.
+            url = following and f"{url.partition('?')[0]}?{urlsplit(following[1]).query}"
+        return [_listed_file(entry) for entry in entries if entry.get("type") == "file"]
+
+    def read(self, path: str, start: int, length: int) -> bytes:
+        try:
+            with self.open(path, f"{start}-{start + length - 1}") as response:
+                skip = 0 if response.status == 206 else start
+                return response.read(skip + length)[skip:]
+        except (OSError, http.client.HTTPException) as error:
+            raise self._unreachable(error) from None
+
+    def open(self, path: str, byte_range: str | None) -> http.client.HTTPResponse:
+        return self._get(f"{self._endpoint}/{self.name}/resolve/{self.revision}/{quote(path)}", byte_range)
+
+    def _commit(self, revision: str) -> str:
+        answer, _links = self._json(
+            f"{self._endpoint}/api/models/{self.name}/revision/{quote(revision, safe='')}", dict
+        )
+        if not re.fullmatch(r"[0-9a-f]{40}", str(answer.get("sha"))):
+            raise self._unreachable("its answer names no commit")
+        return str(answer["sha"])
+
+    def _json(self, url: str, expected: type) -> tuple[Any, str]:
+        try:
+            with self._get(url) as response:
+                answer, links = json.loads(response.read(LARGEST_LISTING)), response.headers.get("Link", "")
+        except (OSError, http.client.HTTPException) as error:
+            raise self._unreachable(error) from None
+        except ValueError:
+            answer = None
+        if not isinstance(answer, expected):
+            raise self._unreachable("it does not answer as the Hub's API does")
+        return answer, links
+
+    def _get(self, url: str, byte_range: str | None = None) -> http.client.HTTPResponse:
+        for pause in (*RETRY_PAUSES, 0):
+            try:
+                return self._client.get(url, byte_range)
+            except urllib.error.HTTPError as error:
+                error.close()
+                if error.code in (401, 403, 404):
+                    raise self._denied(error) from None
+                failure: object = f"HTTP {error.code}"
+            except (OSError, ValueError, http.client.HTTPException) as error:
+                failure = getattr(error, "reason", error)
+            time.sleep(pause)
+        raise self._unreachable(failure)
+
+    def _denied(self, error: urllib.error.HTTPError) -> OperatorError:
+        reason = error.headers.get("X-Error-Code")
+        token_fix = "give vllm_hf_token access to it" if self._has_token else "set vllm_hf_token"
+        if reason == "GatedRepo":
+            text = f"The model {self.name} is gated. Accept its licence on the Hub, and {token_fix}."
+            return OperatorError(text, code="model_access")
+        if reason == "RevisionNotFound":
+            text = f"The model {self.name} has no revision {self.revision}. Correct vllm_model_revision."
+            return OperatorError(text, code="model_not_found")
+        return OperatorError(
+            f"The model {self.name} was not found at {without_credentials(self._endpoint)} (HTTP {error.code}). "
+            f"Check its spelling; if it is private or gated, {token_fix}.",
+            code="model_not_found",
+        )
+
+    def _unreachable(self, failure: object) -> OperatorError:
+        return OperatorError(
+            without_credentials(f"Cannot read {self.name} from {self._endpoint}: {failure}. ")
+            + "Check HF_ENDPOINT, https_proxy and SSL_CERT_FILE in vllm_download_env.",
+            code="hub_unreachable",
+        )
+
+
+def _listed_file(entry: dict[str, Any]) -> dict[str, Any]:
+    checksum = {"sha256": entry["lfs"].get("oid")} if entry.get("lfs") else {"git_sha1": entry.get("oid")}
+    return {"path": entry["path"], "size": entry["size"], **checksum}

@@ -1,0 +1,114 @@
+"""The size of a model's weights, from safetensors headers where it has them."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .._errors import OperatorError
+from .config import Config
+from .documents import Documents
+from .estimate import estimate_parameters
+
+LARGEST_HEADER = 100_000_000  # the format's own limit
+FLOATS = ("F64", "F32", "F16", "BF16")
+PACKED_TENSOR = re.compile(r"(qweight|weight_packed|_blocks)$")
+SCALE_TENSOR = re.compile(r"(qzeros|scales|g_idx|weight_shape|_scale|_scale_inv|zero_point)$")
+# Scales and zero points, as a share of the packed weights, at the smallest group size in common use.
+SCALE_OVERHEAD = {4: 1.16, 8: 1.02}
+
+
+def read_quantization(config: Config) -> dict[str, Any] | None:
+    section = config.section("quantization_config")
+    if not section:
+        return None
+    method = str(section.get("quant_method") or "unknown").lower()
+    groups = section.get("config_groups")
+    group = next(iter(groups.values())) if isinstance(groups, dict) and groups else None
+    weights = group.get("weights") if isinstance(group, dict) else None
+    scheme = weights if isinstance(weights, dict) else {}
+    four_bit = "fp4" in f"{method} {section.get('quant_algo')}".lower() or section.get("load_in_4bit")
+    bits = scheme.get("num_bits") or section.get("bits") or section.get("w_bit") or (4 if four_bit else 8)
+    if not isinstance(bits, int) or not 1 <= bits <= 16:
+        raise config.invalid("quantization_config", "an object whose number of bits is from 1 to 16")
+    cache_scheme = section.get("kv_cache_scheme") or section.get("kv_cache_quant_algo")
+    return {
+        "method": method,
+        "bits": bits,
+        "float": scheme.get("type") == "float" or "fp" in method or method == "modelopt",
+        "activations": isinstance(group, dict) and bool(group.get("input_activations")),
+        "fp8_kv": bool(cache_scheme),
+    }
+
+
+def read_weights(documents: Documents, paths: list[str], config: Config) -> dict[str, Any]:
+    """``float_parameters`` grow and shrink with the serving dtype; ``quantized_bytes`` do not."""
+    quantization = read_quantization(config)
+    if not paths or not all(path.endswith(".safetensors") for path in paths):
+        return _estimated(config, quantization)
+    with ThreadPoolExecutor(8) as pool:
+        tensors = [tensor for header in pool.map(lambda path: _tensors(documents, path), paths) for tensor in header]
+    parameters = floats = quantized = 0
+    for name, dtype, elements, size in tensors:
+        if dtype in FLOATS:
+            floats += elements
+        else:
+            quantized += size
+        if quantization and PACKED_TENSOR.search(name):
+            parameters += size * 8 // quantization["bits"]
+        elif not (quantization and SCALE_TENSOR.search(name)) and not name.endswith("position_ids"):
+            parameters += elements
+    return {
+        "parameters": parameters,
+        "weight_bytes": sum(tensor[3] for tensor in tensors),
+        "weights_estimated": False,
+        "float_parameters": floats,
+        "quantized_bytes": quantized,
+    }
+
+
+def _tensors(documents: Documents, path: str) -> list[tuple[str, str, int, int]]:
+    """Name, dtype, elements and bytes of each tensor in one file."""
+    size = documents.files[path]["size"]
+    prefix = documents.source.read(path, 0, 8) if size >= 8 else bytes(8)
+    if prefix == b"version ":
+        text = f"{documents.source.name}/{path} is a Git LFS pointer, not weights. Run git lfs pull in that folder."
+        raise OperatorError(text, code="model_invalid")
+    try:
+        (length,) = struct.unpack("<Q", prefix)
+        if not 2 <= length <= min(LARGEST_HEADER, size - 8):
+            raise ValueError(length)
+        header = json.loads(documents.source.read(path, 8, length))
+        header.pop("__metadata__", None)
+        tensors = [
+            (name, str(spec["dtype"]), math.prod(map(int, spec["shape"])), int(end) - int(start))
+            for name, spec in header.items()
+            for start, end in [spec["data_offsets"]]
+        ]
+    except (struct.error, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise documents.invalid(path, "has no valid safetensors header") from None
+    expected = 8 + length + sum(tensor[3] for tensor in tensors)
+    if size < expected:
+        raise documents.invalid(path, f"is cut short: it has {size} of its {expected} bytes")
+    return tensors
+
+
+def _estimated(config: Config, quantization: dict[str, Any] | None) -> dict[str, Any]:
+    parameters = estimate_parameters(config)
+    packed = quantized = 0
+    if quantization:
+        packed = parameters.experts + (0 if quantization["method"] == "mxfp4" else parameters.dense)
+        quantized = int(packed * quantization["bits"] / 8 * SCALE_OVERHEAD.get(quantization["bits"], 1.3))
+    floats = parameters.total - packed
+    stored = config.get("torch_dtype") or config.document.get("torch_dtype") or config.document.get("dtype")
+    return {
+        "parameters": parameters.total,
+        "weight_bytes": quantized + floats * (4 if stored == "float32" else 2),
+        "weights_estimated": True,
+        "float_parameters": floats,
+        "quantized_bytes": quantized,
+    }
