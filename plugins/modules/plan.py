@@ -1,0 +1,110 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: plan
+short_description: Work out how vLLM should run on a host
+version_added: 0.1.0
+description:
+  - Runs on the controller, needs no connection, and changes nothing. The same input gives the same plan.
+  - The sizing options are the C(vllm) role's variables less C(vllm_). Each is obeyed, or refused with the reason.
+requirements: [pydantic 2.7 or later, on the controller]
+options:
+  host:
+    description:
+      - The fact C(cpuserve_host) from M(cpuserve.llm.host_facts).
+      - A hand-written host needs only C(arch), C(isa), C(physical_cores) and C(memory_bytes).
+    type: dict
+    required: true
+  model: {description: The C(model) that M(cpuserve.llm.model_info) returns., type: dict}
+  services:
+    description: Several services, as name -> overrides of O(model) and of the options from O(state) to O(extra_env).
+    type: dict
+  state: {description: A service that is V(absent) is left out., type: str, default: present}
+  served_names: {description: What clients call the model., type: list, elements: str}
+  workload: {description: "A preset, or one of your own.", type: str, default: chat}
+  caching_mode: {description: "V(baseline), V(production), or one from the file.", type: str}
+  goal: {description: What to favour., type: str, choices: [throughput, latency], default: throughput}
+  concurrency: {description: Requests to serve at once on the host., type: int}
+  kv_cache_space: {description: "KV cache for the whole service, such as V(16GiB).", type: raw}
+  max_model_len: {description: "The most tokens in a request, or V(auto).", type: raw}
+  block_size: {description: Tokens in a KV block., type: int}
+  dtype: {description: "V(bfloat16), V(float16) or V(float32).", type: str}
+  kv_cache_dtype: {description: The cache's precision., type: str, choices: [auto, fp8, fp8_e4m3, fp8_e5m2]}
+  prefix_caching: {description: Whether shared beginnings are reused., type: bool}
+  enforce_eager: {description: Whether to skip compilation., type: bool}
+  cores: {description: Physical cores for the service., type: int}
+  replicas: {description: Independent engines., type: int}
+  tensor_parallel_size: {description: Ranks in each replica., type: int}
+  tool_parser: {description: "Turns tool calling on, with this parser.", type: str}
+  extra_args: {description: More arguments for C(vllm serve)., type: list, elements: str}
+  extra_env: {description: More environment variables., type: dict}
+  workloads_file: {description: A C(test-workloads.yml) on the controller., type: path}
+  custom_workloads: {description: Workloads by name., type: dict}
+  port: {description: "The clients' port, which no engine may take.", type: int, default: 8000}
+  drain_timeout: {description: Seconds that a stopping engine gives its requests., type: int, default: 300}
+  version: {description: The version of vLLM., type: str, default: 0.32.0}
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = r"""
+- name: Size a machine before buying it
+  cpuserve.llm.plan:
+    host: {arch: x86_64, isa: amx, physical_cores: 32, memory_bytes: 62GiB}
+    model: "{{ info.model }}"
+    workload: rag
+  register: result
+"""
+
+RETURN = r"""
+plan:
+  description: The plan, as plain JSON without secrets.
+  returned: success
+  type: dict
+  contains:
+    format_version: {description: The version of this format., type: int}
+    tier: {description: The RAM tier; null below the first., type: int}
+    memory_bytes: {description: The predicted peak of all services., type: int}
+    warnings: {description: "Each has C(code), C(text) and C(service).", type: list, elements: dict}
+    nodes: {description: How each NUMA node's memory is spent., type: list, elements: dict}
+    services:
+      description: By name; V(default) unless O(services) is given.
+      type: dict
+      contains:
+        dtype: {description: The dtype that it is served in., type: str}
+        max_model_len: {description: The most tokens in a request., type: int}
+        block_size: {description: Tokens in a KV block., type: int}
+        block_waste_tokens: {description: What a typical request leaves unused in its last block., type: int}
+        kv_capacity_requests: {description: Typical requests that its caches hold; null for an encoder., type: int}
+        kv_exact: {description: False if the block count is not known exactly., type: bool}
+        api: {description: The kind of request for M(cpuserve.llm.probe)., type: str}
+        reasons: {description: Setting -> C(source) and C(text)., type: dict}
+        instances:
+          description: One for each replica.
+          type: list
+          elements: dict
+          contains:
+            name: {description: "The service's name and a number.", type: str}
+            port: {description: Its port on loopback., type: int}
+            cpus: {description: The CPUs of its compute threads., type: list, elements: int}
+            numa_nodes: {description: The nodes of its ranks., type: list, elements: int}
+            kv_cache_bytes: {description: For each rank., type: int}
+            kv_blocks: {description: For each rank., type: int}
+            max_requests: {description: Requests that it serves at once., type: int}
+            args: {description: What follows the model in C(vllm serve)., type: list, elements: str}
+            env: {description: "Its environment, less the secret variables that C(secret_env) names.", type: dict}
+refusal:
+  description: Why there is no plan.
+  returned: failure
+  type: dict
+  contains:
+    code: {description: "A stable name, such as V(does_not_fit).", type: str}
+    text: {description: The reason and the fix., type: str}
+    suggestions:
+      description: Options that, laid over the task's, would be accepted. A null unsets one. May be empty.
+      type: list
+      elements: dict
+"""

@@ -1,0 +1,96 @@
+"""What the action plugins share: plain arguments, one-line errors, and long steps that show they are alive."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+from ansible.utils.vars import transform_to_native_types
+
+from ..module_utils._errors import OperatorError
+from ._run_cache import RunCache
+
+HAS_PYDANTIC = importlib.util.find_spec("pydantic") is not None
+
+
+def native(value: Any) -> Any:
+    """Pydantic and json cannot see through Ansible's lazy, tagged values."""
+    return transform_to_native_types(value, redact=False)
+
+
+def say(text: str) -> None:
+    # A machine-readable callback owns standard output.
+    Display().display(text, stderr="json" in constants.DEFAULT_STDOUT_CALLBACK)
+
+
+class Action(ActionBase):
+    task_vars: dict[str, Any]
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        self.task_vars = task_vars or {}
+        if not HAS_PYDANTIC:
+            return {
+                "failed": True,
+                "msg": f"cpuserve.llm needs pydantic: {sys.executable} -m pip install 'pydantic>=2.7'",
+            }
+        try:
+            return {"changed": False, **self.act(native(dict(self._task.args)))}
+        except OperatorError as error:
+            return {"failed": True, "msg": f"{self.host}: {error.text}", **error.details}
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def host(self) -> str:
+        return str(self._task.delegate_to or self.task_vars.get("inventory_hostname"))
+
+    @property
+    def address(self) -> str:
+        return str(self._templar.template(self.task_vars.get("ansible_host") or self.host))
+
+    @property
+    def cache(self) -> RunCache:
+        # Ansible makes this folder for the run, and deletes it afterwards.
+        return RunCache(constants.DEFAULT_LOCAL_TMP)
+
+    def registered(self, host: str, name: str) -> dict[str, Any]:
+        """Another host's registered result; empty if that task did not run there."""
+        result = self.task_vars["hostvars"][host].get(name) or {}
+        return {} if result.get("skipped") else result
+
+    def find_file(self, name: str) -> Path:
+        """A file on the controller: absolute, or beside the inventory, the playbook or the working directory."""
+        folders = [self.task_vars.get("inventory_dir"), self.task_vars.get("playbook_dir"), Path.cwd()]
+        places = [
+            Path(folder, inner, Path(name).expanduser()) for folder in folders if folder for inner in ("", "files")
+        ]
+        return next((path for path in places if path.exists()), Path(name).expanduser().absolute())
+
+    def call(self, module: str, args: dict[str, Any]) -> dict[str, Any]:
+        result: dict[str, Any] = self._execute_module(f"cpuserve.llm.{module}", args, task_vars=self.task_vars)
+        return result
+
+    def run_job(self, module: str, args: dict[str, Any]) -> dict[str, Any]:
+        """Run a module that answers in slices, and print a line for each."""
+        started = time.monotonic()
+        args = {**args, "job": uuid.uuid4().hex}
+        while "pending" in (result := self.call(module, args)):
+            say(f"  {self.host} [{time.monotonic() - started:.0f} s] {result['pending']}")
+            args["job_started"] = True
+        for note in result.pop("notes", []):
+            Display().warning(f"{self.host}: {note}")
+        tail = [*result.get("output", []), *result.get("journal", [])]
+        if result.get("failed") and tail:
+            say("\n".join(f"  {self.host} | {line}" for line in tail))
+        return result

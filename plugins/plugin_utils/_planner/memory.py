@@ -1,0 +1,84 @@
+"""What one rank needs besides its KV cache. `make oracle` holds these figures against the real engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .engine import Engine
+from .kv_layout import DTYPE_BYTES
+from .units import GIB, MIB, ceil_div
+
+# The API server and the engine core each import PyTorch; so does every worker.
+FRONT_END = 950 * MIB
+WORKER = 750 * MIB
+COMPILER = 200 * MIB
+THREAD = 4 * MIB
+TOKENIZER_PER_ENTRY = 3 * 1024
+# Top-p sampling sorts the float32 logits, and keeps several copies while it does.
+SAMPLER_PER_LOGIT = 32
+# Padding of packed weights, and allocator slack.
+WEIGHT_SLACK = 0.02
+# vLLM's default processor cache for images and audio, which fills only under such traffic.
+MEDIA_CACHE = 4 * GIB
+
+
+@dataclass(frozen=True)
+class Footprint:
+    weights: int
+    runtime: int
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.runtime
+
+
+def rank_footprint(engine: Engine, dtype: str, parallel: int, length: int, requests: int, threads: int) -> Footprint:
+    model, flags = engine.wishes.model, engine.wishes.other_args
+    element = DTYPE_BYTES[dtype]
+    embedding = model.vocab_size * model.hidden_size * element
+    generates = model.task == "generate"
+    # The output layer is repacked for the matrix kernels, so a tied embedding is held twice.
+    repacked = embedding if model.tied_embeddings and generates else 0
+    weights = ceil_div(model.float_parameters * element + model.quantized_bytes + repacked, parallel)
+    # Repacking frees the largest matrix's first copy, and tcmalloc keeps what is freed.
+    largest_matrix = max(embedding if generates else 0, 2 * model.feed_forward_size * model.hidden_size * element)
+    per_token = 3 * model.feed_forward_size // parallel + 6 * model.hidden_size
+    shared = (
+        FRONT_END
+        + (0 if "--skip-tokenizer-init" in flags else TOKENIZER_PER_ENTRY * model.vocab_size)
+        + (_media_cache(flags) if model.multimodal else 0)
+        + largest_matrix
+    )
+    runtime = (
+        ceil_div(shared, parallel)
+        + WORKER
+        + (0 if engine.eager else COMPILER)
+        + THREAD * threads
+        + int(WEIGHT_SLACK * weights)
+        + engine.batch_tokens(length, parallel) * per_token * element
+        + (requests * model.vocab_size * SAMPLER_PER_LOGIT if generates else 0)
+    )
+    return Footprint(weights, runtime)
+
+
+def os_room(memory: int) -> int:
+    return max(GIB, memory // 20)
+
+
+def memory_limit(peak: int) -> int:
+    """The unit's limit stops a runaway, so it leaves room for the estimate to be wrong."""
+    return ceil_div(peak + max(GIB, peak * 15 // 100), MIB) * MIB
+
+
+def shared_memory(parallel: int, threads: int) -> int:
+    """What vLLM checks /dev/shm for: a ring for the engine, one for each worker, and all-reduce buffers."""
+    return (160 + 240 * parallel + (4 * threads if parallel > 1 else 0)) * MIB
+
+
+def _media_cache(flags: dict[str, list[str]]) -> int:
+    if "--language-model-only" in flags:
+        return 0
+    try:
+        return max(0, int(float(flags["--mm-processor-cache-gb"][0].partition("=")[2]) * GIB))
+    except (KeyError, ValueError, OverflowError):
+        return MEDIA_CACHE

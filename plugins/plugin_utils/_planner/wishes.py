@@ -1,0 +1,133 @@
+"""Merges a service's variables, extra arguments and workload, strongest first, and remembers who said what."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...module_utils._cpulist import parse_list
+from .engine_args import SWITCHES, VALUE_FLAGS, parse_arguments
+from .model import Model
+from .refusal import Refusal
+from .schema import Reason, Source, Warning
+from .settings import EngineSettings, ServiceSettings
+from .units import GIB
+from .workloads import EMBEDDING, Catalogue, Traffic
+
+KV_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
+BIND_VARIABLE = "VLLM_CPU_OMP_THREADS_BIND"
+RESERVED_ENV = {
+    "VLLM_API_KEY": "use vllm_api_keys",
+    "HF_TOKEN": "the service runs offline. Use vllm_hf_token",
+    "CPU_VISIBLE_MEMORY_NODES": f"it follows from the placement. Name CPUs with {BIND_VARIABLE}",
+}
+FLAG_OF = {key: flag for flag, key in (VALUE_FLAGS | SWITCHES).items()}
+
+
+@dataclass
+class Wishes:
+    """One service on its way to a plan: what was asked, and the reasons and warnings so far."""
+
+    name: str
+    settings: ServiceSettings
+    model: Model
+    traffic: Traffic
+    values: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    other_args: dict[str, list[str]] = field(default_factory=dict)
+    other_env: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, Reason] = field(default_factory=dict)
+    warnings: list[Warning] = field(default_factory=list)
+
+    def get(self, key: str) -> Any:
+        return self.values.get(key)
+
+    def is_exact(self, key: str) -> bool:
+        """An operator's own value is obeyed or refused. A workload's serves a whole fleet, and may give way."""
+        return self.sources.get(key) in ("variable", "extra")
+
+    def origin(self, key: str) -> str:
+        source = self.sources[key]
+        if source == "workload":
+            return f"the workload {self.traffic.name}"
+        return f"vllm_{key}" if source == "variable" else f"the extra {FLAG_OF.get(key, BIND_VARIABLE)}"
+
+    def obey(self, key: str, setting: str | None = None) -> Any:
+        self.explain(setting or key, self.sources[key], f"Set by {self.origin(key)}.")
+        return self.values[key]
+
+    def explain(self, setting: str, source: Source, text: str) -> None:
+        self.reasons[setting] = Reason(source=source, text=text)
+
+    def warn(self, code: str, text: str) -> None:
+        self.warnings.append(Warning(code=code, text=text, service=self.name))
+
+    def add(self, values: dict[str, Any], source: Source) -> None:
+        self.values.update(values)
+        self.sources.update(dict.fromkeys(values, source))
+
+
+def gather_wishes(name: str, settings: ServiceSettings, catalogue: Catalogue) -> Wishes:
+    if settings.model is None:
+        raise Refusal("invalid_setting", "No model is named. Set vllm_model to a Hub id or a folder on the host.")
+    workload = settings.workload
+    if settings.model.task != "generate" and workload == "chat":
+        workload = EMBEDDING  # chat is only the default, and means nothing to a model that cannot generate
+    wishes = Wishes(name, settings, settings.model, catalogue.traffic(workload))
+    for items, where in (
+        (wishes.traffic.definition.vllm_args, f"vllm_args of the workload {workload}"),
+        (catalogue.mode_arguments(settings.caching_mode), f"vllm_args of the caching mode {settings.caching_mode}"),
+    ):
+        arguments = parse_arguments(items, where)
+        wishes.add(arguments.settings, "workload")
+        wishes.other_args.update(arguments.others)
+    extra = parse_arguments(settings.extra_args, "vllm_extra_args")
+    wishes.other_args.update(extra.others)
+    extras = _agreed(extra.settings, _read_environment(wishes), "vllm_extra_env")
+    variables = {
+        key: value for key in EngineSettings.model_fields if (value := getattr(settings, key)) not in (None, [])
+    }
+    _agreed(extras, variables, "vllm_{key}")
+    wishes.add(extras, "extra")
+    wishes.add(variables, "variable")
+    return wishes
+
+
+def _agreed(flags: dict[str, Any], others: dict[str, Any], other_name: str) -> dict[str, Any]:
+    for key, value in others.items():
+        if flags.get(key, value) != value:
+            raise Refusal(
+                "conflict",
+                f"{FLAG_OF[key]} in vllm_extra_args says {flags[key]}, but {other_name.format(key=key)} "
+                f"says {value}. Remove one of them.",
+                [{key: None}] if key in EngineSettings.model_fields else [],
+            )
+    return flags | others
+
+
+def _read_environment(wishes: Wishes) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in wishes.settings.extra_env.items():
+        if name in RESERVED_ENV:
+            raise Refusal("reserved_argument", f"vllm_extra_env may not hold {name}: {RESERVED_ENV[name]}.")
+        if name == KV_VARIABLE:
+            if not value.isdecimal() or not int(value):
+                text = f"{name} is {value!r:.40}, but vLLM takes only whole GiB above zero. Use vllm_kv_cache_space."
+                raise Refusal("invalid_setting", text)
+            values["rank_kv_bytes"] = int(value) * GIB
+        elif name == BIND_VARIABLE:
+            values["binding"] = _binding(value)
+        else:
+            wishes.other_env[name] = value
+    return values
+
+
+def _binding(value: str) -> list[list[int]]:
+    try:
+        ranks = [sorted(parse_list(part)) for part in value.split("|")]
+    except ValueError:
+        ranks = [[]]
+    if not all(ranks):
+        text = f"{BIND_VARIABLE} is {value!r:.60}. Give CPU lists such as 0-15|16-31, or leave the binding to the plan."
+        raise Refusal("invalid_setting", text)
+    return ranks
