@@ -1,0 +1,22 @@
+---
+- name: Finish
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  tasks:
+    # No play can reach a host outside --limit, but a delegated task can.
+    - name: Update the routes of the fleet gateways that this run has not set up
+      ansible.builtin.include_role:
+        name: cpuserve.llm.vllm_gateway
+        tasks_from: routes
+      loop: >-
+        {{ groups['vllm_gateway'] | default([]) | map('extract', hostvars) | selectattr('__vllm_gateway_found', 'undefined')
+           | map(attribute='inventory_hostname') if inventory_hostname == ansible_play_hosts[0] else [] }}
+      loop_control:
+        loop_var: __vllm_gateway_from
+
+    - name: Show the result # noqa: run-once[task]
+      cpuserve.llm._report:
+        closing: true
+      run_once: true
+      when: __vllm_plan is defined and not ansible_check_mode

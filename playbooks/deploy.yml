@@ -1,0 +1,46 @@
+---
+- name: Plan every host
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: plan
+
+- name: Check the fleet gateways
+  hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  gather_facts: false
+  become: true
+  any_errors_fatal: true
+  tasks:
+    - name: Check
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm_gateway
+        tasks_from: plan
+
+- name: Install and download beside the running services
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  any_errors_fatal: true
+  tasks:
+    - name: Stage
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: stage
+
+- name: Activate, in batches
+  ansible.builtin.import_playbook: _activate.yml
+
+- name: Set up the fleet gateways
+  hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  gather_facts: false
+  become: true
+  serial: 1
+  roles:
+    - cpuserve.llm.vllm_gateway
+
+- name: Finish
+  ansible.builtin.import_playbook: _finish.yml

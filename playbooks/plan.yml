@@ -1,0 +1,12 @@
+---
+- name: Plan vLLM, changing nothing
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: false
+  vars:
+    __vllm_playbook: plan
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: plan

@@ -1,0 +1,26 @@
+---
+- name: Remove vLLM
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Remove
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: remove
+
+- name: Remove the fleet gateways that have no host left
+  hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Remove
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm_gateway
+        tasks_from: remove
+      when: >-
+        ansible_limit is defined or query('ansible.builtin.inventory_hostnames', vllm_gateway_hosts)
+        | map('extract', hostvars) | selectattr('__vllm_removal', 'undefined') | length == 0
+
+- name: Finish
+  ansible.builtin.import_playbook: _finish.yml

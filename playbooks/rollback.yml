@@ -1,0 +1,18 @@
+---
+- name: Find the configuration before the last change
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  vars:
+    __vllm_playbook: rollback
+  tasks:
+    - name: Plan
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: plan
+
+- name: Activate, in batches
+  ansible.builtin.import_playbook: _activate.yml
+
+- name: Finish
+  ansible.builtin.import_playbook: _finish.yml

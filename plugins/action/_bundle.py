@@ -1,0 +1,35 @@
+"""Adds what one host's variables ask for to a bundle on the controller."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from ..plugin_utils._actions import HAS_PYDANTIC, Action, say
+
+if HAS_PYDANTIC:
+    from ..plugin_utils._deployment.bundle_builder import BundleBuilder
+    from ..plugin_utils._deployment.variables import read_variables
+    from ..plugin_utils._planner.refusal import Refusal
+
+QUIET_SECONDS = 10
+
+
+class ActionModule(Action):
+    _requires_connection = False
+    _spoke = 0.0
+
+    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        variables = read_variables(args["variables"])
+        if not (variables.install.bundle and args["platforms"]):
+            raise Refusal(
+                "bundle", "Set vllm_bundle to a folder, and vllm_bundle_platforms to a list such as [debian-12-x86_64]."
+            )
+        builder = BundleBuilder(self.find_file(variables.install.bundle), variables, self.cache, self._progress)
+        changed = builder.build(args["platforms"], self._task.check_mode)
+        return {"changed": changed, "path": str(builder.root)}
+
+    def _progress(self, text: str) -> None:
+        if time.monotonic() > self._spoke + QUIET_SECONDS:
+            self._spoke = time.monotonic()
+            say(f"  {text}")

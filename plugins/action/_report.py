@@ -1,0 +1,74 @@
+"""Gathers every host's plan: prints the fleet's table, writes the reports, and orders the rollout."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..module_utils._errors import OperatorError
+from ..module_utils._service.system import to_json
+from ..plugin_utils._actions import HAS_PYDANTIC, Action, native, say
+
+if HAS_PYDANTIC:
+    from ..plugin_utils._deployment.batches import rollout_batches
+    from ..plugin_utils._reports.document import fleet_document, summary
+    from ..plugin_utils._reports.page import fleet_page
+    from ..plugin_utils._reports.table import fleet_table, remarks
+
+
+class ActionModule(Action):
+    _requires_connection = False
+
+    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        hosts = {name: self._host(name) for name in self.task_vars["ansible_play_hosts_all"]}
+        ready = {name: host for name, host in hosts.items() if not (host.get("refusal") or host.get("problem"))}
+        if args.get("closing"):
+            say("\n".join(["", fleet_table(hosts), *self._how_to_call(list(ready))]))
+            return {}
+        say("\n".join(["", fleet_table(hosts), *(["", *remarks(hosts)] if remarks(hosts) else [])]))
+        if args.get("folder"):
+            self._write(Path(args["folder"]).expanduser().absolute(), hosts)
+        live = {name: host for name, host in ready.items() if host["change"] != "unknown"}
+        batches = rollout_batches(live, next(iter(live.values()))["max_unavailable"]) if live else []
+        return {
+            "summary": summary(hosts),
+            "blocking": [
+                name for name, host in hosts.items() if name not in ready and host.get("problem") != "unreachable"
+            ],
+            "order": [name for batch in batches for name in batch],
+            "batch_sizes": [len(batch) for batch in batches],
+        }
+
+    def _host(self, name: str) -> dict[str, Any]:
+        planned = self.registered(name, "__vllm_plan")
+        if "change" in planned:
+            return dict(native(planned))
+        unreachable = any(
+            self.registered(name, step).get("unreachable") for step in ("__vllm_observed", "__vllm_survey")
+        )
+        return {"change": "none", "problem": "unreachable" if unreachable else "failed; see its error above"}
+
+    def _write(self, folder: Path, hosts: dict[str, dict[str, Any]]) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / "plan.json").write_text(to_json(fleet_document(hosts)), encoding="utf-8")
+            (folder / "plan.html").write_text(fleet_page(hosts), encoding="utf-8")
+        except OSError as error:
+            raise OperatorError(
+                f"Cannot write the reports to {folder}: {error.strerror}. Set vllm_report_dir."
+            ) from None
+        say(f"\nWrote {folder / 'plan.html'} and plan.json.")
+
+    def _how_to_call(self, hosts: list[str]) -> list[str]:
+        """Through a fleet gateway if this run set one up, else through the first host that answered."""
+        gateways = self.task_vars["groups"].get("vllm_gateway", [])
+        candidates = [(name, "__vllm_gateway_fleet") for name in gateways] + [
+            (name, "__vllm_gateway_host") for name in hosts
+        ]
+        for name, variable in candidates:
+            examples = self.registered(name, variable).get("examples")
+            if examples:
+                answers = self.registered(name, f"{variable}_proof").get("results", [])
+                said = [f"{name} answered: {item['answer']}" for item in answers if "answer" in item]
+                return ["", *said, "", *examples, ""]
+        return []

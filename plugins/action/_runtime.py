@@ -1,0 +1,24 @@
+"""Installs vLLM on a host, first sending it the wheels if they come from a bundle."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..module_utils._service import paths
+from ..plugin_utils._actions import HAS_PYDANTIC
+from ..plugin_utils._upload import UploadingAction
+
+if HAS_PYDANTIC:
+    from ..plugin_utils._deployment.runtime import runtime_origin
+    from ..plugin_utils._deployment.variables import read_variables
+
+
+class ActionModule(UploadingAction):
+    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        install, runtime = read_variables(args["variables"]).install, args["runtime"]
+        if runtime["source"] == "bundle":
+            sent = self.upload(runtime["bundled_in"], runtime["wheels"], paths.bundle_wheels(runtime["id"]))
+            if sent.get("failed"):
+                return sent
+        options = {"runtime": runtime, "origin": runtime_origin(install), "download_env": install.download_env}
+        return self.run_job("_runtime", options)

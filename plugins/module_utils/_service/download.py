@@ -1,0 +1,121 @@
+"""Fetches a model's files: resumable, and checked against the Hub's checksums before they are used."""
+
+from __future__ import annotations
+
+import hashlib
+import http.client
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Callable
+
+from .._errors import OperatorError
+from .._model.sources import Hub
+from .job import Progress
+from .system import attempt, delete, make_folder, release_page_cache
+
+PARTIAL = ".partial"
+CHUNK = 1 << 20
+TRIES_WITHOUT_PROGRESS = 3
+
+
+def missing_files(folder: Path, files: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """A file gets its name only once it has been checked, so name and size are enough here."""
+    return [file for file in files if _size(folder / file["path"]) != file["size"]]
+
+
+def download_model(hub: Hub, folder: Path, files: Sequence[Mapping[str, Any]], progress: Progress) -> None:
+    total = sum(file["size"] for file in files)
+    for file in missing_files(folder, files):
+        done = total - sum(other["size"] for other in missing_files(folder, files))
+
+        def report(size: int, done: int = done) -> None:
+            progress(f"{hub.name}: {(done + size) >> 20} of {total >> 20} MiB")
+
+        target, partial = _places(folder, file)
+        _fetch(hub, file, partial, report)
+        _accept(partial, target, file, f"{file['path']} of {hub.name}")
+    release_page_cache(folder)
+
+
+def receive(folder: Path, files: Sequence[Mapping[str, Any]], arrived: Mapping[str, str]) -> None:
+    """Take in files that the controller has sent: path in the folder -> where it waits."""
+    for file in files:
+        if file["path"] in arrived:
+            target, partial = _places(folder, file)
+            shutil.move(arrived[file["path"]], partial)
+            os.chown(partial, os.geteuid(), os.getegid())
+            _accept(partial, target, file, f"The bundle's {file['path']}")
+    attempt(["restorecon", "-R", folder])
+    release_page_cache(folder)
+
+
+def _places(folder: Path, file: Mapping[str, Any]) -> tuple[Path, Path]:
+    target = inside(folder, file["path"])
+    make_folder(target.parent)
+    return target, target.with_name(target.name + PARTIAL)
+
+
+def inside(folder: Path, name: str) -> Path:
+    if name.startswith("/") or ".." in Path(name).parts:
+        raise OperatorError(f"The file name {name!r} leads out of {folder}.")
+    return folder / name
+
+
+def _accept(partial: Path, target: Path, file: Mapping[str, Any], label: str) -> None:
+    if not is_intact(partial, file):
+        delete(partial)
+        raise OperatorError(f"{label} does not match its checksum, and was discarded. Run again to fetch it anew.")
+    partial.chmod(0o644)
+    partial.replace(target)
+
+
+def is_intact(path: Path, file: Mapping[str, Any]) -> bool:
+    expected = file.get("sha256") or file.get("git_sha1")
+    return _size(path) == file["size"] and (not expected or checksum(path, git=not file.get("sha256")) == expected)
+
+
+def checksum(path: Path, git: bool = False) -> str:
+    digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size, usedforsecurity=False) if git else hashlib.sha256()
+    with path.open("rb") as file:
+        for chunk in iter(lambda: file.read(CHUNK), b""):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.is_file() else None
+
+
+def _fetch(hub: Hub, file: Mapping[str, Any], partial: Path, report: Callable[[int], None]) -> None:
+    partial.touch()
+    stalls = 0
+    while (start := partial.stat().st_size) < file["size"]:
+        response = hub.open(file["path"], f"{start}-" if start else None)
+        # A server that ignores the range sends the file from its start.
+        with response, partial.open("ab" if response.status == 206 else "wb") as output:
+            while output.tell() < file["size"] and (chunk := _read(response)):
+                _write(output, chunk, partial)
+                report(output.tell())
+        stalls = 0 if partial.stat().st_size > start else stalls + 1
+        if stalls == TRIES_WITHOUT_PROGRESS:
+            raise OperatorError(f"The download of {file['path']} keeps breaking off. Run again to resume it.")
+
+
+def _read(response: http.client.HTTPResponse) -> bytes:
+    try:
+        return response.read1(CHUNK)
+    except (OSError, http.client.HTTPException):
+        return b""
+
+
+def _write(output: Any, chunk: bytes, partial: Path) -> None:
+    try:
+        output.write(chunk)
+        output.flush()
+    except OSError as error:
+        # A full disk would take the running service's logs and caches down with it.
+        output.raw.close()
+        delete(partial)
+        raise OperatorError(f"Cannot write {partial}: {error.strerror}. Make room there, and run again.") from None

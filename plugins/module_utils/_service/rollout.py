@@ -1,0 +1,169 @@
+"""Moves a host to a configuration one replica at a time, and back again if the proof fails."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._errors import OperatorError
+from . import configs, instances, paths, systemd
+from .configs import CURRENT, LAST_GOOD, PREVIOUS
+from .job import Progress
+from .proof import Endpoint, Expected, prove
+from .prune import prune
+from .rotation import Rotation
+
+
+@dataclass
+class Rollout:
+    states: Mapping[str, str]
+    probes: Mapping[str, list[dict[str, Any]]]
+    drain_timeout: int
+    start_timeout: int
+    progress: Progress
+    changed: bool = False
+    restarted: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._rotation = Rotation(self.drain_timeout, self.progress)
+
+    def activate(self, config: str, planned_from: str | None, restart: bool, stamp: str | None) -> dict[str, Any]:
+        """``stamp`` names the run. A rollback has none, and so cannot itself be rolled back."""
+        if configs.linked(CURRENT) not in (planned_from, config):
+            raise OperatorError("Another run changed this host after this one planned it. Nothing was done: run again.")
+        if not configs.is_intact(config):
+            raise OperatorError(f"{paths.CONFIGS / config} is missing or was edited. Run deploy to write it again.")
+        last_good, states_before = configs.linked(LAST_GOOD), configs.read_states()
+        self.changed |= configs.point(CURRENT, config)
+        try:
+            self._converge(config, self.states, restart, proven=config == last_good)
+        except (OperatorError, OSError) as error:
+            failure = error if isinstance(error, OperatorError) else OperatorError(f"{error}.")
+            outcome = self._fall_back(config, last_good, states_before)
+            raise OperatorError(f"{failure.text} {outcome}", changed=self.changed, **failure.details) from None
+        self._accept(config, last_good, stamp)
+        return {
+            "changed": self.changed,
+            "restarted": self.restarted,
+            "removed": self.removed,
+            "notes": self._rotation.warnings,
+        }
+
+    def _accept(self, config: str, last_good: str | None, stamp: str | None) -> None:
+        old, new = configs.record_of(last_good), configs.record_of(config)
+        # A change of wording alone must not use up the one step that rollback can take.
+        if old and new and old["fingerprints"] != new["fingerprints"]:
+            configs.point(PREVIOUS, last_good)
+            configs.write_last_change(stamp)
+        if configs.point(LAST_GOOD, config):
+            self.changed = True
+            prune()
+
+    def _fall_back(self, config: str, last_good: str | None, states: Mapping[str, str]) -> str:
+        if last_good == config:
+            return "This is the last good configuration, so there is nothing to go back to."
+        if last_good is None:
+            for instance in instances.installed_instances():
+                instances.uninstall(instance)
+            configs.point(CURRENT, None)
+            return "Nothing ran here before, so the service was taken down again."
+        self.probes = {}  # they were written for the new configuration
+        configs.point(CURRENT, last_good)
+        try:
+            self._converge(last_good, states, restart=False, proven=True)
+        except (OperatorError, OSError) as error:
+            return f"The last good configuration was put back, but failed too: {error}"
+        return "The last good configuration is back, and answers."
+
+    def _converge(self, config: str, states: Mapping[str, str], restart: bool, proven: bool) -> None:
+        record = configs.record_of(config) or {}
+        wanted = configs.instances_of(record)
+        recorded = configs.read_states()
+        states = {name: states.get(name) or recorded.get(name, "present") for name in record["plan"]["services"]}
+        # Dropped replicas go first: the new plan may have given their cores and memory to others.
+        for instance in instances.installed_instances():
+            if instance not in wanted:
+                self._rotation.take_out(instance)
+                instances.uninstall(instance)
+                self.removed.append(instance)
+                self.changed = True
+        for instance in _restart_order(wanted):
+            service = wanted[instance][0]
+            if states[service] == "stopped":
+                self._stop(config, instance)
+            else:
+                self._run(config, record, instance, states[service], restart, proven)
+        self.changed |= configs.write_states(states)
+
+    def _stop(self, config: str, instance: str) -> None:
+        unit = paths.engine_unit(instance)
+        self._rotation.take_out(instance)
+        if systemd.show(unit)["ActiveState"] not in ("inactive", "failed"):
+            systemd.control("stop", unit)
+            self.changed = True
+        self.changed |= instances.install(config, instance) | systemd.set_enabled(unit, False)
+
+    def _run(self, config: str, record: dict[str, Any], instance: str, state: str, restart: bool, proven: bool) -> None:
+        unit = paths.engine_unit(instance)
+        running = instances.running_fingerprint(instance)
+        stale = restart or running != record["fingerprints"][instance]
+        if state == "drained":
+            self.changed |= self._rotation.take_out(instance)
+            if not restart and (proven or not stale):
+                return  # a host is drained to be looked at, so it is left as it was found
+        stale = stale or not self._answers(record, instance)
+        if stale:
+            self._rotation.take_out(instance)
+            self.changed = True
+            if instance in instances.installed_instances():
+                self.progress(f"{instance}: stopping")
+                systemd.control("stop", unit)
+        self.changed |= instances.install(config, instance) | systemd.set_enabled(unit, True)
+        if stale:
+            systemd.start(unit)
+            self.restarted.append(instance)
+            self._prove(record, instance)
+        if state == "present":
+            self.changed |= self._rotation.put_back(instance)
+
+    def _answers(self, record: dict[str, Any], instance: str) -> bool:
+        """A restart may cure silence. It cannot cure a wrong answer, which is raised."""
+        try:
+            self._prove(record, instance)
+        except OperatorError as error:
+            if error.details["cause"] in ("probe_failed", "plan_mismatch"):
+                raise
+            return False
+        return True
+
+    def _prove(self, record: dict[str, Any], instance: str) -> None:
+        name, planned = configs.instances_of(record)[instance]
+        service = record["plan"]["services"][name]
+        exact = service["kv_exact"] and planned["kv_blocks"]
+        expected = Expected(
+            model=service["served_names"][0],
+            api=service["api"],
+            kv_blocks=planned["kv_blocks"] if exact else None,
+            block_size=service["block_size"] if exact else None,
+            probes=self.probes.get(name, ()),
+        )
+        endpoint = Endpoint(f"http://127.0.0.1:{planned['port']}")
+        unit = paths.engine_unit(instance)
+        prove(endpoint, expected, unit, self.start_timeout, lambda text: self.progress(f"{instance}: {text}"))
+
+
+def _restart_order(wanted: Mapping[str, tuple[str, dict[str, Any]]]) -> list[str]:
+    """Those that are down come first, so that a healthy replica is never drained beside a dead one.
+
+    Then those that shrink, so that there is memory for those that grow, and last the new ones.
+    """
+    before = configs.instances_of(configs.record_of(configs.linked(LAST_GOOD)))
+    installed = instances.installed_instances()
+
+    def rank(instance: str) -> tuple[bool, bool, int, str]:
+        growth = wanted[instance][1]["memory_bytes"] - before.get(instance, wanted[instance])[1]["memory_bytes"]
+        return instance not in installed, systemd.is_active(paths.engine_unit(instance)), growth, instance
+
+    return sorted(wanted, key=rank)

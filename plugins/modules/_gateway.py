@@ -1,0 +1,45 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _gateway
+short_description: Check, install and load a gateway's configuration
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._outcome import finish, outcome
+from ..module_utils._secrets import take_private_options
+from ..module_utils._service import gateway, job
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "name": {"type": "str", "required": True},
+            "files": {"type": "dict", "required": True, "no_log": True},
+            "unit": {"type": "str", "required": True},
+            **job.ARGUMENTS,
+        },
+        supports_check_mode=True,
+    )
+    files = take_private_options(module)["files"]
+
+    def work(_progress: object = None) -> dict[str, Any]:
+        return gateway.apply(module.params["name"], files, module.params["unit"], module.check_mode)
+
+    # A reload forgets which replicas are out of rotation, so it takes the lock that a rollout holds.
+    finish(module, outcome(work) if module.check_mode else job.run_slice(module.params, work))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _model_files
+short_description: Download a model's files at one revision
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._downloads import environment
+from ..module_utils._model.sources import Hub
+from ..module_utils._outcome import finish
+from ..module_utils._secrets import take_private_options
+from ..module_utils._service import job, paths
+from ..module_utils._service.download import download_model, missing_files
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "model": {"type": "dict", "required": True},
+            "token": {"type": "str", "no_log": True},
+            "download_env": {"type": "dict", "default": {}, "no_log": True},
+            **job.ARGUMENTS,
+        },
+        supports_check_mode=True,
+    )
+    private = take_private_options(module)
+    model, folder = module.params["model"], paths.model_folder(module.params["model"])
+    env = environment(private["download_env"])
+
+    def work(progress: job.Progress) -> dict[str, Any]:
+        changed = bool(missing_files(folder, model["files"]))
+        download_model(Hub(model["name"], model["revision"], private["token"], env), folder, model["files"], progress)
+        return {"changed": changed}
+
+    if module.check_mode:
+        module.exit_json(changed=bool(missing_files(folder, model["files"])))
+    finish(module, job.run_slice(module.params, work))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _receive
+short_description: Check and take in files from a bundle
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._outcome import finish, outcome
+from ..module_utils._service.download import missing_files, receive
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "folder": {"type": "path", "required": True},
+            "files": {"type": "list", "elements": "dict", "required": True},
+            "arrived": {"type": "dict", "default": {}},
+        },
+        supports_check_mode=True,
+    )
+    folder, files, arrived = Path(module.params["folder"]), module.params.pop("files"), module.params["arrived"]
+
+    def work() -> dict[str, Any]:
+        if arrived:
+            receive(folder, files, arrived)
+        missing = [file["path"] for file in missing_files(folder, files)]
+        return {"changed": bool(arrived or missing), "missing": missing}
+
+    finish(module, outcome(work))
+
+
+if __name__ == "__main__":
+    main()

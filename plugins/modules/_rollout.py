@@ -1,0 +1,51 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _rollout
+short_description: Move a host to a stored configuration, replica by replica
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._outcome import finish
+from ..module_utils._service import job
+from ..module_utils._service.rollout import Rollout
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "config": {"type": "str", "required": True},
+            "planned_from": {"type": "str"},
+            "stamp": {"type": "str"},
+            "states": {"type": "dict", "default": {}},
+            "probes": {"type": "dict", "default": {}},
+            "restart": {"type": "bool", "default": False},
+            "drain_timeout": {"type": "int", "required": True},
+            "start_timeout": {"type": "int", "required": True},
+            **job.ARGUMENTS,
+        },
+    )
+    params = module.params
+
+    def work(progress: job.Progress) -> dict[str, Any]:
+        rollout = Rollout(
+            params["states"], params["probes"], params["drain_timeout"], params["start_timeout"], progress
+        )
+        return rollout.activate(params["config"], params["planned_from"], params["restart"], params["stamp"])
+
+    finish(module, job.run_slice(params, work))
+
+
+if __name__ == "__main__":
+    main()

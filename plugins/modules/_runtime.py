@@ -1,0 +1,42 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _runtime
+short_description: Install one version of vLLM beside the others
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._outcome import finish
+from ..module_utils._secrets import take_private_options
+from ..module_utils._service import job, paths
+from ..module_utils._service.runtime import install_runtime
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "runtime": {"type": "dict", "required": True},
+            "origin": {"type": "dict", "required": True, "no_log": True},
+            "download_env": {"type": "dict", "default": {}, "no_log": True},
+            **job.ARGUMENTS,
+        },
+        supports_check_mode=True,
+    )
+    private = take_private_options(module)
+    spec = {**private["origin"], **module.params["runtime"], "download_env": private["download_env"]}
+    if module.check_mode:
+        module.exit_json(changed=not (paths.RUNTIMES / spec["id"] / paths.COMPLETE).exists())
+    finish(module, job.run_slice(module.params, lambda progress: install_runtime(spec, progress)))
+
+
+if __name__ == "__main__":
+    main()

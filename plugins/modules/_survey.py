@@ -1,0 +1,35 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _survey
+short_description: Read what is installed and free on a host
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._outcome import finish, outcome
+from ..module_utils._service.survey import survey
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "models": {"type": "list", "elements": "raw", "default": []},
+            "existing_path": {"type": "str"},
+            "history": {"type": "bool", "default": False},
+        },
+        supports_check_mode=True,
+    )
+    finish(module, outcome(lambda: survey(**module.params)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""One gateway, ready to be written: its listener, its pools, and what proves it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...module_utils._service import paths
+from .._planner.validation import validated
+from .._reports.table import curl_line
+from .files import gateway_files, gateway_unit
+from .pools import Pool, health_path, host_pools
+from .settings import GatewaySettings, Listener
+
+
+@dataclass(frozen=True)
+class Gateway:
+    name: str
+    address: str
+    listener: Listener
+    pools: list[Pool]
+    # Served name -> the kind of request that proves it.
+    apis: dict[str, str]
+    # None leaves the host's keys and certificates alone.
+    secrets: GatewaySettings | None
+    ca: str | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    host_proofs: list[dict[str, Any]] = field(default_factory=list)
+
+    def files(self) -> dict[str, str | None]:
+        return gateway_files(self.name, self.listener, self.pools, self.state, self.secrets, self.ca)
+
+    def unit(self) -> str:
+        return gateway_unit(self.name)
+
+    def description(self, host: str) -> dict[str, Any]:
+        keyed = bool(self.listener.key_ids)
+        models = [(name, self.apis[name]) for pool in self.pools for name in pool.names[:1] if name in self.apis]
+        where = f"On {host}" if self.listener.is_loopback else "Try it"
+        lines = [curl_line(self.listener.url(self.address), model, api, keyed) for model, api in models]
+        return {
+            "port": self.listener.port,
+            "opens_firewall": self.listener.open_firewall and not self.listener.is_loopback,
+            # With the keys left alone, this run may not know any of them.
+            "proofs": [
+                {"url": self.listener.url(), "model": model, "api": api, "health_path": health_path(model)}
+                for model, api in (models if self.secrets or not keyed else [])
+            ],
+            "host_proofs": self.host_proofs,
+            "examples": [f"{where}:", *lines] if lines else [],
+        }
+
+
+def host_gateway(planned: dict[str, Any], variables: dict[str, Any]) -> Gateway:
+    own = {key: value for key, value in variables.items() if key in GatewaySettings.model_fields}
+    secrets = None if planned["keeps_gateway"] else validated(GatewaySettings, own, "vllm_")
+    plan, states = planned["plan"], planned["states"]
+    apis = {
+        served: service["api"]
+        for name, service in plan["services"].items()
+        for served in service["served_names"]
+        if states.get(name, "present") == "present"
+    }
+    return Gateway(
+        paths.HOST_GATEWAY, planned["address"], Listener(**planned["listener"]), host_pools(plan, states), apis, secrets
+    )

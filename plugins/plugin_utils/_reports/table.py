@@ -1,0 +1,110 @@
+"""The fleet's plan as terminal text."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._service.proof import REQUESTS
+from .._planner.units import GIB, format_size
+
+HEADINGS = ("HOST", "CPU", "RAM", "LAYOUT", "DTYPE", "CONTEXT", "KV CACHE", "SERVES", "MEMORY", "CHANGE")
+RIGHT_ALIGNED = ("CONTEXT", "SERVES")
+MOST_HOSTS_NAMED = 4
+Hosts = Mapping[str, Mapping[str, Any]]
+
+
+def fleet_table(hosts: Hosts) -> str:
+    rows = [list(HEADINGS), *(row for name, host in hosts.items() for row in host_rows(name, host))]
+    full = [row for row in rows if len(row) == len(HEADINGS)]
+    widths = [max(len(row[0]) for row in rows), *(max(len(row[n]) for row in full) for n in range(1, len(HEADINGS)))]
+    lines = [
+        "  ".join(
+            cell.rjust(width) if heading in RIGHT_ALIGNED else cell.ljust(width)
+            for cell, width, heading in zip(row, widths, HEADINGS, strict=False)
+        ).rstrip()
+        for row in rows
+    ]
+    return "\n".join(lines)
+
+
+def host_rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
+    """A row for each service; or two cells, the host and why it has no plan."""
+    if host.get("refusal"):
+        return [[name, f"refused: {host['refusal']['text']}"]]
+    plan = host.get("plan")
+    if not plan or not plan["services"]:
+        return [[name, host.get("problem") or ("remove" if host["change"] == "remove" else "nothing is deployed")]]
+    cpu = f"{plan['host']['isa']}, {_cores(plan['host']['physical_cores'])}"
+    ram = f"{plan['host']['memory_bytes'] / GIB:.0f} GiB"
+    return [
+        [
+            name if service_name == "default" else f"{name}/{service_name}",
+            cpu,
+            ram,
+            *_service_cells(service),
+            _change(host, service_name),
+        ]
+        for service_name, service in plan["services"].items()
+    ]
+
+
+def remarks(hosts: Hosts) -> list[str]:
+    """Each warning once, with the hosts that it applies to."""
+    said: dict[str, list[str]] = {}
+    for name, host in hosts.items():
+        for text in host_remarks(host):
+            said.setdefault(text, []).append(name)
+    return [f"{_some(names)}: {text}" for text, names in said.items()]
+
+
+def host_remarks(host: Mapping[str, Any]) -> list[str]:
+    warnings = (host.get("plan") or {}).get("warnings", [])
+    texts = [
+        item["text"] if item["service"] in (None, "default") else f"{item['service']}: {item['text']}"
+        for item in warnings
+    ]
+    return [*texts, *host.get("notes", [])]
+
+
+def curl_line(url: str, model: str, api: str, keyed: bool) -> str:
+    path, body = REQUESTS[api]
+    headers = "-H 'Content-Type: application/json'" + (' -H "Authorization: Bearer $API_KEY"' if keyed else "")
+    return f"curl {shlex.quote(url + path)} {headers} -d {shlex.quote(json.dumps({'model': model, **body}))}"
+
+
+def _service_cells(service: Mapping[str, Any]) -> list[str]:
+    instances = service["instances"]
+    ranks = len(instances) * service["tensor_parallel_size"]
+    threads = sorted({len(instance["cpus"]) for instance in instances})
+    cores = _cores(threads[0]) if len(threads) == 1 else f"{threads[0]}-{threads[-1]} cores"
+    parallel = f", TP {service['tensor_parallel_size']}" if service["tensor_parallel_size"] > 1 else ""
+    cache = instances[0]["kv_cache_bytes"]
+    return [
+        f"{len(instances)} x {cores}{parallel}",
+        service["dtype"],
+        str(service["max_model_len"]),
+        f"{ranks} x {format_size(cache)}" if cache else "none",
+        str(sum(instance["max_requests"] for instance in instances)),
+        format_size(sum(instance["memory_bytes"] for instance in instances)),
+    ]
+
+
+def _change(host: Mapping[str, Any], service: str) -> str:
+    changes = host.get("instance_changes") or {}
+    own = sorted({change for name, change in changes.items() if name.rpartition("-")[0] == service})
+    dropped = sorted({name.rpartition("-")[0] for name in changes} - host["plan"]["services"].keys())
+    words = [*(own or ["none" if changes else host["change"]]), *(f"remove {name}" for name in dropped)]
+    state = host.get("states", {}).get(service, "present")
+    return ", ".join(words) + ("" if state == "present" else f" ({state})")
+
+
+def _cores(count: int) -> str:
+    return f"{count} core{'' if count == 1 else 's'}"
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - MOST_HOSTS_NAMED
+    return ", ".join(names[:MOST_HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,138 @@
+"""Restarts a vLLM replica that has hung. Managed by cpuserve.llm; the next deploy undoes any edit.
+
+/health stays 200 while a worker is frozen, and a busy replica can be silent for minutes. What tells
+them apart is the CPU: with a request waiting, a busy worker computes and a hung one does not.
+"""
+
+from __future__ import annotations
+
+import http.client
+import json
+import os
+import re
+import subprocess
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+ETC = Path("/etc/cpuserve")
+INCIDENTS = Path("/var/log/cpuserve")
+INTERVAL_SECONDS = 20
+PATIENCE_SECONDS = 30
+IDLE_CPU_SHARE = 0.02
+MOST_RESTARTS_AN_HOUR = 3
+INCIDENTS_KEPT = 20
+SMALLEST_REQUESTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "embedding": ("/v1/embeddings", {"input": "."}),
+    "classify": ("/classify", {"input": "."}),
+}
+SMALLEST_COMPLETION = ("/v1/completions", {"prompt": ".", "max_tokens": 1})
+
+
+def command(*words: str) -> str:
+    return subprocess.run(words, capture_output=True, text=True, errors="replace", check=False).stdout
+
+
+class Replica:
+    def __init__(self, service: dict[str, Any], instance: dict[str, Any]) -> None:
+        self.name, self.port = instance["name"], instance["port"]
+        self.unit = f"cpuserve-vllm-{self.name}.service"
+        self.path, body = SMALLEST_REQUESTS.get(service["api"], SMALLEST_COMPLETION)
+        self.body = json.dumps(body)
+
+    def watch_once(self) -> None:
+        start = self.start()
+        tokens = self.tokens()
+        time.sleep(INTERVAL_SECONDS)
+        # A replica that is getting through real requests needs no test.
+        if start and (tokens is None or self.tokens() == tokens) and self.is_hung(start):
+            self.recover()
+
+    def start(self) -> str | None:
+        """Names this run of the unit; None unless it is running."""
+        state = command("systemctl", "show", "--property=ActiveState,InvocationID", self.unit)
+        return state if "ActiveState=active" in state.split() else None
+
+    def request(self, path: str, body: str | None, timeout: float | None) -> str | None:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout)
+        try:
+            connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
+            return connection.getresponse().read().decode("utf-8", "replace")
+        except (OSError, http.client.HTTPException):
+            return None
+        finally:
+            connection.close()
+
+    def tokens(self) -> list[str] | None:
+        metrics = self.request("/metrics", None, 5)
+        return None if metrics is None else re.findall(r"^vllm:(?:prompt|generation)_tokens_total.*", metrics, re.M)
+
+    def is_hung(self, start: str) -> bool:
+        # A replica that is still starting refuses the connection, which ends this at once.
+        waiting = threading.Thread(target=self.request, args=(self.path, self.body, None), daemon=True)
+        waiting.start()
+        while True:
+            before, tokens = self.worker_seconds(), self.tokens()
+            waiting.join(PATIENCE_SECONDS)
+            if not waiting.is_alive() or self.start() != start:
+                return False
+            after = self.worker_seconds()
+            least = min((after[pid] - before[pid] for pid in before.keys() & after.keys()), default=0)
+            if least < IDLE_CPU_SHARE * PATIENCE_SECONDS and self.tokens() == tokens:
+                return True
+
+    def worker_seconds(self) -> dict[str, float]:
+        """CPU time of each worker. The engine core is left out: it spins while it waits for them."""
+        seconds: dict[bool, dict[str, float]] = {True: {}, False: {}}
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                if f"/{self.unit}" in (process / "cgroup").read_text():
+                    name, _, fields = (process / "stat").read_text(errors="replace").rpartition(")")
+                    ticks = sum(map(int, fields.split()[11:13]))
+                    seconds["Worker" in name][process.name] = ticks / os.sysconf("SC_CLK_TCK")
+            except OSError:
+                continue  # it has just exited
+        return seconds[True] or {"all": sum(seconds[False].values())}
+
+    def recover(self) -> None:
+        earlier = sorted(INCIDENTS.glob(f"hang-{self.name}-????????T??????Z.log"))
+        recent = sum(time.time() - file.stat().st_mtime < 3600 for file in earlier)
+        saved = INCIDENTS / time.strftime(f"hang-{self.name}-%Y%m%dT%H%M%SZ.log", time.gmtime())
+        try:
+            for file in earlier[:-INCIDENTS_KEPT]:
+                file.unlink()
+            saved.write_text(command("journalctl", "--no-pager", "--lines=2000", f"--unit={self.unit}"))
+        except OSError as error:
+            print(f"Cannot save the journal: {error}")
+        if recent >= MOST_RESTARTS_AN_HOUR:
+            print(f"{self.name} has hung again after {recent} restarts in an hour, and stays down. See {saved}.")
+            command("systemctl", "stop", "--no-block", self.unit)
+        else:
+            print(f"{self.name} has hung, and is being restarted. Its journal is in {saved}.")
+        # Its port closes, so the gateway sends new requests elsewhere until it is healthy again.
+        command("systemctl", "kill", "--signal=KILL", self.unit)
+
+
+def serving_replicas() -> list[Replica]:
+    try:
+        services = json.loads((ETC / "current/record.json").read_text())["plan"]["services"]
+        states = json.loads((ETC / "states.json").read_text())["services"]
+    except (OSError, ValueError, KeyError):
+        return []
+    serving = (service for name, service in services.items() if states.get(name, "present") == "present")
+    return [Replica(service, instance) for service in serving for instance in service["instances"]]
+
+
+def main() -> None:
+    watching: dict[str, threading.Thread] = {}
+    while True:
+        for replica in serving_replicas():
+            if replica.name not in watching or not watching[replica.name].is_alive():
+                watching[replica.name] = threading.Thread(target=replica.watch_once, daemon=True)
+                watching[replica.name].start()
+        time.sleep(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+---
+- name: Plan
+  ansible.builtin.import_tasks: plan.yml
+
+- name: Stage
+  ansible.builtin.import_tasks: stage.yml
+
+- name: Activate
+  ansible.builtin.import_tasks: activate.yml

@@ -1,0 +1,12 @@
+---
+- name: Drain and remove the services
+  cpuserve.llm._removal:
+    models: "{{ vllm_remove_models }}"
+    drain_timeout: "{{ vllm_drain_timeout }}"
+  register: __vllm_removal
+
+- name: Remove the users
+  ansible.builtin.user:
+    name: "{{ item }}"
+    state: absent
+  loop: "{{ ['cpuserve'] + ([] if __vllm_removal.gateway_left else ['cpuserve-gateway']) }}"

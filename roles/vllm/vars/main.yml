@@ -1,0 +1,67 @@
+---
+# deploy, plan, restart or rollback. The playbooks set __vllm_playbook.
+__vllm_intent: "{{ __vllm_playbook | default('deploy') }}"
+__vllm_connects: "{{ vllm_host_facts is none or __vllm_intent != 'plan' }}"
+
+__vllm_named_models: >-
+  {{ [vllm_model] + vllm_services.values() | select('mapping') | map(attribute='model', default=none) | list }}
+
+# Under --limit, a few of the hosts left out tell which revision the fleet serves.
+__vllm_left_out: >-
+  {{ query('ansible.builtin.inventory_hostnames', vllm_hosts | default('vllm')) | reject('in', ansible_play_hosts_all) }}
+__vllm_left_out_alike: >-
+  {{ __vllm_left_out | map('extract', hostvars) | selectattr('vllm_model', 'defined')
+     | selectattr('vllm_model', 'eq', vllm_model) | map(attribute='inventory_hostname') }}
+
+__vllm_variables:
+  model: "{{ vllm_model }}"
+  model_revision: "{{ vllm_model_revision }}"
+  hf_token: "{{ vllm_hf_token }}"
+  served_names: "{{ vllm_served_names }}"
+  workload: "{{ vllm_workload }}"
+  workloads_file: "{{ vllm_workloads_file }}"
+  custom_workloads: "{{ vllm_custom_workloads }}"
+  caching_mode: "{{ vllm_caching_mode }}"
+  concurrency: "{{ vllm_concurrency }}"
+  goal: "{{ vllm_goal }}"
+  kv_cache_space: "{{ vllm_kv_cache_space }}"
+  max_model_len: "{{ vllm_max_model_len }}"
+  block_size: "{{ vllm_block_size }}"
+  dtype: "{{ vllm_dtype }}"
+  kv_cache_dtype: "{{ vllm_kv_cache_dtype }}"
+  prefix_caching: "{{ vllm_prefix_caching }}"
+  enforce_eager: "{{ vllm_enforce_eager }}"
+  cores: "{{ vllm_cores }}"
+  replicas: "{{ vllm_replicas }}"
+  tensor_parallel_size: "{{ vllm_tensor_parallel_size }}"
+  tool_parser: "{{ vllm_tool_parser }}"
+  extra_args: "{{ vllm_extra_args }}"
+  extra_env: "{{ vllm_extra_env }}"
+  services: "{{ vllm_services }}"
+  bind_address: "{{ vllm_bind_address }}"
+  port: "{{ vllm_port }}"
+  api_keys: "{{ vllm_api_keys }}"
+  allow_no_keys: "{{ vllm_allow_no_keys }}"
+  tls_certificate: "{{ vllm_tls_certificate }}"
+  tls_key: "{{ vllm_tls_key }}"
+  overflow: "{{ vllm_overflow }}"
+  queue_length: "{{ vllm_queue_length }}"
+  queue_timeout: "{{ vllm_queue_timeout }}"
+  max_request_size: "{{ vllm_max_request_size }}"
+  open_firewall: "{{ vllm_open_firewall }}"
+  advertise_address: "{{ vllm_advertise_address }}"
+  version: "{{ vllm_version }}"
+  install_source: "{{ vllm_install_source }}"
+  release_url: "{{ vllm_release_url }}"
+  release_sha256: "{{ vllm_release_sha256 }}"
+  torch_index_url: "{{ vllm_torch_index_url }}"
+  pip_packages: "{{ vllm_pip_packages }}"
+  existing_path: "{{ vllm_existing_path }}"
+  bundle: "{{ vllm_bundle }}"
+  download_env: "{{ vllm_download_env }}"
+  state: "{{ vllm_state }}"
+  probes: "{{ vllm_probes }}"
+  max_unavailable: "{{ vllm_max_unavailable }}"
+  drain_timeout: "{{ vllm_drain_timeout }}"
+  start_timeout: "{{ vllm_start_timeout }}"
+  allow_embedding_change: "{{ vllm_allow_embedding_change }}"

@@ -1,0 +1,28 @@
+---
+argument_specs:
+  main:
+    short_description: Put one endpoint in front of the hosts that the vllm role has deployed in this run or an earlier one
+    options: &options
+      vllm_gateway_hosts:
+        type: str
+        default: "{{ vllm_hosts | default('vllm') }}"
+        description: The inventory pattern of the hosts behind this gateway.
+      vllm_gateway_bind_address:
+        type: str
+        default: "{{ vllm_bind_address | default('127.0.0.1') }}"
+        description: The IP address that clients connect to.
+      vllm_gateway_port:
+        type: int
+        default: "{{ vllm_port | default(8000) }}"
+        description: The port that clients connect to. On a host that runs vLLM too, it must differ from vllm_port.
+      vllm_gateway_ca:
+        type: str
+        description: As PEM text, the authority that signed the hosts' certificates.
+      vllm_gateway_state:
+        type: str
+        choices: [present, absent]
+        default: present
+        description: Whether the fleet gateway should exist.
+  plan:
+    short_description: Check a fleet gateway's settings against its hosts' plans, changing nothing
+    options: *options

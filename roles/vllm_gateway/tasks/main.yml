@@ -1,0 +1,50 @@
+---
+- name: Set up the fleet gateway
+  when: vllm_gateway_state == 'present'
+  block:
+    - name: Check the settings
+      ansible.builtin.import_tasks: plan.yml
+
+    - name: Install HAProxy
+      ansible.builtin.include_tasks: packages.yml
+      vars:
+        __vllm_gateway_packages: "{{ __vllm_gateway_found.missing_gateway_packages }}"
+        __vllm_gateway_survey: "{{ __vllm_gateway_found }}"
+
+    - name: Route to the hosts
+      cpuserve.llm._gateway:
+        name: fleet-gateway
+        variables: "{{ __vllm_gateway_variables }}"
+        survey: "{{ __vllm_gateway_found }}"
+        hosts: "{{ vllm_gateway_hosts }}"
+      register: __vllm_gateway_fleet
+
+    - name: Open the firewall
+      ansible.builtin.include_tasks: firewall.yml
+      vars:
+        __vllm_gateway_port_to_open: "{{ __vllm_gateway_fleet.port }}"
+      when: __vllm_gateway_fleet.opens_firewall and __vllm_gateway_found.firewalld
+
+    - name: Prove each host from here
+      ansible.builtin.include_tasks: prove_hosts.yml
+      vars:
+        __vllm_gateway_from: "{{ inventory_hostname }}"
+        __vllm_gateway_host_proofs: "{{ __vllm_gateway_fleet.host_proofs }}"
+
+    - name: Get an answer through the fleet gateway
+      cpuserve.llm.probe:
+        url: "{{ item.url }}"
+        model: "{{ item.model }}"
+        api: "{{ item.api }}"
+        health_path: "{{ item.health_path }}"
+        api_key: "{{ __vllm_gateway_key }}"
+        timeout: "{{ __vllm_gateway_timeout }}"
+        validate_certs: false # its own listener, which the certificate does not name
+      loop: "{{ [] if ansible_check_mode else __vllm_gateway_fleet.proofs }}"
+      loop_control:
+        label: "{{ item.model }}"
+      register: __vllm_gateway_fleet_proof
+
+- name: Remove the fleet gateway
+  ansible.builtin.include_tasks: remove.yml
+  when: vllm_gateway_state == 'absent'

@@ -1,0 +1,14 @@
+---
+- name: Read what the gateway has
+  cpuserve.llm._survey:
+  register: __vllm_gateway_found
+  when: vllm_gateway_state == 'present'
+
+- name: Check the gateway against its hosts
+  cpuserve.llm._gateway:
+    name: fleet-gateway
+    variables: "{{ __vllm_gateway_variables }}"
+    survey: "{{ __vllm_gateway_found }}"
+    hosts: "{{ vllm_gateway_hosts }}"
+    check_only: true
+  when: vllm_gateway_state == 'present'

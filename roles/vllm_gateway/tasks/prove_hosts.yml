@@ -1,0 +1,15 @@
+---
+- name: Get an answer from each host, over the gateway's network
+  cpuserve.llm.probe:
+    url: "{{ item.url }}"
+    model: "{{ item.model }}"
+    api: "{{ item.api }}"
+    health_path: "{{ item.health_path }}"
+    ca_path: "{{ item.ca_path | default(omit) }}"
+    server_name: "{{ item.server_name | default(omit) }}"
+    api_key: "{{ __vllm_gateway_key }}"
+    timeout: "{{ __vllm_gateway_timeout }}"
+  delegate_to: "{{ __vllm_gateway_from }}"
+  loop: "{{ [] if ansible_check_mode else __vllm_gateway_host_proofs }}"
+  loop_control:
+    label: "{{ item.host }}: {{ item.model }}"

@@ -1,0 +1,11 @@
+---
+- name: Remove the fleet gateway's service and files
+  cpuserve.llm._removal:
+    fleet: true
+  register: __vllm_gateway_removal
+
+- name: Remove the gateway's user
+  ansible.builtin.user:
+    name: cpuserve-gateway
+    state: absent
+  when: not __vllm_gateway_removal.gateway_left
