@@ -1,0 +1,3 @@
+---
+- name: Deploy
+  ansible.builtin.import_playbook: cpuserve.llm.deploy

@@ -1,0 +1,26 @@
+---
+# Each scenario runs on the bench of its name, in tests/lab/benches.py, which also writes its inventory.
+ansible:
+  cfg:
+    defaults:
+      display_skipped_hosts: false
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${MOLECULE_PROJECT_DIRECTORY}/.build/benches/${MOLECULE_SCENARIO_NAME}/inventory.yml
+        - --diff
+  playbooks:
+    create: ../_shared/create.yml
+    converge: ../_shared/converge.yml
+    destroy: ../_shared/destroy.yml
+dependency:
+  name: galaxy
+  enabled: false
+prerun: false
+verifier:
+  name: testinfra
+  options:
+    # The tests of a file build on each other, and some report figures.
+    exitfirst: true
+    s: true
+    durations: 5

@@ -1,0 +1,58 @@
+"""Changing a fleet that is in use."""
+
+import openai
+import pytest
+
+from lab.benches import API_KEY, SERVED
+from support import traffic
+
+HOSTS = ("large", "medium", "small")
+
+
+def served_model(api):
+    return traffic.ask(api, SERVED, tokens=1).split()[1]
+
+
+def test_a_change_that_restarts_every_replica_drops_nothing(ops, api):
+    before = ops.starts(*HOSTS)
+    with traffic.steady_load(api, SERVED, 6, tokens=25) as (answers, failures):
+        ops.play("deploy", vllm_workload="code", vllm_api_keys={"app": API_KEY, "old": "old-key-77aa"})
+    print(f"\nRestart of every replica: {answers.total()} answered, {failures.total()} failed.")
+    assert (failures, answers.total() >= 500) == ({}, True)
+    assert all(set(before[name]).isdisjoint(now) for name, now in ops.starts(*HOSTS).items())
+
+
+def test_a_model_swap_under_one_name_drops_nothing(ops, api):
+    with traffic.steady_load(api, SERVED, 6, tokens=25) as (answers, failures):
+        ops.play("deploy", vllm_model="lab/other")
+    print(f"\nModel swap: {answers.total()} answered, {failures.total()} failed.")
+    assert (failures, answers.total() >= 500) == ({}, True)
+    assert {answer.split()[1] for answer in answers} == {"lab--tiny", "lab--other"}
+    assert served_model(api) == "lab--other"
+
+
+def test_rollback_needs_no_hub_and_revives_no_key(ops, api):
+    stale = {"vllm_api_keys": {"old": "old-key-77aa"}, "vllm_download_env": {"HF_ENDPOINT": "http://127.0.0.1:1"}}
+    ops.play("rollback", **stale)
+    assert served_model(api) == "lab--tiny"
+    for name in ("gate", *HOSTS):
+        with pytest.raises(openai.AuthenticationError):
+            traffic.client(ops.url(name), "old-key-77aa", ops.ca).models.list()
+    assert set(ops.play("rollback").changed.values()) == {0}
+
+
+def test_an_engine_that_cannot_start_stops_the_rollout_at_its_canary(ops, api):
+    before = ops.starts("medium", "small")
+    with traffic.steady_load(api, SERVED, 3) as (_answers, failures):
+        run = ops.fail("large: .*unrecognized arguments: --no-such-flag", "deploy", vllm_extra_args=["--no-such-flag"])
+    assert "The last good configuration is back" in run.output
+    assert (failures, ops.starts("medium", "small")) == ({}, before)
+    assert set(ops.rotation("large").values()) == {"UP", "no check"}
+
+
+def test_removal_takes_one_host_or_the_whole_fleet(ops, api):
+    ops.play("remove", "--limit", "small")
+    assert set(ops.rotation("gate", "fleet-gateway")) == {"large", "medium"}
+    assert traffic.ask(api, SERVED)
+    ops.play("remove")
+    assert not any(ops.host(name).file("/etc/cpuserve").exists for name in ("gate", *HOSTS))

@@ -1,0 +1,166 @@
+"""The sets of containers that the demo and the Molecule scenarios run on, and their inventories."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trustme
+import yaml
+
+from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, wheels
+from lab.containers import CA_INSIDE, KEY, NETWORK, SUBNET, Container, podman
+
+INDEX_AND_PROXY = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HF_ENDPOINT", "http_proxy", "https_proxy")
+API_KEY = "lab-key-7f3a 'quoted\" 100%,$HOME"
+HUB_TOKEN = "hf_labtoken5d41402abc"
+SERVED = "assistant"
+
+
+@dataclass(frozen=True)
+class Bench:
+    name: str
+    containers: list[Container]
+    mirror_port: int
+    variables: dict = field(default_factory=dict)
+
+    @property
+    def folder(self):
+        return BUILD / "benches" / self.name
+
+    @property
+    def inventory(self):
+        return self.folder / "inventory.yml"
+
+    @property
+    def mirror_address(self):
+        return f"{SUBNET}.1" if self.containers[0].address else "127.0.0.1"
+
+    @property
+    def mirror(self):
+        return f"http://{self.mirror_address}:{self.mirror_port}"
+
+    def container(self, name):
+        return next(container for container in self.containers if container.name == name)
+
+    def up(self):
+        self.down()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        groups = self.groups()
+        for container in self.containers:
+            container.start()
+        command = [sys.executable, "-m", "lab.mirror", wheels.MIRROR, self.mirror_address, str(self.mirror_port)]
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        (self.folder / "mirror.pid").write_text(str(subprocess.Popen(command, start_new_session=True, **quiet).pid))
+        connection = {
+            "ansible_user": "ops",
+            "ansible_ssh_private_key_file": str(KEY),
+            "ansible_ssh_common_args": "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR",
+            "ansible_pipelining": True,
+            "ansible_python_interpreter": "/usr/bin/python3",
+        }
+        addresses = {
+            container.name: {"ansible_host": container.address or "127.0.0.1", "ansible_port": container.ssh_port}
+            for container in self.containers
+        }
+        self.inventory.write_text(yaml.safe_dump({"all": {"vars": connection, "hosts": addresses, "children": groups}}))
+
+    def down(self):
+        for container in self.containers:
+            container.remove()
+        if self.containers[0].address:
+            podman("network", "rm", NETWORK, check=False)
+        note = self.folder / "mirror.pid"
+        if note.exists():
+            process = Path("/proc", note.read_text())
+            if process.exists() and b"lab.mirror" in (process / "cmdline").read_bytes():
+                os.kill(int(process.name), signal.SIGTERM)
+            note.unlink()
+
+    def groups(self):
+        """One bare host with the network, installing real vLLM by the default route."""
+        variables = self.real_engine() | {"vllm_model": CHAT_MODEL, **self.variables}
+        variables["vllm_download_env"]["SSL_CERT_FILE"] = CA_INSIDE
+        return {"vllm": {"hosts": {self.containers[0].name: None}, "vars": variables}}
+
+    def real_engine(self):
+        wheels.release_wheel()
+        wheels.torch_wheel()
+        inherited = {name: os.environ[name] for name in INDEX_AND_PROXY if os.environ.get(name)}
+        return {
+            "vllm_release_url": f"{self.mirror}/releases",
+            "vllm_torch_index_url": f"{self.mirror}/torch",
+            "vllm_download_env": inherited | {"no_proxy": f"localhost,{self.mirror_address}"},
+            "vllm_enforce_eager": True,
+            "vllm_kv_cache_space": 1,
+        }
+
+
+class Fleet(Bench):
+    """Hosts of unequal memory with no route out, behind one gateway, with TLS and a key at both levels."""
+
+    def groups(self):
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(self.folder / "ca.pem")
+        tls = {}
+        for container in self.containers:
+            issued = authority.issue_cert(container.name, container.address)
+            tls[container.name] = {
+                "vllm_tls_certificate": issued.cert_chain_pems[0].bytes().decode(),
+                "vllm_tls_key": issued.private_key_pem.bytes().decode(),
+            }
+        shared, own = self.engines()
+        front = {"vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}}
+        trust = {"vllm_gateway_ca": authority.cert_pem.bytes().decode()}
+        return {
+            "vllm": {"hosts": {name: tls[name] | own[name] for name in own}, "vars": front | shared},
+            "vllm_gateway": {"hosts": {"gate": tls["gate"]}, "vars": front | trust},
+        }
+
+    def engines(self):
+        wheels.uv_wheel()
+        wheels.standin_wheel()
+        models.publish(wheels.MIRROR, "lab/tiny")
+        models.publish(wheels.MIRROR, "lab/other", rows=2048)
+        models.publish(wheels.MIRROR, "lab/large", rows=80_000)
+        (wheels.MIRROR / "hub/lab/tiny/token").write_text(HUB_TOKEN)
+        shared = {
+            "vllm_model": "lab/tiny",
+            "vllm_hf_token": HUB_TOKEN,
+            "vllm_served_names": [SERVED],
+            "vllm_concurrency": 4,
+            "vllm_install_source": "pip",
+            "vllm_pip_packages": ["vllm"],
+            "vllm_download_env": {"PIP_INDEX_URL": f"{self.mirror}/simple", "HF_ENDPOINT": self.mirror},
+            "vllm_start_timeout": 120,
+        }
+        return shared, {"large": {"vllm_replicas": 2}, "medium": {}, "small": {}}
+
+
+class RealFleet(Fleet):
+    def engines(self):
+        shared = self.real_engine() | {
+            "vllm_install_source": "bundle",
+            "vllm_bundle": str(BUILD / "bundle"),
+            "vllm_bundle_platforms": [f"debian-12-{wheels.ARCH}"],
+        }
+        chat = {"vllm_model": CHAT_MODEL, "vllm_served_names": [SERVED], "vllm_replicas": 2, "vllm_concurrency": 8}
+        return shared, {"large": chat, "medium": {"vllm_model": EMBEDDING_MODEL, "vllm_kv_cache_space": None}}
+
+
+GATE = Container("gate", "1g", 13, f"{SUBNET}.10")
+LARGE = Container("large", "12g", 12, f"{SUBNET}.11")
+MEDIUM = Container("medium", "6g", 12, f"{SUBNET}.12")
+SMALL = Container("small", "5g", 13, f"{SUBNET}.13")
+BENCHES = {
+    bench.name: bench
+    for bench in (
+        Bench("demo", [Container("demo", "8g", ssh_port=22201)], 18091),
+        Bench("default", [Container("host", "10g", ssh_port=22202)], 18092, {"vllm_port": 18000}),
+        Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
+        Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
+        RealFleet("real_fleet", [GATE, LARGE, MEDIUM], 18095),
+    )
+}

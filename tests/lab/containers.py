@@ -1,0 +1,110 @@
+"""Hosts for the roles to change: Debian under systemd in podman, reached over SSH as a user with sudo."""
+
+import hashlib
+import os
+import socket
+import ssl
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
+from lab import BUILD
+
+SUDO = [] if os.geteuid() == 0 else ["sudo", "--preserve-env=http_proxy,https_proxy,no_proxy"]
+SUITES = {12: "bookworm", 13: "trixie"}
+BARE_PACKAGES = ["systemd", "systemd-sysv", "dbus", "python3", "sudo", "openssh-server", "ca-certificates"]
+TOOLS = ["procps", "iproute2", "curl"]
+# A container shares this machine's kernel, whose settings are not its to change.
+MASKED = "systemd-sysctl systemd-modules-load systemd-binfmt systemd-udevd systemd-timesyncd apt-daily.timer ssh.socket"
+SETUP = f"""
+useradd --create-home --password '*' ops
+echo 'ops ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/ops
+echo 'Defaults !fqdn' >> /etc/sudoers.d/ops
+systemctl mask {MASKED}
+systemctl disable ssh haproxy 2>/dev/null || systemctl disable ssh
+"""
+NETWORK, SUBNET = "cpuserve-lab", "10.89.77"
+KEY = BUILD / "ssh-key"
+CA_INSIDE = "/etc/lab-ca.pem"
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    memory: str
+    debian: int = 12
+    # On the private network, with no route out. Without one it shares this machine's network.
+    address: str | None = None
+    ssh_port: int = 22
+
+    @property
+    def podman_name(self):
+        return f"cpuserve-{self.name}"
+
+    def start(self):
+        self.remove()
+        if self.address and podman("network", "exists", NETWORK, check=False).returncode:
+            podman("network", "create", "--internal", "--disable-dns", f"--subnet={SUBNET}.0/24", NETWORK)
+        network = [f"--network={NETWORK}", f"--ip={self.address}", "--dns=none"] if self.address else ["--network=host"]
+        authority = ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt"
+        podman(
+            *("run", "--detach", f"--name={self.podman_name}", f"--hostname={self.name}", "--systemd=always", *network),
+            *(f"--memory={self.memory}", "--shm-size=2g", "--cap-add=SYS_ADMIN,SYS_NICE", "--pids-limit=8192"),
+            *("--security-opt=apparmor=unconfined", "--ulimit=nofile=16384:16384", "--ulimit=nproc=16384:16384"),
+            f"--volume={authority}:{CA_INSIDE}:ro",
+            image(self.debian, with_os_packages=bool(self.address)),
+            "/sbin/init",
+        )
+        if not KEY.exists():
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", KEY], check=True)
+        listen = "0.0.0.0" if self.address else "127.0.0.1"
+        script = f"""
+            install -d -o ops /home/ops/.ssh
+            echo '{KEY.with_suffix(".pub").read_text().strip()}' > /home/ops/.ssh/authorized_keys
+            echo 'ListenAddress {listen}:{self.ssh_port}' > /etc/ssh/sshd_config.d/lab.conf
+            until systemctl is-system-running --wait 2>/dev/null | grep -qE 'running|degraded'; do sleep 0.2; done
+            systemctl enable --now ssh
+        """
+        podman("exec", self.podman_name, "timeout", "90", "sh", "-ec", script)
+        self.wait_for_ssh()
+
+    def wait_for_ssh(self):
+        for _ in range(120):
+            try:
+                socket.create_connection((self.address or "127.0.0.1", self.ssh_port), 1).close()
+            except OSError:
+                time.sleep(0.5)
+            else:
+                return
+        raise TimeoutError(f"{self.name} does not accept SSH")
+
+    def remove(self):
+        podman("rm", "--force", "--ignore", "--time=0", self.podman_name)
+
+
+def podman(*words, check=True):
+    # crun refuses hybrid cgroup hierarchies.
+    done = subprocess.run([*SUDO, "podman", "--runtime=runc", *words], capture_output=True, text=True, check=False)
+    if check and done.returncode:
+        raise RuntimeError(f"podman {' '.join(words[:2])} failed: {done.stderr}")
+    return done
+
+
+def image(debian, with_os_packages):
+    """Built from Debian's packages, so no container registry is needed."""
+    packages = BARE_PACKAGES + TOOLS
+    if with_os_packages:
+        packages = [*packages, *describe_platform(f"debian-{debian}")["packages"], "haproxy"]
+    name = f"localhost/cpuserve-lab:{debian}-{hashlib.sha256(repr((packages, SETUP)).encode()).hexdigest()[:8]}"
+    if podman("image", "exists", name, check=False).returncode:
+        print(f"Building a Debian {debian} image, which takes about a minute.", flush=True)
+        with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
+            options = ["--quiet", "--variant=apt", f"--include={','.join(sorted(set(packages)))}"]
+            with open(f"{scratch}/setup", "w") as script:
+                script.write(SETUP)
+            hook = f'--customize-hook=chroot "$1" sh -e < {scratch}/setup'
+            subprocess.run([*SUDO, "mmdebstrap", *options, hook, SUITES[debian], f"{scratch}/root.tar"], check=True)
+            podman("import", "--quiet", f"{scratch}/root.tar", name)
+    return name

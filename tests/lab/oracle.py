@@ -1,0 +1,139 @@
+"""Starts real vLLM on dummy weights with the planner's own arguments, and compares blocks and memory."""
+
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import preloads
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import PINS
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
+from lab import BUILD, shapes, wheels
+
+VENV = BUILD / "engine"
+MIB = 1 << 20
+LAYOUTS = {
+    "mha": (shapes.MHA, {}),
+    "mqa": (shapes.MQA, {}),
+    "head-size": (shapes.OWN_HEAD_SIZE, {"block_size": 64, "kv_cache_space": "700MiB"}),
+    "sliding": (shapes.SLIDING, {}),
+    "interleaved": (shapes.INTERLEAVED, {}),
+    "unequal-pages": (shapes.UNEQUAL_PAGES, {}),
+    "latent": (shapes.LATENT, {}),
+    "linear-hybrid": (shapes.LINEAR_HYBRID, {}),
+    "mamba-hybrid": (shapes.MAMBA_HYBRID, {}),
+    "experts": (shapes.EXPERTS, {}),
+    "fp8-kv": (shapes.MHA, {"kv_cache_dtype": "fp8"}),
+    "two-ranks": (shapes.TINY, {"tensor_parallel_size": 2}),
+}
+SIZES = {
+    f"{name}-{dtype}": (config, {"dtype": dtype})
+    for name, config in (("135m", shapes.SMALL), ("1b", shapes.ONE_B))
+    for dtype in ("bfloat16", "float32")
+} | {"135m-compiled": (shapes.SMALL, {"enforce_eager": False})}
+
+
+def install_engine():
+    if not (VENV / "bin/vllm").exists():
+        pins = [f"--{kind}={PINS}/{TESTED_VERSION}-{kind}.txt" for kind in ("constraints", "excludes")]
+        subprocess.run(["uv", "venv", "--quiet", "--clear", "--python=3.11", VENV], check=True)
+        install = ["uv", "pip", "install", "--quiet", "--system-certs", "--compile-bytecode", f"--python={VENV}"]
+        subprocess.run([*install, *pins, wheels.release_wheel(), wheels.torch_wheel()], check=True)
+
+
+def summed_pss(session):
+    total = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if os.getsid(int(process.name)) == session:
+                total += int(re.search(r"^Pss:\s+(\d+)", (process / "smaps_rollup").read_text(), re.M)[1]) * 1024
+        except (OSError, TypeError):
+            continue  # it has just exited
+    return total
+
+
+@contextmanager
+def engine(folder, instance, log):
+    preload = ":".join(map(str, preloads(VENV, Path("/"))))
+    env = {"PATH": f"{VENV}/bin:/usr/bin:/bin", "HOME": str(folder), "LD_PRELOAD": preload, **instance.env}
+    with log.open("w") as output:
+        command = [VENV / "bin/vllm", "serve", folder, *instance.args]
+        process = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, 9)
+        process.wait()
+
+
+def measure(name, folder, service, prompt_tokens):
+    """The cache's labels, and the peak from the start through as many sampled requests as the plan admits."""
+    instance, log = service.instances[0], BUILD / f"oracle-{name}.log"
+    endpoint, peak, chance = Endpoint(f"http://127.0.0.1:{instance.port}"), 0, random.Random(0)
+    with engine(folder, instance, log) as process, ThreadPoolExecutor(instance.max_requests) as pool:
+        while endpoint.request("/health")[0] != 200:
+            if process.poll() is not None:
+                raise RuntimeError(f"vLLM did not start; see {log}")
+            peak = max(peak, summed_pss(process.pid))
+            time.sleep(0.5)
+        sampling = {"max_tokens": 16, "ignore_eos": True, "temperature": 0.8, "top_p": 0.9}
+        prompts = [chance.choices(range(5, 1000), k=prompt_tokens) for _ in range(instance.max_requests)]
+        replies = [pool.submit(endpoint.request, "/v1/completions", {"prompt": p, **sampling}, 3600) for p in prompts]
+        while not all(reply.done() for reply in replies):
+            peak = max(peak, summed_pss(process.pid))
+            time.sleep(0.3)
+        if any(reply.result()[0] != 200 for reply in replies):
+            raise RuntimeError(f"a request failed; see {log}")
+        info = re.search(r"^vllm:cache_config_info\{(.*)\}", endpoint.request("/metrics")[1], re.M)[1]
+    return dict(re.findall(r'(\w+)="([^"]*)"', info)), peak
+
+
+def check(name, config, options):
+    with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
+        Path(scratch, "config.json").write_text(json.dumps(config))
+        dummy = {"enforce_eager": True, "extra_args": ["--load-format=dummy", "--skip-tokenizer-init"]}
+        request = {"host": read_host(), "model": describe(Folder(scratch)), "kv_cache_space": 1, "dtype": "bfloat16"}
+        plan = plan_host(request | dummy | options)
+        service = plan.services["default"]
+        labels, peak = measure(name, Path(scratch), service, 512 if name in SIZES else 160)
+    planned = (service.block_size, service.instances[0].kv_blocks, service.longest_request_blocks)
+    blocks = int(labels["num_gpu_blocks"])
+    found = (int(labels["block_size"]), blocks, round(blocks / float(labels["kv_cache_max_concurrency"])))
+    over = plan.memory_bytes - peak
+    passed = planned == found and over >= 0 and (name not in SIZES or over <= max(0.15 * peak, 768 * MIB))
+    memory = f"memory {plan.memory_bytes // MIB} MiB planned, {peak // MIB} measured ({over / peak:+.1%})"
+    return passed, f"block size, count and longest request {planned} planned, {found} found; {memory}"
+
+
+def main(names):
+    install_engine()
+    failures = 0
+    for name in names or [*LAYOUTS, *SIZES]:
+        try:
+            passed, text = check(name, *(LAYOUTS | SIZES)[name])
+        except Refusal as refusal:
+            print(f"skipped {name:15} {refusal.text}", flush=True)
+            continue
+        except RuntimeError as error:
+            passed, text = False, str(error)
+        failures += not passed
+        print(f"{'ok' if passed else 'FAILED':7} {name:15} {text}", flush=True)
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

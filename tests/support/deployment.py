@@ -1,0 +1,61 @@
+"""Plans a host as the role does, from a made-up survey."""
+
+import tempfile
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.host_plan import HostPlanner
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.models import ModelFinder
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import read_variables
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.workloads import Catalogue
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._run_cache import RunCache
+from support.planning import ENCODER, GIB, SMALL, host
+
+FOLDERS = {"/srv/small": SMALL, "/srv/encoder": ENCODER, "/srv/encoder2": ENCODER, '/home/a "b" %h $c': SMALL}
+
+
+def disk(path, free):
+    return {"path": path, "device": path, "free": free, "size": free}
+
+
+def survey(**changes):
+    """A bare Debian 12 host."""
+    folders = {
+        path: {"model": model | {"name": path, "source": "folder", "revision": None}} for path, model in FOLDERS.items()
+    }
+    return {
+        "platform": describe_platform("debian-12"),
+        "glibc": "2.36",
+        "systemd": True,
+        "disks": {name: disk(f"/{name}", 50 * GIB) for name in ("runtimes", "models", "shm")},
+        "folders": folders,
+        "links": dict.fromkeys(("current", "last_good", "previous")),
+        "gateways": {"gateway": None, "fleet-gateway": None},
+        **{key: [] for key in ("missing_packages", "users", "listeners", "runtimes")},
+        **{key: {} for key in ("models", "states", "instances")},
+        **dict.fromkeys(("record", "existing_problem")),
+    } | changes
+
+
+def deploy(found=None, facts=None, fleet=(), cache=None, **given):
+    variables, found = read_variables({"model": "/srv/small", **given}), found or survey()
+    with tempfile.TemporaryDirectory() as folder:
+        finder = ModelFinder(variables.install, found, lambda: fleet, RunCache(cache or folder))
+        return HostPlanner(variables, facts or host(), Catalogue(), finder, None).for_deployment(found)
+
+
+def after(result):
+    """The survey of a host on which that deployment has run."""
+    configuration = result["stage"]["configuration"]
+    return survey(
+        record=configuration["record"],
+        links={"current": configuration["id"], "last_good": configuration["id"], "previous": None},
+        states=result["states"],
+        gateways={"gateway": {"listener": result["listener"]}, "fleet-gateway": None},
+        instances={
+            name: {
+                "running": fingerprint,
+                "files": {file: text for file, text in configuration["files"].items() if file.startswith(name)},
+            }
+            for name, fingerprint in configuration["record"]["fingerprints"].items()
+        },
+    )

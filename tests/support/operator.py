@@ -1,0 +1,111 @@
+"""What an operator does with a bench: runs playbooks, and looks at hosts."""
+
+import json
+import re
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import testinfra
+
+from lab.containers import KEY
+from support.local import running
+
+UNIT = "cpuserve-vllm-default-0.service"
+UNCHECKED = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR"
+
+
+@dataclass
+class Run:
+    status: int
+    output: str
+
+    @property
+    def changed(self):
+        """Host -> its number of changed tasks."""
+        return {host: int(count) for host, count in re.findall(r"^(\S+) +: ok=\d+ +changed=(\d+)", self.output, re.M)}
+
+
+class Operator:
+    def __init__(self, bench):
+        self.bench = bench
+        self.ca = str(bench.folder / "ca.pem")
+
+    def url(self, name):
+        return f"https://{self.bench.container(name).address}:8000"
+
+    def host(self, name):
+        container = self.bench.container(name)
+        return _connection(container.address or "127.0.0.1", container.ssh_port)
+
+    @contextmanager
+    def playing(self, playbook, *options, **variables):
+        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+            json.dump({"vllm_report_dir": str(self.bench.folder), **variables}, file)
+            file.flush()
+            command = [
+                "ansible-playbook",
+                "-i",
+                self.bench.inventory,
+                f"cpuserve.llm.{playbook}",
+                "-e",
+                f"@{file.name}",
+            ]
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            with running([*command, *options], text=True, **streams) as process:
+                yield process
+
+    def attempt(self, playbook, *options, **variables):
+        with self.playing(playbook, *options, **variables) as process:
+            output = re.sub(r"\x1b\[[\d;]*m", "", process.communicate()[0])
+        return Run(process.returncode, output)
+
+    def play(self, playbook, *options, **variables):
+        run = self.attempt(playbook, *options, **variables)
+        assert run.status == 0, run.output[-6000:]
+        return run
+
+    def fail(self, words, playbook, *options, **variables):
+        run = self.attempt(playbook, *options, **variables)
+        assert run.status != 0, run.output[-6000:]
+        assert re.search(words, run.output), run.output[-6000:]
+        assert "Traceback" not in "".join(re.findall(r"^(?:fatal|\[ERROR\]).{0,200}", run.output, re.M))
+        return run
+
+    def plan_on(self, name):
+        return json.loads(self.host(name).file("/etc/cpuserve/current/record.json").content)["plan"]
+
+    def instances(self, name):
+        return [instance for service in self.plan_on(name)["services"].values() for instance in service["instances"]]
+
+    def starts(self, *names):
+        """Names each engine's run, so that two readings are equal only if nothing restarted."""
+        command = "systemctl show --property=InvocationID --value 'cpuserve-vllm-*'"
+        return {name: sorted(self.host(name).check_output(command).split()) for name in names}
+
+    def worker(self, name, unit=UNIT):
+        main = self.host(name).check_output("systemctl show --property=MainPID --value %s", unit)
+        return self.host(name).check_output("pgrep --session %s VLLM::Worker", main)
+
+    def rotation(self, name, gateway="gateway"):
+        """Server -> its status in HAProxy."""
+        script = "import socket,sys; s=socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); "
+        script += "s.sendall(b'show stat -1 4 -1\\n'); print(s.makefile().read())"
+        rows = (
+            self.host(name).check_output("python3 -c %s %s", script, f"/run/cpuserve-{gateway}/admin.sock").split("\n")
+        )
+        return {row[1]: row[17] for row in (line.split(",") for line in rows[1:] if line)}
+
+    def footprint(self, name):
+        """Everything on the host that a deployment could add or touch."""
+        command = "find /etc /opt /usr/local /var/lib /var/cache -xdev -type f -printf '%p %T@\\n' | sort | sha256sum"
+        return self.host(name).check_output(command)
+
+
+@cache
+def _connection(address, port):
+    return testinfra.get_host(
+        f"ssh://ops@{address}:{port}", ssh_identity_file=str(KEY), ssh_extra_args=UNCHECKED, sudo=True
+    )

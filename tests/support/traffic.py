@@ -1,0 +1,90 @@
+"""Load from the official OpenAI client."""
+
+import random
+import ssl
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import openai
+
+WORDS = ["river", "stone", "market", "window", "garden", "letter", "summer", "engine", "forest", "doctor", "bridge"]
+LONGEST_LOAD_SECONDS = 1500
+
+
+def client(url, key="none", ca=None):
+    http = openai.DefaultHttpxClient(verify=ssl.create_default_context(cafile=ca), trust_env=False)
+    return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=600, http_client=http)
+
+
+def say(text):
+    return [{"role": "user", "content": text}]
+
+
+def ask(api, model, messages=None, tokens=4, **options):
+    reply = api.chat.completions.create(model=model, messages=messages or say("Hello"), max_tokens=tokens, **options)
+    return reply.choices[0].message.content
+
+
+def stream(api, model, messages=None, tokens=8):
+    """The text, and the seconds to its first token. A stream that ends without a finish reason has failed."""
+    started, first, text, finished = time.monotonic(), None, "", False
+    request = {"model": model, "messages": messages or say("Count from one to fifty."), "max_tokens": tokens}
+    for chunk in api.chat.completions.create(**request, stream=True):
+        first = first or time.monotonic() - started
+        text += chunk.choices[0].delta.content or ""
+        finished = finished or bool(chunk.choices[0].finish_reason)
+    if not finished:
+        raise RuntimeError("the stream was cut")
+    return text, first
+
+
+def burst(api, model, count, tokens):
+    """Each request's text, or its error."""
+    start = threading.Barrier(count)
+
+    def one(number):
+        start.wait()
+        try:
+            return ask(api, model, say(f"Request {number}: count to fifty."), tokens, extra_body={"ignore_eos": True})
+        except openai.APIError as error:
+            return error
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(one, range(count)))
+
+
+@contextmanager
+def steady_load(api, model, clients, tokens=8):
+    """Streams without a pause while the block runs. Yields the answers and the failures, each counted."""
+    answers, failures, done = Counter(), Counter(), threading.Event()
+    deadline, counting = time.monotonic() + LONGEST_LOAD_SECONDS, threading.Lock()
+
+    def keep_asking():
+        while not done.is_set() and time.monotonic() < deadline:
+            try:
+                counter, outcome = answers, stream(api, model, tokens=tokens)[0]
+            except Exception as error:
+                counter, outcome = failures, repr(error)
+                time.sleep(0.2)
+            with counting:
+                counter[outcome] += 1
+
+    with ThreadPoolExecutor(clients) as pool:
+        for _ in range(clients):
+            pool.submit(keep_asking)
+        try:
+            yield answers, failures
+        finally:
+            done.set()
+
+
+def conversations(seed, count, words):
+    """Distinct first turns; every other one follows a system message that they share."""
+    chance = random.Random(seed)
+    system = [{"role": "system", "content": "Answer briefly."}]
+    return [
+        system * (n % 2) + say(f"Notes {seed} {n}: " + " ".join(chance.choices(WORDS, k=words))) for n in range(count)
+    ]

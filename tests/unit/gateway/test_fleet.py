@@ -1,0 +1,80 @@
+import pytest
+import trustme
+
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.checks import listener_problems
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership, member_of
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
+from support.deployment import survey
+from support.planning import SMALL, Refusal, host, plan
+
+OPEN = {"bind_address": "0.0.0.0", "api_keys": {"app": "key-1"}}
+
+
+def member(machine=None, names=("m",), **settings):
+    planned = plan(machine, SMALL, served_names=list(names)).model_dump(mode="json")
+    return member_of("h", "192.0.2.1", GatewaySettings(**OPEN | settings).listener(), planned, {"default": "present"})
+
+
+def gateway(members, **settings):
+    return fleet_gateway(
+        "gate", "gate", survey(), OPEN | {"ca": None} | settings, Membership("vllm", members, members, False)
+    )
+
+
+def test_weights_follow_compute_and_not_ram():
+    machines = {"a": host(500, 5, "avx2"), "b": host(15, 5, "avx2"), "c": host(15, 5, "amx"), "d": host(15, 11, "avx2")}
+    (pool,) = gateway({name: member(machine) for name, machine in machines.items()}).pools
+    assert [server.weight for server in pool.servers] == [32, 32, 256, 64]
+
+
+def test_each_name_goes_to_the_hosts_that_have_it():
+    pools = gateway({"a": member(names=["m", "alias", "new"]), "b": member(names=["m", "alias"])}).pools
+    assert [(pool.names, [server.name for server in pool.servers]) for pool in pools] == [
+        (["alias", "m"], ["a", "b"]),
+        (["new"], ["a"]),
+    ]
+
+
+@pytest.mark.parametrize(("limited", "expected"), [(True, ["missed", "new", "unlisted"]), (False, ["missed", "new"])])
+def test_who_stays_in_the_gateway(limited, expected):
+    recorded = dict.fromkeys(["missed", "removed", "unlisted"], member())
+    run = Membership(
+        "site", {"missed", "removed", "new"}, {"new": member(), "removed": None, "elsewhere": member()}, limited
+    )
+    assert list(run.applied_to(recorded)) == expected
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "words"),
+    [
+        ({"bind_address": "127.0.0.1"}, {}, "a listens on 127.0.0.1 alone"),
+        ({}, {"api_keys": {"app": "key-1", "new": "key-2"}}, "a lacks this gateway's key new"),
+        ({}, {"api_keys": {}}, "with no key"),
+        ({}, {"api_keys": {}, "allow_no_keys": True}, "a wants a key"),
+        ({}, {"api_keys": {"app": "hunter2\nx"}}, "printable ASCII"),
+        ({}, {"api_keys": {"my app": "hunter2"}}, "in a key's label"),
+        ({}, {"api_keys": {"a": "hunter2", "b": "hunter2"}}, "the same key"),
+        ({}, {"api_keys": ["hunter2"]}, "a map"),
+        ({}, {"tls_key": "/etc/hunter2.key"}, "PEM text"),
+        ({}, {"bind_address": "0.0.0.0\n    server x"}, "write an IP address"),
+    ],
+)
+def test_a_gateway_that_could_not_work_is_refused(theirs, ours, words):
+    with pytest.raises(Refusal, match=words) as caught:
+        gateway({"a": member(**theirs)}, **ours)
+    assert "hunter2" not in caught.value.text
+
+
+def test_a_key_must_belong_to_its_certificate():
+    one, other = (trustme.CA().issue_cert("h") for _ in range(2))
+    for key, problems in ((one, []), (other, ["tls"])):
+        pair = {
+            "tls_certificate": one.cert_chain_pems[0].bytes().decode(),
+            "tls_key": key.private_key_pem.bytes().decode(),
+        }
+        assert [code for code, _text in listener_problems("gateway", GatewaySettings(**pair), survey())] == problems
+
+
+def test_no_file_holds_a_key():
+    assert "key-1" not in "".join(gateway({"a": member()}).files().values())
