@@ -68,6 +68,7 @@ class Bench:
         self.inventory.write_text(yaml.safe_dump({"all": {"vars": connection, "hosts": addresses, "children": groups}}))
 
     def down(self):
+        self.inventory.unlink(missing_ok=True)
         for container in self.containers:
             container.remove()
         if self.containers[0].address:

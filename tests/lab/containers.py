@@ -46,7 +46,7 @@ class Container:
     def start(self):
         self.remove()
         if self.address and podman("network", "exists", NETWORK, check=False).returncode:
-            podman("network", "create", "--internal", "--disable-dns", f"--subnet={SUBNET}.0/24", NETWORK)
+            podman("network", "create", "--internal", f"--subnet={SUBNET}.0/24", f"--gateway={SUBNET}.1", NETWORK)
         network = [f"--network={NETWORK}", f"--ip={self.address}", "--dns=none"] if self.address else ["--network=host"]
         authority = ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt"
         podman(
@@ -70,7 +70,17 @@ class Container:
         podman("exec", self.podman_name, "timeout", "90", "sh", "-ec", script)
         self.wait_for_ssh()
 
+    def require_local(self):
+        """Without the bridge, traffic for its subnet would leave by this machine's default route."""
+        if self.address:
+            with socket.socket() as probe:
+                try:
+                    probe.bind((f"{SUBNET}.1", 0))
+                except OSError:
+                    raise RuntimeError(f"{SUBNET}.1 is not on this machine, so the bench is not up") from None
+
     def wait_for_ssh(self):
+        self.require_local()
         for _ in range(120):
             try:
                 socket.create_connection((self.address or "127.0.0.1", self.ssh_port), 1).close()

@@ -18,10 +18,11 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import preloads
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import PINS
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import Deployed, plan_host
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
 from lab import BUILD, shapes, wheels
+from support.local import free_port
 
 VENV = BUILD / "engine"
 MIB = 1 << 20
@@ -107,7 +108,8 @@ def check(name, config, options):
         Path(scratch, "config.json").write_text(json.dumps(config))
         dummy = {"enforce_eager": True, "extra_args": ["--load-format=dummy", "--skip-tokenizer-init"]}
         request = {"host": read_host(), "model": describe(Folder(scratch)), "kv_cache_space": 1, "dtype": "bfloat16"}
-        plan = plan_host(request | dummy | options)
+        # A fresh port, or an engine left from an interrupted run would answer in this one's place.
+        plan = plan_host(request | dummy | options, deployed=Deployed(ports={"default-0": free_port()}))
         service = plan.services["default"]
         labels, peak = measure(name, Path(scratch), service, 512 if name in SIZES else 160)
     planned = (service.block_size, service.instances[0].kv_blocks, service.longest_request_blocks)

@@ -30,6 +30,7 @@ class Run:
 
 class Operator:
     def __init__(self, bench):
+        bench.containers[0].require_local()
         self.bench = bench
         self.ca = str(bench.folder / "ca.pem")
 

@@ -2,9 +2,9 @@
 scenario:
   test_sequence:
     - create
-    - verify tests/test_bare.py
+    - verify tests/bare
     - converge
-    - verify tests/test_running.py
+    - verify tests/running
     - idempotence
-    - verify tests/test_life.py
+    - verify tests/life
     - destroy

@@ -2,7 +2,8 @@
 scenario:
   test_sequence:
     - create
-    - verify tests/test_growth.py
+    - verify tests/growth
+    - converge
     - idempotence
-    - verify tests/test_front_door.py tests/test_rollout.py
+    - verify tests/in_use
     - destroy

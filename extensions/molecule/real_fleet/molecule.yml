@@ -2,7 +2,8 @@
 scenario:
   test_sequence:
     - create
-    - verify tests/test_bundle.py
+    - verify tests/bundle
     - converge
-    - verify tests/test_serving.py tests/test_changes.py
+    - verify tests/serving
+    - verify tests/changes
     - destroy

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from .._downloads import ca_file, environment
 from .system import make_folder, run
@@ -23,6 +24,9 @@ def download_environment(download_env: Mapping[str, str]) -> dict[str, str]:
     index = env.get("UV_DEFAULT_INDEX") or env.get("PIP_INDEX_URL")
     if index:
         env = {"UV_DEFAULT_INDEX": index, "PIP_INDEX_URL": index, **env}
+    if index and index.startswith("http://"):
+        # uv takes the operator's word for a plain HTTP index, and pip wants to be told twice.
+        env.setdefault("PIP_TRUSTED_HOST", urlsplit(index).hostname or "")
     authority = ca_file(env)
     env.pop("SSL_CERT_FILE", None)
     if authority:

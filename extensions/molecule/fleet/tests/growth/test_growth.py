@@ -49,8 +49,3 @@ def test_a_limited_run_adds_a_host_at_the_fleets_revision(ops):
     assert members(ops) == list(HOSTS)
     assert ops.plan_on("small")["services"]["default"]["model"]["revision"] == serving
     assert ops.starts("large", "medium") == before
-
-
-def test_a_full_run_brings_every_host_to_the_inventory(ops):
-    changed = ops.play("deploy").changed
-    assert (changed["small"], changed["gate"], changed["large"] > 0) == (0, 0, True)

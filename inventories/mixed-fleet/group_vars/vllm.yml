@@ -1,0 +1,14 @@
+---
+vllm_model: meta-llama/Llama-3.2-3B-Instruct
+vllm_hf_token: "{{ lookup('ansible.builtin.env', 'HF_TOKEN') }}"
+# Clients ask for this name, so the model behind it can change.
+vllm_served_names: [assistant]
+vllm_max_unavailable: 25%
+
+vllm_workload: support
+vllm_custom_workloads:
+  support:
+    isl: 1200
+    osl: 200
+    shared_prefix_tokens: 1024
+    turns: 4

@@ -1,0 +1,104 @@
+"""The public plugins and the plan playbook through real Ansible, whose tagged values plain dicts would hide."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from lab import BUILD, ROOT, shapes
+from lab.mirror import serving
+from lab.models import publish, write_model
+from support.planning import host
+
+TASKS = """
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - cpuserve.llm.host_facts:
+    - cpuserve.llm.model_info: {model: "{{ playbook_dir }}/model"}
+      register: info
+    - cpuserve.llm.plan:
+        host: "{{ ansible_facts['cpuserve_host'] }}"
+        model: "{{ info.model }}"
+        workloads_file: workloads.yml
+        workload: mine
+        concurrency: "{{ 2 * 2 }}"
+      register: result
+    - cpuserve.llm.plan:
+        host: {arch: x86_64, isa: amx, physical_cores: 8, memory_bytes: 16GiB}
+        model: "{{ info.model }}"
+        block_size: 100
+      register: refused
+      ignore_errors: true
+    - assert:
+        that:
+          - result.plan.services.default.max_model_len == 640
+          - result.plan.services.default.instances[0].max_requests == 4
+          - refused is failed and refused.refusal.suggestions[0].block_size == 128
+"""
+
+
+def ansible(folder, *arguments, **env):
+    env = os.environ | {"ANSIBLE_COLLECTIONS_PATH": str(BUILD / "collections"), "ANSIBLE_NOCOLOR": "1"} | env
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(arguments, cwd=folder, env=env, text=True, **streams)
+    assert "DEPRECATION" not in done.stdout
+    return done.returncode, done.stdout
+
+
+def plan_fleet(folder, hosts, **variables):
+    (folder / "hosts.yml").write_text(yaml.safe_dump({"vllm": {"hosts": hosts, "vars": variables}}))
+    command = ["ansible-playbook", "-i", "hosts.yml", "cpuserve.llm.plan"]
+    status, output = ansible(folder, *command, ANSIBLE_SHOW_CUSTOM_STATS="1")
+    assert (folder / "vllm-report/plan.json").exists(), output
+    return status, output, json.loads((folder / "vllm-report/plan.json").read_text())["hosts"]
+
+
+def test_the_three_plugins_in_a_playbook(tmp_path):
+    write_model(tmp_path / "model")
+    (tmp_path / "workloads.yml").write_text("workloads: {mine: {isl: 200, osl: 100}}")
+    (tmp_path / "tasks.yml").write_text(TASKS)
+    status, output = ansible(tmp_path, "ansible-playbook", "tasks.yml")
+    assert status == 0, output
+
+
+def test_plan_goes_on_past_refused_and_unreachable_hosts_and_can_be_repeated_from_its_report(tmp_path):
+    hosts = {
+        "away": {"ansible_host": "127.0.0.1", "ansible_port": 1},
+        "old": {"vllm_host_facts": host(isa="none")},
+        "rack": {"vllm_host_facts": host(251, 64, nodes=2, cpu_model="<script>alert(1)</script>")},
+    }
+    model = str(write_model(tmp_path / "model", shapes.EIGHT_B, files={"model.safetensors": None}))
+    status, output, planned = plan_fleet(tmp_path, hosts, vllm_model=model, vllm_workload="rag")
+    assert status != 0
+    for line in ("away  unreachable", "old   refused: The CPU has no AVX2", "2 x 31 cores  bfloat16     8192  2 x 50 GiB"):
+        assert line in output
+    assert '"refused": 1' in output.partition("CUSTOM STATS")[2]
+    page = (tmp_path / "vllm-report/plan.html").read_text()
+    assert ("<script" in page, "http" in page, page.count('class="bar"')) == (False, False, 2)
+
+    again = {"rack": {"vllm_host_facts": "vllm-report/plan.json"}}
+    status, _output, replanned = plan_fleet(tmp_path, again, vllm_model=model, vllm_workload="rag")
+    assert (status, replanned["rack"]["plan"]) == (0, planned["rack"]["plan"])
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "inventories").iterdir()))
+def test_each_example_inventory_plans(tmp_path, example):
+    for name in ("Qwen/Qwen3-4B-Instruct-2507", "meta-llama/Llama-3.2-3B-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"):
+        publish(tmp_path, name)
+    publish(tmp_path, "sentence-transformers/all-MiniLM-L6-v2", config=shapes.ENCODER)
+    overrides = {"vllm_bundle": None} | ({} if example == "what-if" else {"vllm_host_facts": host()})
+    with serving(tmp_path) as mirror:
+        command = ["ansible-playbook", "-i", ROOT / "inventories" / example, "cpuserve.llm.plan", "-e", json.dumps(overrides)]
+        status, output = ansible(tmp_path, *command, HF_ENDPOINT=mirror.url, SUPPORT_BOT_KEY="key")
+    assert status == 0, output
+    asked = [path for path, _headers in mirror.requests if "/revision/" in path]
+    assert len(asked) == len(set(asked)) > 0
+
+
+def test_the_public_plugins_and_roles_have_documentation(tmp_path):
+    for kind, names in (("module", ["host_facts", "model_info", "plan", "probe"]), ("role", ["vllm", "vllm_gateway"])):
+        status, output = ansible(tmp_path, "ansible-doc", "--json", "-t", kind, *(f"cpuserve.llm.{name}" for name in names))
+        assert (status, len(json.loads(output[output.index("{") :]))) == (0, len(names))
