@@ -23,4 +23,4 @@ verifier:
     # The tests of a file build on each other, and some report figures.
     exitfirst: true
     s: true
-    durations: 5
+    durations: "5"

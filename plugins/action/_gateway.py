@@ -11,7 +11,7 @@ from ..plugin_utils._actions import HAS_PYDANTIC, Action, native
 
 if HAS_PYDANTIC:
     from ..plugin_utils._gateway.fleet import fleet_gateway
-    from ..plugin_utils._gateway.gateway import Gateway, host_gateway
+    from ..plugin_utils._gateway.gateway import Gateway, host_gateway, provable_services
     from ..plugin_utils._gateway.members import Member, Membership, member_of
     from ..plugin_utils._gateway.settings import Listener
 
@@ -46,9 +46,7 @@ class ActionModule(Action):
             if planned.get("absent") or self.registered(name, "__vllm_removal"):
                 fresh[name] = None
             elif planned.get("config") and (looking_ahead or self.registered(name, "__vllm_activated")):
-                address, listener, plan, states = (
-                    native(planned[key]) for key in ("address", "listener", "plan", "states")
-                )
-                fresh[name] = member_of(name, address, Listener(**listener), plan, states)
+                address, listener, plan = (native(planned[key]) for key in ("address", "listener", "plan"))
+                fresh[name] = member_of(name, address, Listener(**listener), plan, provable_services(native(planned)))
         members = Membership(pattern, assigned, fresh, limited="ansible_limit" in self.task_vars)
         return fleet_gateway(self.host, self.address, args["survey"], args.get("variables"), members)

@@ -9,10 +9,11 @@ from typing import Any
 from ..plugin_utils._actions import HAS_PYDANTIC, Action, native
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.activation import describe_restart, describe_rollback
+    from ..plugin_utils._deployment.activation import describe_restart
     from ..plugin_utils._deployment.bundle import open_bundle
     from ..plugin_utils._deployment.host_plan import HostPlanner
     from ..plugin_utils._deployment.models import ModelFinder
+    from ..plugin_utils._deployment.rollback import describe_rollback, newest_change
     from ..plugin_utils._deployment.saved_facts import read_saved_facts
     from ..plugin_utils._deployment.variables import Variables, read_variables
     from ..plugin_utils._planner.refusal import Refusal
@@ -36,7 +37,7 @@ class ActionModule(Action):
         address = variables.operation.advertise_address or self._address(variables)
         # One stamp for the whole run lets rollback tell which hosts this change reached.
         stamp = self.cache.get(["stamp"], lambda: datetime.now(UTC).isoformat())
-        result["stamp"] = None if result.pop("undoing", False) else stamp
+        result.setdefault("last_change", {"stamp": stamp, "undone": False})
         return {"facts": facts, "address": address, "max_unavailable": variables.operation.max_unavailable, **result}
 
     def _plan(self, args: dict[str, Any], variables: Variables, facts: dict[str, Any]) -> dict[str, Any]:
@@ -58,11 +59,10 @@ class ActionModule(Action):
         for host in self.task_vars["ansible_play_hosts"]:
             yield {"record": native(self.registered(host, "__vllm_survey").get("record"))}
 
-    def _newest_change(self) -> str | None:
-        stamps = (
-            self.registered(host, "__vllm_survey").get("last_change") for host in self.task_vars["ansible_play_hosts"]
+    def _newest_change(self) -> dict[str, Any]:
+        return newest_change(
+            native(self.registered(host, "__vllm_survey")) for host in self.task_vars["ansible_play_hosts"]
         )
-        return max(map(str, filter(None, stamps)), default=None)
 
     def _address(self, variables: Variables) -> str:
         listener = variables.gateway.listener()

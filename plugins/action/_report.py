@@ -20,7 +20,9 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        hosts = {name: self._host(name) for name in self.task_vars["ansible_play_hosts_all"]}
+        # In an operator's own play with serial, the hosts of later batches have not been planned yet.
+        waiting = set(self.task_vars["ansible_play_hosts"]) - set(self.task_vars["ansible_play_batch"])
+        hosts = {name: self._host(name) for name in self.task_vars["ansible_play_hosts_all"] if name not in waiting}
         ready = {name: host for name, host in hosts.items() if not (host.get("refusal") or host.get("problem"))}
         if args.get("closing"):
             say("\n".join(["", fleet_table(hosts), *self._how_to_call(list(ready))]))

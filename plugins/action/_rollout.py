@@ -6,7 +6,7 @@ from typing import Any
 
 from ..plugin_utils._actions import Action
 
-FROM_PLAN = ("config", "planned_from", "states", "probes", "restart", "stamp")
+FROM_PLAN = ("config", "planned_from", "states", "probes", "restart", "last_change")
 
 
 class ActionModule(Action):

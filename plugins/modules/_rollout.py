@@ -27,7 +27,7 @@ def main() -> None:
         {
             "config": {"type": "str", "required": True},
             "planned_from": {"type": "str"},
-            "stamp": {"type": "str"},
+            "last_change": {"type": "dict"},
             "states": {"type": "dict", "default": {}},
             "probes": {"type": "dict", "default": {}},
             "restart": {"type": "bool", "default": False},
@@ -42,7 +42,7 @@ def main() -> None:
         rollout = Rollout(
             params["states"], params["probes"], params["drain_timeout"], params["start_timeout"], progress
         )
-        return rollout.activate(params["config"], params["planned_from"], params["restart"], params["stamp"])
+        return rollout.activate(params["config"], params["planned_from"], params["restart"], params["last_change"])
 
     finish(module, job.run_slice(params, work))
 

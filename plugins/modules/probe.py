@@ -52,7 +52,11 @@ options:
     type: str
     default: /health
   timeout:
-    description: Seconds to wait for health, and for each answer.
+    description: Seconds to wait for health.
+    type: int
+    default: 1800
+  answer_timeout:
+    description: Seconds to wait for each answer.
     type: int
     default: 1800
   ca_path:
@@ -106,6 +110,7 @@ def main() -> None:
             "probes": {"type": "list", "elements": "dict", "default": [], "options": probe},
             "health_path": {"type": "str", "default": "/health"},
             "timeout": {"type": "int", "default": 1800},
+            "answer_timeout": {"type": "int", "default": 1800},
             "ca_path": {"type": "path"},
             "server_name": {"type": "str"},
             "validate_certs": {"type": "bool", "default": True},
@@ -118,7 +123,9 @@ def main() -> None:
     if not re.fullmatch(r"[ -~]*", params["api_key"] or ""):
         module.fail_json(msg="api_key may hold only printable ASCII characters.")
     endpoint = Endpoint(*(params[key] for key in ("url", "api_key", "ca_path", "server_name", "validate_certs")))
-    expected = Expected(*(params[key] for key in ("model", "api", "kv_blocks", "block_size", "probes", "health_path")))
+    expected = Expected(
+        *(params[key] for key in ("model", "api", "kv_blocks", "block_size", "probes", "health_path", "answer_timeout"))
+    )
     finish(module, outcome(lambda: prove(endpoint, expected, params["unit"], params["timeout"], lambda _text: None)))
 
 

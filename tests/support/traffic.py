@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 import openai
 
+from support.local import wait_until
+
 WORDS = ["river", "stone", "market", "window", "garden", "letter", "summer", "engine", "forest", "doctor", "bridge"]
 LONGEST_LOAD_SECONDS = 1500
 
@@ -57,8 +59,8 @@ def burst(api, model, count, tokens):
 
 
 @contextmanager
-def steady_load(api, model, clients, tokens=8):
-    """Streams without a pause while the block runs. Yields the answers and the failures, each counted."""
+def steady_load(api, model, clients, tokens=8, at_least=1):
+    """Streams without a pause while the block runs, and on to ``at_least`` requests. Yields the answers and the failures, each counted."""
     answers, failures, done = Counter(), Counter(), threading.Event()
     deadline, counting = time.monotonic() + LONGEST_LOAD_SECONDS, threading.Lock()
 
@@ -77,6 +79,7 @@ def steady_load(api, model, clients, tokens=8):
             pool.submit(keep_asking)
         try:
             yield answers, failures
+            wait_until(lambda: sum([*answers.values(), *failures.values()]) >= at_least, 600)
         finally:
             done.set()
 

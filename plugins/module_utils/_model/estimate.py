@@ -83,5 +83,5 @@ def _tower(config: Config, name: str) -> int:
         tower.get("hidden_size"),
         tower.get("intermediate_size"),
     ]
-    depth, hidden, width = (int(size) if is_count(size) else 0 for size in sizes)
+    depth, hidden, width = (int(size or 0) if is_count(size) else 0 for size in sizes)
     return depth * hidden * (4 * hidden + 3 * (width or 4 * hidden))

@@ -78,12 +78,12 @@ def store(config: str, record: Mapping[str, Any], files: Mapping[str, str]) -> N
     draft.rename(paths.CONFIGS / config)
 
 
-def read_last_change() -> str | None:
-    return (read_record(paths.LAST_CHANGE, FORMAT_VERSION) or {}).get("stamp")
+def read_last_change() -> dict[str, Any] | None:
+    return (read_record(paths.LAST_CHANGE, FORMAT_VERSION) or {}).get("change")
 
 
-def write_last_change(stamp: str | None) -> None:
-    write_text(paths.LAST_CHANGE, to_json({"format_version": FORMAT_VERSION, "stamp": stamp}))
+def write_last_change(change: Mapping[str, Any]) -> None:
+    write_text(paths.LAST_CHANGE, to_json({"format_version": FORMAT_VERSION, "change": change}))
 
 
 def read_states() -> dict[str, str]:

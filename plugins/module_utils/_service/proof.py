@@ -82,6 +82,7 @@ class Expected:
     block_size: int | None = None
     probes: Sequence[Mapping[str, Any]] = ()
     health_path: str = "/health"
+    answer_timeout: int = 1800
 
 
 def prove(endpoint: Endpoint, expected: Expected, unit: str | None, timeout: int, progress: Progress) -> dict[str, Any]:
@@ -90,9 +91,9 @@ def prove(endpoint: Endpoint, expected: Expected, unit: str | None, timeout: int
     try:
         _wait(endpoint, expected, unit, invocation, started + timeout, progress)
         progress("asking for a first answer")
-        result = {"answer": _answer(endpoint, expected, timeout), **_cache(endpoint, expected)}
+        result = {"answer": _answer(endpoint, expected), **_cache(endpoint, expected)}
         for probe in expected.probes:
-            _run_probe(endpoint, expected, probe, timeout)
+            _run_probe(endpoint, expected, probe)
     except OperatorError as error:
         if not unit:
             raise
@@ -143,14 +144,15 @@ def _post(endpoint: Endpoint, path: str, body: Mapping[str, Any], timeout: int) 
     deadline = time.monotonic() + timeout
     while True:
         status, text = endpoint.request(path, body, timeout)
-        if status != OVERLOADED or time.monotonic() > deadline:
+        full = status == OVERLOADED or (status == 503 and '"queue_timeout"' in text)
+        if not full or time.monotonic() > deadline:
             return status, text
         time.sleep(0.2)
 
 
-def _answer(endpoint: Endpoint, expected: Expected, timeout: int) -> str:
+def _answer(endpoint: Endpoint, expected: Expected) -> str:
     path, body = REQUESTS[expected.api]
-    status, text = _post(endpoint, path, {"model": expected.model, **body}, timeout)
+    status, text = _post(endpoint, path, {"model": expected.model, **body}, expected.answer_timeout)
     try:
         answer = _read_answer(expected.api, json.loads(text)) if status == 200 else None
     except (ValueError, LookupError, TypeError):
@@ -192,9 +194,9 @@ def _cache(endpoint: Endpoint, expected: Expected) -> dict[str, int]:
     return found
 
 
-def _run_probe(endpoint: Endpoint, expected: Expected, probe: Mapping[str, Any], timeout: int) -> None:
+def _run_probe(endpoint: Endpoint, expected: Expected, probe: Mapping[str, Any]) -> None:
     path = probe.get("path") or REQUESTS[expected.api][0]
-    status, text = _post(endpoint, path, {"model": expected.model, **probe["body"]}, timeout)
+    status, text = _post(endpoint, path, {"model": expected.model, **probe["body"]}, expected.answer_timeout)
     wanted = probe.get("contains") or ""
     if status != 200 or not any(wanted in form for form in (text, *_strings(text))):
         problem = f"got HTTP {status}" if status != 200 else f"does not contain {wanted!r}"

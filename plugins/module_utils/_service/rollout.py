@@ -29,8 +29,10 @@ class Rollout:
     def __post_init__(self) -> None:
         self._rotation = Rotation(self.drain_timeout, self.progress)
 
-    def activate(self, config: str, planned_from: str | None, restart: bool, stamp: str | None) -> dict[str, Any]:
-        """``stamp`` names the run. A rollback has none, and so cannot itself be rolled back."""
+    def activate(
+        self, config: str, planned_from: str | None, restart: bool, change: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """``change`` is recorded for the rollback playbook, if the engines come to differ from the last good ones."""
         if configs.linked(CURRENT) not in (planned_from, config):
             raise OperatorError("Another run changed this host after this one planned it. Nothing was done: run again.")
         if not configs.is_intact(config):
@@ -43,7 +45,7 @@ class Rollout:
             failure = error if isinstance(error, OperatorError) else OperatorError(f"{error}.")
             outcome = self._fall_back(config, last_good, states_before)
             raise OperatorError(f"{failure.text} {outcome}", changed=self.changed, **failure.details) from None
-        self._accept(config, last_good, stamp)
+        self._accept(config, last_good, change)
         return {
             "changed": self.changed,
             "restarted": self.restarted,
@@ -51,12 +53,12 @@ class Rollout:
             "notes": self._rotation.warnings,
         }
 
-    def _accept(self, config: str, last_good: str | None, stamp: str | None) -> None:
+    def _accept(self, config: str, last_good: str | None, change: dict[str, Any] | None) -> None:
         old, new = configs.record_of(last_good), configs.record_of(config)
         # A change of wording alone must not use up the one step that rollback can take.
         if old and new and old["fingerprints"] != new["fingerprints"]:
             configs.point(PREVIOUS, last_good)
-            configs.write_last_change(stamp)
+            configs.write_last_change(change or {})
         if configs.point(LAST_GOOD, config):
             self.changed = True
             prune()
@@ -148,6 +150,7 @@ class Rollout:
             kv_blocks=planned["kv_blocks"] if exact else None,
             block_size=service["block_size"] if exact else None,
             probes=self.probes.get(name, ()),
+            answer_timeout=self.start_timeout,
         )
         endpoint = Endpoint(f"http://127.0.0.1:{planned['port']}")
         unit = paths.engine_unit(instance)

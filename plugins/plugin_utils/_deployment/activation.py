@@ -51,19 +51,6 @@ def describe_restart(survey: dict[str, Any], variables: Variables) -> dict[str, 
     return describe_activation(survey["links"][configs.CURRENT], survey["record"], {}, survey, variables, restart=True)
 
 
-def describe_rollback(survey: dict[str, Any], variables: Variables, newest_change: str | None) -> dict[str, Any]:
-    """Only the hosts that the fleet's newest change reached go back. Half a rollout is undone, not doubled."""
-    links = survey["links"]
-    target = links[configs.LAST_GOOD]
-    if newest_change and survey["last_change"] == newest_change and links[configs.CURRENT] == target:
-        target = links[configs.PREVIOUS]
-    result = describe_activation(target, survey["records"].get(target), {}, survey, variables)
-    if target == links[configs.CURRENT]:
-        result["notes"].append("There is no change to undo here.")
-    # The operator's probes describe the change that is being undone.
-    return result | {"probes": {}, "undoing": True}
-
-
 def _refuse_mixed_vectors(before: dict[str, Any], after: dict[str, Any]) -> None:
     embedding = (service for service in before.values() if service["api"] == "embedding")
     old = {name: service["model"] for service in embedding for name in service["served_names"]}

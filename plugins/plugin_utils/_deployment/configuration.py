@@ -35,7 +35,7 @@ def build_configuration(
         else:
             record["models"][name], record["uses"][name] = before["models"][name], before["uses"][name]
             fingerprints |= {item["name"]: before["fingerprints"][item["name"]] for item in service["instances"]}
-    record["fingerprints"] = fingerprints
+    record |= {"fingerprints": fingerprints, "asked": variables.digests()}
     return {"id": paths.fingerprint([to_json(record)])[:12], "record": record, "files": files, "services": list(models)}
 
 

@@ -60,7 +60,9 @@ class ModelFinder:
     def _read(self, name: str, revision: str | None) -> dict[str, Any]:
         """A failure is an answer too, or each of a thousand hosts would wait for the same time-out."""
         try:
-            source = open_source(name, revision, self.install.hf_token, environment(self.install.download_env))
+            # The hosts will not have this machine's own HF_TOKEN, so it must not hide that they lack access.
+            env = environment({"HF_TOKEN": None, **self.install.download_env})
+            source = open_source(name, revision, self.install.hf_token, env)
             return {"model": describe(source)}
         except OperatorError as error:
             return {"error": {"text": error.text, **error.details}}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ...module_utils._service.paths import fingerprint
 from .._gateway.settings import GatewaySettings
 from .._planner.refusal import Refusal, did_you_mean
 from .._planner.settings import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version
@@ -85,6 +86,12 @@ class Variables:
                 own.setdefault("served_names", self.raw.get("served_names"))
             services[name] = own | {"model": models[name]} if name in models else {"state": "absent"}
         return options | {"services": services}
+
+    def digests(self) -> dict[str, str]:
+        """Of each variable that shapes the engines and is set, so that a later run can tell what an edit changed."""
+        names = {*ServiceSettings.model_fields, "model_revision", "services", "custom_workloads", "version"} - {"state"}
+        given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
+        return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
 
     def extra_env(self, service: str) -> dict[str, str]:
         given = self.overrides(service).get("extra_env", self.raw.get("extra_env"))

@@ -35,7 +35,7 @@ def fleet_gateway(
     members = membership.applied_to(recorded)
     updated = {name: member for name, member in members.items() if name in membership.fresh}
     refuse_first(chain(member_problems(host, listener, has_ca, members), key_problems(listener, updated)))
-    serving = {name: member for name, member in updated.items() if any(offer.serving for offer in member.offers)}
+    serving = {name: member for name, member in updated.items() if any(offer.provable for offer in member.offers)}
     state = {
         "has_ca": has_ca,
         "hosts": membership.pattern,
@@ -45,7 +45,7 @@ def fleet_gateway(
         name: offer.api
         for member in serving.values()
         for offer in member.offers
-        if offer.serving
+        if offer.provable
         for name in offer.served_names
     }
     proofs = [proof for name, member in serving.items() for proof in _host_proofs(host, name, member)]
@@ -66,5 +66,5 @@ def _host_proofs(gateway: str, host: str, member: Member) -> list[dict[str, Any]
             **(trust if member.listener.tls else {}),
         }
         for offer in member.offers
-        if offer.serving
+        if offer.provable
     ]

@@ -41,14 +41,20 @@ class Gateway:
         return {
             "port": self.listener.port,
             "opens_firewall": self.listener.open_firewall and not self.listener.is_loopback,
-            # With the keys left alone, this run may not know any of them.
             "proofs": [
                 {"url": self.listener.url(), "model": model, "api": api, "health_path": health_path(model)}
-                for model, api in (models if self.secrets or not keyed else [])
+                for model, api in models
             ],
             "host_proofs": self.host_proofs,
             "examples": [f"{where}:", *lines] if lines else [],
         }
+
+
+def provable_services(planned: dict[str, Any]) -> list[str]:
+    """A run that leaves the gateway's keys alone may not know any of them."""
+    if planned["keeps_gateway"] and planned["listener"]["key_ids"]:
+        return []
+    return [name for name, state in planned["states"].items() if state == "present"]
 
 
 def host_gateway(planned: dict[str, Any], variables: dict[str, Any]) -> Gateway:
@@ -59,7 +65,7 @@ def host_gateway(planned: dict[str, Any], variables: dict[str, Any]) -> Gateway:
         served: service["api"]
         for name, service in plan["services"].items()
         for served in service["served_names"]
-        if states.get(name, "present") == "present"
+        if name in provable_services(planned)
     }
     return Gateway(
         paths.HOST_GATEWAY, planned["address"], Listener(**planned["listener"]), host_pools(plan, states), apis, secrets

@@ -23,8 +23,8 @@ class Offer(BaseModel):
     max_model_len: int
     max_requests: int
     compute: int
-    # Where a host stands is its health URL's to say, so this is not recorded.
-    serving: bool = Field(False, exclude=True)
+    # Whether this run can get an answer from it. That is not recorded.
+    provable: bool = Field(False, exclude=True)
 
 
 class Member(BaseModel):
@@ -35,7 +35,7 @@ class Member(BaseModel):
 
 
 def member_of(
-    host: str, address: str, listener: Listener, plan: Mapping[str, Any], states: Mapping[str, str]
+    host: str, address: str, listener: Listener, plan: Mapping[str, Any], provable: Collection[str]
 ) -> Member:
     rate = CORE_RATE.get(plan["host"]["isa"], 1) * (2 if plan["host"]["native_bf16"] else 1)
     offers = [
@@ -45,7 +45,7 @@ def member_of(
             max_model_len=service["max_model_len"],
             max_requests=sum(instance["max_requests"] for instance in service["instances"]),
             compute=rate * sum(len(instance["cpus"]) for instance in service["instances"]),
-            serving=states[name] == "present",
+            provable=name in provable,
         )
         for name, service in plan["services"].items()
     ]

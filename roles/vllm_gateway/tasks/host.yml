@@ -20,7 +20,8 @@
     api: "{{ item.api }}"
     health_path: "{{ item.health_path }}"
     api_key: "{{ __vllm_gateway_key }}"
-    timeout: "{{ __vllm_gateway_timeout }}"
+    timeout: "{{ __vllm_gateway_health_timeout }}"
+    answer_timeout: "{{ __vllm_gateway_answer_timeout }}"
     validate_certs: false # its own listener, which the certificate does not name
   loop: "{{ [] if ansible_check_mode else __vllm_gateway_host.proofs }}"
   loop_control:

@@ -8,7 +8,8 @@
     ca_path: "{{ item.ca_path | default(omit) }}"
     server_name: "{{ item.server_name | default(omit) }}"
     api_key: "{{ __vllm_gateway_key }}"
-    timeout: "{{ __vllm_gateway_timeout }}"
+    timeout: "{{ __vllm_gateway_health_timeout }}"
+    answer_timeout: "{{ __vllm_gateway_answer_timeout }}"
   delegate_to: "{{ __vllm_gateway_from }}"
   loop: "{{ [] if ansible_check_mode else __vllm_gateway_host_proofs }}"
   loop_control:

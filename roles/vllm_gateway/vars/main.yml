@@ -14,4 +14,6 @@ __vllm_gateway_variables:
   open_firewall: "{{ vllm_open_firewall | default(none) }}"
 
 __vllm_gateway_key: "{{ (vllm_api_keys | default({}, true)).values() | map('trim') | first | default(none) }}"
-__vllm_gateway_timeout: "{{ vllm_start_timeout | default(1800) }}"
+# The engines have been proven by now, so a longer silence is a closed port or a wrong address.
+__vllm_gateway_health_timeout: 30
+__vllm_gateway_answer_timeout: "{{ vllm_start_timeout | default(1800) }}"

@@ -4,7 +4,11 @@ import pytest
 import yaml
 
 from ansible_collections.cpuserve.llm.plugins.modules.plan import DOCUMENTATION
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import Install, Operation, ServiceChoice
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import (
+    Install,
+    Operation,
+    ServiceChoice,
+)
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import Request, ServiceSettings
 from lab import ROOT, reference
@@ -35,10 +39,14 @@ def test_the_page_of_variables_is_current():
     assert reference.PAGE.read_text() == reference.page(), "run make docs"
 
 
-@pytest.mark.parametrize("scenario", sorted((ROOT / "extensions/molecule").glob("*/molecule.yml")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize(
+    "scenario", sorted((ROOT / "extensions/molecule").glob("*/molecule.yml")), ids=lambda path: path.parent.name
+)
 def test_molecule_runs_every_test_file(scenario):
     """Molecule passes a verify step whose folder holds no tests."""
-    steps = [step.partition(" ")[2] or "tests" for step in load(scenario)["scenario"]["test_sequence"] if "verify" in step]
+    steps = [
+        step.partition(" ")[2] or "tests" for step in load(scenario)["scenario"]["test_sequence"] if "verify" in step
+    ]
     found = [sorted((scenario.parent / folder).rglob("test_*.py")) for folder in steps]
     assert all(found)
     assert sorted(file for files in found for file in files) == sorted(scenario.parent.rglob("test_*.py"))

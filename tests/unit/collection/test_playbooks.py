@@ -73,7 +73,11 @@ def test_plan_goes_on_past_refused_and_unreachable_hosts_and_can_be_repeated_fro
     model = str(write_model(tmp_path / "model", shapes.EIGHT_B, files={"model.safetensors": None}))
     status, output, planned = plan_fleet(tmp_path, hosts, vllm_model=model, vllm_workload="rag")
     assert status != 0
-    for line in ("away  unreachable", "old   refused: The CPU has no AVX2", "2 x 31 cores  bfloat16     8192  2 x 50 GiB"):
+    for line in (
+        "away  unreachable",
+        "old   refused: The CPU has no AVX2",
+        "2 x 31 cores  bfloat16     8192  2 x 50 GiB",
+    ):
         assert line in output
     assert '"refused": 1' in output.partition("CUSTOM STATS")[2]
     page = (tmp_path / "vllm-report/plan.html").read_text()
@@ -86,12 +90,23 @@ def test_plan_goes_on_past_refused_and_unreachable_hosts_and_can_be_repeated_fro
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "inventories").iterdir()))
 def test_each_example_inventory_plans(tmp_path, example):
-    for name in ("Qwen/Qwen3-4B-Instruct-2507", "meta-llama/Llama-3.2-3B-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"):
+    for name in (
+        "Qwen/Qwen3-4B-Instruct-2507",
+        "meta-llama/Llama-3.2-3B-Instruct",
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
+    ):
         publish(tmp_path, name)
     publish(tmp_path, "sentence-transformers/all-MiniLM-L6-v2", config=shapes.ENCODER)
     overrides = {"vllm_bundle": None} | ({} if example == "what-if" else {"vllm_host_facts": host()})
     with serving(tmp_path) as mirror:
-        command = ["ansible-playbook", "-i", ROOT / "inventories" / example, "cpuserve.llm.plan", "-e", json.dumps(overrides)]
+        command = [
+            "ansible-playbook",
+            "-i",
+            ROOT / "inventories" / example,
+            "cpuserve.llm.plan",
+            "-e",
+            json.dumps(overrides),
+        ]
         status, output = ansible(tmp_path, *command, HF_ENDPOINT=mirror.url, SUPPORT_BOT_KEY="key")
     assert status == 0, output
     asked = [path for path, _headers in mirror.requests if "/revision/" in path]
@@ -100,5 +115,7 @@ def test_each_example_inventory_plans(tmp_path, example):
 
 def test_the_public_plugins_and_roles_have_documentation(tmp_path):
     for kind, names in (("module", ["host_facts", "model_info", "plan", "probe"]), ("role", ["vllm", "vllm_gateway"])):
-        status, output = ansible(tmp_path, "ansible-doc", "--json", "-t", kind, *(f"cpuserve.llm.{name}" for name in names))
+        status, output = ansible(
+            tmp_path, "ansible-doc", "--json", "-t", kind, *(f"cpuserve.llm.{name}" for name in names)
+        )
         assert (status, len(json.loads(output[output.index("{") :]))) == (0, len(names))

@@ -13,7 +13,7 @@ OPEN = {"bind_address": "0.0.0.0", "api_keys": {"app": "key-1"}}
 
 def member(machine=None, names=("m",), **settings):
     planned = plan(machine, SMALL, served_names=list(names)).model_dump(mode="json")
-    return member_of("h", "192.0.2.1", GatewaySettings(**OPEN | settings).listener(), planned, {"default": "present"})
+    return member_of("h", "192.0.2.1", GatewaySettings(**OPEN | settings).listener(), planned, ["default"])
 
 
 def gateway(members, **settings):

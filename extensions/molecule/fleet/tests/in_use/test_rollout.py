@@ -15,18 +15,18 @@ def served_model(api):
 
 def test_a_change_that_restarts_every_replica_drops_nothing(ops, api):
     before = ops.starts(*HOSTS)
-    with traffic.steady_load(api, SERVED, 6, tokens=25) as (answers, failures):
+    with traffic.steady_load(api, SERVED, 6, tokens=25, at_least=500) as (answers, failures):
         ops.play("deploy", vllm_workload="code", vllm_api_keys={"app": API_KEY, "old": "old-key-77aa"})
     print(f"\nRestart of every replica: {answers.total()} answered, {failures.total()} failed.")
-    assert (failures, answers.total() >= 500) == ({}, True)
+    assert failures == {}
     assert all(set(before[name]).isdisjoint(now) for name, now in ops.starts(*HOSTS).items())
 
 
 def test_a_model_swap_under_one_name_drops_nothing(ops, api):
-    with traffic.steady_load(api, SERVED, 6, tokens=25) as (answers, failures):
+    with traffic.steady_load(api, SERVED, 6, tokens=25, at_least=500) as (answers, failures):
         ops.play("deploy", vllm_model="lab/other")
     print(f"\nModel swap: {answers.total()} answered, {failures.total()} failed.")
-    assert (failures, answers.total() >= 500) == ({}, True)
+    assert failures == {}
     assert {answer.split()[1] for answer in answers} == {"lab--tiny", "lab--other"}
     assert served_model(api) == "lab--other"
 
