@@ -11,6 +11,7 @@ from ..plugin_utils._actions import HAS_PYDANTIC, Action, native, say
 
 if HAS_PYDANTIC:
     from ..plugin_utils._deployment.batches import rollout_batches
+    from ..plugin_utils._gateway.settings import GatewaySettings
     from ..plugin_utils._reports.document import fleet_document, summary
     from ..plugin_utils._reports.page import fleet_page
     from ..plugin_utils._reports.table import fleet_table, remarks
@@ -51,15 +52,24 @@ class ActionModule(Action):
         return {"change": "none", "problem": "unreachable" if unreachable else "failed; see its error above"}
 
     def _write(self, folder: Path, hosts: dict[str, dict[str, Any]]) -> None:
+        gateways = {name: self._gateway_listener(name) for name in self.task_vars["groups"].get("vllm_gateway", [])}
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / "plan.json").write_text(to_json(fleet_document(hosts)), encoding="utf-8")
-            (folder / "plan.html").write_text(fleet_page(hosts), encoding="utf-8")
+            (folder / "plan.json").write_text(to_json(fleet_document(hosts, gateways)), encoding="utf-8")
+            (folder / "plan.html").write_text(fleet_page(hosts, gateways), encoding="utf-8")
         except OSError as error:
             raise OperatorError(
                 f"Cannot write the reports to {folder}: {error.strerror}. Set vllm_report_dir."
             ) from None
         say(f"\nWrote {folder / 'plan.html'} and plan.json.")
+
+    def _gateway_listener(self, name: str) -> dict[str, Any]:
+        own, defaults = self.task_vars["hostvars"][name], GatewaySettings()
+        address, port = (
+            native(own.get(f"vllm_gateway_{key}") or own.get(f"vllm_{key}") or getattr(defaults, key))
+            for key in ("bind_address", "port")
+        )
+        return {"address": address, "port": port}
 
     def _how_to_call(self, hosts: list[str]) -> list[str]:
         """Through a fleet gateway if this run set one up, else through the first host that answered."""

@@ -77,6 +77,10 @@ class Action(ActionBase):
         ]
         return next((path for path in places if path.exists()), Path(name).expanduser().absolute())
 
+    def warn(self, notes: list[str]) -> None:
+        for note in notes:
+            Display().warning(f"{self.host}: {note}")
+
     def call(self, module: str, args: dict[str, Any]) -> dict[str, Any]:
         result: dict[str, Any] = self._execute_module(f"cpuserve.llm.{module}", args, task_vars=self.task_vars)
         return result
@@ -88,8 +92,7 @@ class Action(ActionBase):
         while "pending" in (result := self.call(module, args)):
             say(f"  {self.host} [{time.monotonic() - started:.0f} s] {result['pending']}")
             args["job_started"] = True
-        for note in result.pop("notes", []):
-            Display().warning(f"{self.host}: {note}")
+        self.warn(result.pop("notes", []))
         tail = [*result.get("output", []), *result.get("journal", [])]
         if result.get("failed") and tail:
             say("\n".join(f"  {self.host} | {line}" for line in tail))

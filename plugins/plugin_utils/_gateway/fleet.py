@@ -49,7 +49,13 @@ def fleet_gateway(
         for name in offer.served_names
     }
     proofs = [proof for name, member in serving.items() for proof in _host_proofs(host, name, member)]
-    return Gateway(paths.FLEET_GATEWAY, address, listener, fleet_pools(host, members), apis, secrets, ca, state, proofs)
+    # A host that is down must not block a change of keys, so for those not reached this only warns.
+    notes = [text for _code, text in key_problems(listener, members)]
+    unknown = sorted(set(membership.assigned) - members.keys() - membership.fresh.keys())
+    notes += [f"It has no route to {', '.join(unknown)} yet. Deploy those hosts to add them."] if unknown else []
+    return Gateway(
+        paths.FLEET_GATEWAY, address, listener, fleet_pools(host, members), apis, secrets, ca, state, notes, proofs
+    )
 
 
 def _host_proofs(gateway: str, host: str, member: Member) -> list[dict[str, Any]]:

@@ -25,6 +25,7 @@ class Gateway:
     secrets: GatewaySettings | None
     ca: str | None = None
     state: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     host_proofs: list[dict[str, Any]] = field(default_factory=list)
 
     def files(self) -> dict[str, str | None]:

@@ -12,6 +12,8 @@ from .units import GIB, MIB, ceil_div
 FRONT_END = 950 * MIB
 WORKER = 750 * MIB
 COMPILER = 200 * MIB
+# Rings and all-reduce buffers between the ranks of one replica.
+PARALLEL_RANK = 200 * MIB
 THREAD = 4 * MIB
 TOKENIZER_PER_ENTRY = 3 * 1024
 # Top-p sampling sorts the float32 logits, and keeps several copies while it does.
@@ -53,6 +55,7 @@ def rank_footprint(engine: Engine, dtype: str, parallel: int, length: int, reque
         ceil_div(shared, parallel)
         + WORKER
         + (0 if engine.eager else COMPILER)
+        + (PARALLEL_RANK if parallel > 1 else 0)
         + THREAD * threads
         + int(WEIGHT_SLACK * weights)
         + engine.batch_tokens(length, parallel) * per_token * element

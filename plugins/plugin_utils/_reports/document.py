@@ -12,9 +12,10 @@ FORMAT_VERSION = 1
 PUBLIC_KEYS = ("facts", "plan", "change", "instance_changes", "states", "notes", "refusal", "problem")
 
 
-def fleet_document(hosts: Hosts) -> dict[str, Any]:
+def fleet_document(hosts: Hosts, gateways: Hosts) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
+        "fleet_gateways": gateways,
         "hosts": {
             name: {key: host[key] for key in PUBLIC_KEYS if host.get(key) is not None} | {"ports": ports_of(host)}
             for name, host in hosts.items()
@@ -39,5 +40,20 @@ def summary(hosts: Hosts) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "counts": dict(Counter(outcomes.values())),
         "hosts": outcomes,
+        "services": {
+            name: {service: _headline(planned) for service, planned in host["plan"]["services"].items()}
+            for name, host in hosts.items()
+            if host.get("plan")
+        },
         "refusals": {name: host["refusal"]["text"] for name, host in hosts.items() if host.get("refusal")},
+    }
+
+
+def _headline(service: Mapping[str, Any]) -> dict[str, Any]:
+    instances = service["instances"]
+    return {
+        **{key: service[key] for key in ("model", "dtype", "max_model_len", "tensor_parallel_size")},
+        **{key: sum(instance[key] for instance in instances) for key in ("max_requests", "memory_bytes")},
+        "replicas": len(instances),
+        "kv_cache_bytes": instances[0]["kv_cache_bytes"],
     }

@@ -15,7 +15,7 @@ PARTS = {"weights": "Weights", "kv_cache": "KV cache", "runtime": "Runtime", "os
 COLOURS = 6
 
 
-def fleet_page(hosts: Hosts) -> str:
+def fleet_page(hosts: Hosts, gateways: Hosts) -> str:
     views = [
         {
             "name": name,
@@ -27,7 +27,9 @@ def fleet_page(hosts: Hosts) -> str:
         }
         for name, host in hosts.items()
     ]
-    return render("vllm", "plan.html.j2", headings=HEADINGS, hosts=views, counts=summary(hosts)["counts"])
+    return render(
+        "vllm", "plan.html.j2", headings=HEADINGS, hosts=views, gateways=gateways, counts=summary(hosts)["counts"]
+    )
 
 
 def _node(node: Mapping[str, Any], plan: Mapping[str, Any]) -> dict[str, Any]:

@@ -109,6 +109,8 @@ def test_each_example_inventory_plans(tmp_path, example):
         ]
         status, output = ansible(tmp_path, *command, HF_ENDPOINT=mirror.url, SUPPORT_BOT_KEY="key")
     assert status == 0, output
+    gateways = json.loads((tmp_path / "vllm-report/plan.json").read_text())["fleet_gateways"]
+    assert list(gateways.values()) == ([{"address": "0.0.0.0", "port": 8000}] if example == "mixed-fleet" else [])
     asked = [path for path, _headers in mirror.requests if "/revision/" in path]
     assert len(asked) == len(set(asked)) > 0
 

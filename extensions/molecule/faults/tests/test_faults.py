@@ -5,6 +5,7 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -215,3 +216,14 @@ def test_an_existing_installation_and_the_pruning_of_older_ones(ops):
         2,
         1,
     ]
+
+
+def test_a_second_gateway_for_one_site_beside_an_engine(ops, tmp_path):
+    trust = {"vllm_gateway_ca": Path(ops.ca).read_text()}
+    site = {"medium": {"vllm_gateway_hosts": "medium:large", "vllm_gateway_port": 8443, **trust}}
+    (tmp_path / "site.json").write_text(json.dumps({"vllm_gateway": {"hosts": site}}))
+    options = ["-i", tmp_path / "site.json", "--limit", "large,medium"]
+    ops.fail("medium: This host's other gateway has port 8000", "deploy", *options, vllm_gateway_port=8000)
+    ops.play("deploy", *options)
+    api = traffic.client(ops.url("medium").replace("8000", "8443"), API_KEY, ops.ca)
+    assert {traffic.ask(api, SERVED).partition(":")[0] for _ in range(12)} == {"large", "medium"}
