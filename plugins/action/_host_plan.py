@@ -52,7 +52,7 @@ class ActionModule(Action):
         finder = ModelFinder(variables.install, survey, lambda: self._fleet_surveys(args["peers"]), self.cache, bundle)
         catalogue = load_catalogue(self.find_file(file)) if file and planning else Catalogue()
         planner = HostPlanner(variables, facts, catalogue, finder, bundle)
-        return planner.for_deployment(survey) if survey else planner.from_saved_facts()
+        return planner.for_deployment(survey, args["intent"] == "plan") if survey else planner.from_saved_facts()
 
     def _fleet_surveys(self, peers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         yield from peers

@@ -36,11 +36,11 @@ def survey(**changes):
     } | changes
 
 
-def deploy(found=None, facts=None, fleet=(), cache=None, **given):
+def deploy(found=None, facts=None, fleet=(), cache=None, only_looking=False, **given):
     variables, found = read_variables({"model": "/srv/small", **given}), found or survey()
     with tempfile.TemporaryDirectory() as folder:
         finder = ModelFinder(variables.install, found, lambda: fleet, RunCache(cache or folder))
-        return HostPlanner(variables, facts or host(), Catalogue(), finder, None).for_deployment(found)
+        return HostPlanner(variables, facts or host(), Catalogue(), finder, None).for_deployment(found, only_looking)
 
 
 def after(result):

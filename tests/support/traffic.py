@@ -60,7 +60,7 @@ def burst(api, model, count, tokens):
 
 @contextmanager
 def steady_load(api, model, clients, tokens=8, at_least=1):
-    """Streams without a pause while the block runs, and on to ``at_least`` requests. Yields the answers and the failures, each counted."""
+    """Streams while the block runs, and on to ``at_least`` requests. Yields counters of answers and failures."""
     answers, failures, done = Counter(), Counter(), threading.Event()
     deadline, counting = time.monotonic() + LONGEST_LOAD_SECONDS, threading.Lock()
 

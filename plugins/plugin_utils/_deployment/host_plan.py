@@ -31,7 +31,8 @@ class HostPlanner:
         plan = self._plan(self._models("present", "drained", "stopped"), Deployed())
         return {"plan": plan, "change": "unknown", "listener": self.variables.gateway.listener().model_dump()}
 
-    def for_deployment(self, survey: dict[str, Any]) -> dict[str, Any]:
+    def for_deployment(self, survey: dict[str, Any], only_looking: bool = False) -> dict[str, Any]:
+        """A host that fails preflight is refused; but one that is only being sized still gets its plan."""
         variables, before = self.variables, survey["record"]
         if variables.state == "absent":
             return {"change": "remove" if survey["instances"] or before else "none", "absent": True}
@@ -50,9 +51,17 @@ class HostPlanner:
         runtime = runtime_spec(variables.install, survey["platform"], self.facts["arch"], self.bundle) if models else {}
         configuration = build_configuration(plan, models, runtime, variables, before)
         record = configuration["record"]
-        if models:
-            preflight.refuse_first(preflight.host_problems(self.facts, survey, record, runtime, list(models)))
-        preflight.refuse_first(listener_problems(paths.HOST_GATEWAY, variables.gateway, survey))
+        problems = list(preflight.host_problems(self.facts, survey, record, runtime, list(models))) if models else []
+        problems += listener_problems(paths.HOST_GATEWAY, variables.gateway, survey)
+        if problems and only_looking:
+            notes = [f"Not ready for deploy: {text}" for _code, text in problems]
+            return {
+                "plan": plan,
+                "change": "blocked",
+                "listener": variables.gateway.listener().model_dump(),
+                "notes": notes,
+            }
+        preflight.refuse_first(problems)
         result = describe_activation(configuration["id"], record, states, survey, variables, configuration["files"])
         result["notes"] += [
             f"The service {name} is not listed, and stays as it is." for name in kept if name not in states

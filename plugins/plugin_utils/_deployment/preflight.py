@@ -18,7 +18,7 @@ RUNTIME_DISK = 5 * GIB
 Problems = Iterator[tuple[str, str]]
 
 
-def refuse_first(problems: Problems) -> None:
+def refuse_first(problems: Iterable[tuple[str, str]]) -> None:
     found = list(problems)
     if found:
         raise Refusal(found[0][0], " ".join(text for _code, text in found))

@@ -109,6 +109,11 @@ def test_preflight(found, variables, words):
         deploy(survey(**found), **variables)
 
 
+def test_plan_still_sizes_a_host_that_is_not_ready():
+    result = deploy(survey(systemd=False), only_looking=True)
+    assert (result["change"], result["plan"]["tier"], "systemd" in result["notes"][0]) == ("blocked", 64, True)
+
+
 @pytest.mark.parametrize("facts", [host(isa="rvv"), host(isa="sve", cpu_flags=["asimd", "asimdhp", "sve"])])
 def test_a_cpu_without_a_wheel_deploys_from_another_source(facts):
     with pytest.raises(Refusal, match="pip or existing"):
