@@ -9,6 +9,8 @@ import tempfile
 import time
 from dataclasses import dataclass
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._cpulist import format_list
+from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
 from lab import BUILD
 
@@ -53,6 +55,7 @@ class Container:
             *("run", "--detach", f"--name={self.podman_name}", f"--hostname={self.name}", "--systemd=always", *network),
             *(f"--memory={self.memory}", "--shm-size=2g", "--cap-add=SYS_ADMIN,SYS_NICE", "--pids-limit=8192"),
             *("--security-opt=apparmor=unconfined", "--ulimit=nofile=16384:16384", "--ulimit=nproc=16384:16384"),
+            f"--cpuset-cpus={two_cores()}",
             f"--volume={authority}:{CA_INSIDE}:ro",
             image(self.debian, with_os_packages=bool(self.address)),
             "/sbin/init",
@@ -92,6 +95,12 @@ class Container:
 
     def remove(self):
         podman("rm", "--force", "--ignore", "--time=0", self.podman_name)
+
+
+def two_cores():
+    """Of one NUMA node, so that the plans have the same shape on any machine."""
+    cores = max((node["cores"] for node in read_host()["numa_nodes"]), key=len)
+    return format_list(cpu for core in cores[:2] for cpu in core)
 
 
 def podman(*words, check=True):

@@ -5,6 +5,7 @@ the same source, and gives it the official name. Users never get this build by d
 """
 
 import hashlib
+import os
 import platform
 import re
 import subprocess
@@ -13,6 +14,7 @@ import zipfile
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._service import uv
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.requirements import wheel_name
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.locked_wheels import fetch_locked_wheels
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
 from lab import BUILD, ROOT
 
@@ -27,26 +29,34 @@ TORCH = "torch==2.13.0+cpu"
 LEFT_OUT = re.compile(r"^Requires-Dist: torch(vision|audio|codec)\b.*\n", re.MULTILINE)
 
 
-def pip_download(requirement, folder, *options):
-    """For Debian 12's Python, through pip's own index settings."""
+def pip_download(requirement, folder):
+    """For Debian 12's Python, through pip's own index settings. Returns pip's complaint, if it has one."""
+    if any(folder.glob("*.whl")):
+        return None
+    print(f"Fetching {requirement}.", flush=True)
     platforms = [f"--platform=manylinux_2_{minor}_{ARCH}" for minor in (17, 28, 34)]
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--python-version=3.11", *platforms]
-    return subprocess.run([*command, f"--dest={folder}", *options, requirement], capture_output=True, text=True)
+    done = subprocess.run([*command, f"--dest={folder}", requirement], capture_output=True, text=True)
+    return done.stderr if done.returncode else None
 
 
-def fetched(requirement, folder, *fallback):
-    if not any(folder.glob("*.whl")):
-        print(f"Fetching {requirement}.", flush=True)
-        done = pip_download(requirement, folder)
-        if done.returncode and fallback:
-            done = pip_download(requirement, folder, *fallback)
-        if done.returncode:
-            sys.exit(f"pip cannot download {requirement}:\n{done.stderr}")
+def fetched(requirement, folder):
+    complaint = pip_download(requirement, folder)
+    if complaint:
+        sys.exit(f"pip cannot download {requirement}:\n{complaint}")
     return next(folder.glob("*.whl"))
 
 
 def torch_wheel():
-    return fetched(TORCH, MIRROR / "torch" / "torch", "--index-url=https://download.pytorch.org/whl/cpu")
+    folder = MIRROR / "torch" / "torch"
+    if pip_download(TORCH, folder):
+        # Most indexes lack the CPU build, and uv knows where PyTorch keeps it.
+        lock = BUILD / "pylock.toml"
+        target = ["--python-version=3.11", f"--python-platform={ARCH}-manylinux_2_34", "--torch-backend=cpu"]
+        command = ["uv", "pip", "compile", "--quiet", "--no-deps", "-", *target, f"--output-file={lock}"]
+        subprocess.run(command, input=TORCH, text=True, check=True)
+        fetch_locked_wheels(lock, folder, dict(os.environ), [], print)
+    return next(folder.glob("*.whl"))
 
 
 def uv_wheel():

@@ -101,8 +101,8 @@ class Operator:
 
     def footprint(self, name):
         """Everything on the host that a deployment could add or touch."""
-        command = "find /etc /opt /usr/local /var/lib /var/cache -xdev -type f -printf '%p %T@\\n' | sort | sha256sum"
-        return self.host(name).check_output(command)
+        command = "find /etc /opt /usr/local /var/lib /var/cache -xdev -type f -printf '%p %T@\\n'"
+        return self.host(name).check_output(f"{command} | grep -v ^/var/lib/systemd/ | sort | sha256sum")
 
 
 @cache

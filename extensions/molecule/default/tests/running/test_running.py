@@ -55,8 +55,8 @@ def test_the_worker_is_unprivileged_bound_and_preloaded(ops):
 
 
 def test_every_engine_socket_is_on_loopback(ops):
-    sockets = ops.host("host").check_output("ss -Hltne").splitlines()
-    ours = [line.split()[3] for line in sockets if f"uid:{ops.host('host').user('cpuserve').uid} " in line]
+    sockets, uid = ops.host("host").check_output("ss -Hltne").splitlines(), ops.host("host").user("cpuserve").uid
+    ours = [line.split()[3] for line in sockets if f"uid:{uid} " in line]
     assert {address.rpartition(":")[0] for address in ours} == {"127.0.0.1"}
 
 
