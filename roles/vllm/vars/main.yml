@@ -4,7 +4,8 @@ __vllm_intent: "{{ __vllm_playbook | default('deploy') }}"
 __vllm_connects: "{{ vllm_host_facts is none or __vllm_intent != 'plan' }}"
 
 __vllm_named_models: >-
-  {{ [vllm_model] + vllm_services.values() | select('mapping') | map(attribute='model', default=none) | list }}
+  {{ [vllm_model] + (vllm_services or {}).values() | select('mapping') | selectattr('model', 'defined')
+     | map(attribute='model') }}
 
 # Under --limit, a few of the hosts left out tell which revision the fleet serves.
 __vllm_left_out: >-
