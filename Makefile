@@ -25,7 +25,7 @@ lint: tools
 	ruff check .
 	ruff format --check .
 	mypy -p ansible_collections.cpuserve.llm.plugins
-	mypy roles/vllm/files/watchdog.py
+	mypy roles/vllm/files/*.py
 	ansible-lint
 
 unit: tools system

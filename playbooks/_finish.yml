@@ -1,4 +1,14 @@
 ---
+- name: Keep the monitoring folder current
+  hosts: "{{ vllm_hosts | default('vllm') }}{{ ':vllm_gateway' if 'vllm_gateway' in groups else '' }}"
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Monitoring
+      ansible.builtin.include_role:
+        name: cpuserve.llm.vllm_monitoring
+      when: vllm_monitoring_dir | default(none) is not none
+
 - name: Finish
   hosts: "{{ vllm_hosts | default('vllm') }}"
   gather_facts: false

@@ -17,7 +17,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deployment.saved_facts import read_saved_facts
     from ..plugin_utils._deployment.variables import Variables, read_variables
     from ..plugin_utils._planner.refusal import Refusal
-    from ..plugin_utils._planner.workloads import Catalogue
+    from ..plugin_utils._tuning_file import load_tuning
     from ..plugin_utils._workloads_file import load_catalogue
 
 
@@ -47,12 +47,13 @@ class ActionModule(Action):
         if survey and args["intent"] == "rollback":
             return describe_rollback(survey, variables, self.cache.get(["newest change"], self._newest_change))
         planning = any(choice.state == "present" for choice in variables.choices.values()) or not survey
-        file, folder = variables.operation.workloads_file, variables.install.bundle
+        operation, folder = variables.operation, variables.install.bundle
         bundle = open_bundle(self.find_file(folder), self.cache) if folder and planning else None
         finder = ModelFinder(variables.install, survey, lambda: self._fleet_surveys(args["peers"]), self.cache, bundle)
-        catalogue = load_catalogue(self.find_file(file)) if file and planning else Catalogue()
-        planner = HostPlanner(variables, facts, catalogue, finder, bundle)
-        return planner.for_deployment(survey, args["intent"] == "plan") if survey else planner.from_saved_facts()
+        catalogue = load_catalogue(self.optional_file(operation.workloads_file) if planning else None)
+        tuning = load_tuning(self.find_file(operation.tuning_file)) if operation.tuning_file and planning else None
+        planner = HostPlanner(variables, facts, catalogue, finder, bundle, tuning)
+        return planner.for_deployment(survey, args["intent"] != "deploy") if survey else planner.from_saved_facts()
 
     def _fleet_surveys(self, peers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         yield from peers

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from ..module_utils._errors import OperatorError
 from ..module_utils._service.system import to_json
 from ..plugin_utils._actions import HAS_PYDANTIC, Action, native, say
 
@@ -13,6 +11,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deployment.batches import rollout_batches
     from ..plugin_utils._gateway.settings import GatewaySettings
     from ..plugin_utils._reports.document import fleet_document, summary
+    from ..plugin_utils._reports.output import write_reports
     from ..plugin_utils._reports.page import fleet_page
     from ..plugin_utils._reports.table import fleet_table, remarks
 
@@ -30,7 +29,7 @@ class ActionModule(Action):
             return {}
         say("\n".join(["", fleet_table(hosts), *(["", *remarks(hosts)] if remarks(hosts) else [])]))
         if args.get("folder"):
-            self._write(Path(args["folder"]).expanduser().absolute(), hosts)
+            self._write(args["folder"], hosts)
         live = {name: host for name, host in ready.items() if host["change"] != "unknown"}
         batches = rollout_batches(live, next(iter(live.values()))["max_unavailable"]) if live else []
         return {
@@ -51,17 +50,10 @@ class ActionModule(Action):
         )
         return {"change": "none", "problem": "unreachable" if unreachable else "failed; see its error above"}
 
-    def _write(self, folder: Path, hosts: dict[str, dict[str, Any]]) -> None:
+    def _write(self, folder: str, hosts: dict[str, dict[str, Any]]) -> None:
         gateways = {name: self._gateway_listener(name) for name in self.task_vars["groups"].get("vllm_gateway", [])}
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / "plan.json").write_text(to_json(fleet_document(hosts, gateways)), encoding="utf-8")
-            (folder / "plan.html").write_text(fleet_page(hosts, gateways), encoding="utf-8")
-        except OSError as error:
-            raise OperatorError(
-                f"Cannot write the reports to {folder}: {error.strerror}. Set vllm_report_dir."
-            ) from None
-        say(f"\nWrote {folder / 'plan.html'} and plan.json.")
+        files = {"plan.html": fleet_page(hosts, gateways), "plan.json": to_json(fleet_document(hosts, gateways))}
+        say(f"\n{write_reports(folder, files)}")
 
     def _gateway_listener(self, name: str) -> dict[str, Any]:
         own, defaults = self.task_vars["hostvars"][name], GatewaySettings()

@@ -7,8 +7,10 @@ from typing import Any
 from ..plugin_utils._actions import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._planner.planner import plan_host
+    from ..plugin_utils._planner.planner import NOTHING_DEPLOYED
     from ..plugin_utils._planner.refusal import Refusal
+    from ..plugin_utils._planner.tuning import plan_tuned
+    from ..plugin_utils._tuning_file import load_tuning
     from ..plugin_utils._workloads_file import load_catalogue
 
 
@@ -16,9 +18,11 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        file = args.pop("workloads_file", None)
+        workloads, tuning = (self.optional_file(args.pop(key, None)) for key in ("workloads_file", "tuning_file"))
         try:
-            plan = plan_host(args, load_catalogue(self.find_file(str(file)) if file else None))
+            plan = plan_tuned(
+                args, load_catalogue(workloads), NOTHING_DEPLOYED, load_tuning(tuning) if tuning else None
+            )
         except Refusal as refusal:
             return {"failed": True, "msg": f"{self.host}: {refusal.text}", "refusal": refusal.as_dict()}
         return {"plan": plan.model_dump(mode="json")}

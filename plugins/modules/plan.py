@@ -43,6 +43,7 @@ options:
   extra_args: {description: More arguments for C(vllm serve)., type: list, elements: str}
   extra_env: {description: More environment variables., type: dict}
   workloads_file: {description: A C(test-workloads.yml) on the controller., type: path}
+  tuning_file: {description: The results of the C(tune) playbook on the controller., type: path}
   custom_workloads: {description: Workloads by name., type: dict}
   port: {description: "The clients' port, which no engine may take.", type: int, default: 8000}
   drain_timeout: {description: Seconds that a stopping engine gives its requests., type: int, default: 300}

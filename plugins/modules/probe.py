@@ -81,6 +81,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 answer: {description: "The generated text, or the size of the embedding.", returned: success, type: str}
+notes: {description: Signs in the journal that the engine runs slowly., returned: success, type: list, elements: str}
 seconds: {description: How long it all took., returned: success, type: float}
 kv_blocks: {description: The engine's block count., returned: with O(kv_blocks) or O(block_size), type: int}
 block_size: {description: The engine's block size., returned: with O(kv_blocks) or O(block_size), type: int}

@@ -69,13 +69,28 @@ class Action(ActionBase):
         result = self.task_vars["hostvars"][host].get(name) or {}
         return {} if result.get("skipped") else result
 
+    def results_with(self, key: str, name: str) -> dict[str, dict[str, Any]]:
+        """Host -> its registered result, for the play's hosts that got as far as that key."""
+        results = {host: self.registered(host, name) for host in self.task_vars["ansible_play_hosts_all"]}
+        return {host: native(result) for host, result in results.items() if key in result}
+
     def find_file(self, name: str) -> Path:
-        """A file on the controller: absolute, or beside the inventory, the playbook or the working directory."""
+        """A file on the controller: absolute, or beside the inventory, the playbook or the working directory.
+
+        One that does not exist yet belongs beside the inventory.
+        """
         folders = [self.task_vars.get("inventory_dir"), self.task_vars.get("playbook_dir"), Path.cwd()]
         places = [
             Path(folder, inner, Path(name).expanduser()) for folder in folders if folder for inner in ("", "files")
         ]
-        return next((path for path in places if path.exists()), Path(name).expanduser().absolute())
+        return next((path for path in places if path.exists()), Path(folders[0] or Path.cwd(), Path(name).expanduser()))
+
+    def optional_file(self, name: object) -> Path | None:
+        return self.find_file(str(name)) if name else None
+
+    def claims(self, work: list[Any]) -> bool:
+        """True for the first host of this run that asks."""
+        return bool(self.cache.get(["claim", *work], lambda: self.host) == self.host)
 
     def warn(self, notes: list[str]) -> None:
         for note in notes:
@@ -85,13 +100,13 @@ class Action(ActionBase):
         result: dict[str, Any] = self._execute_module(f"cpuserve.llm.{module}", args, task_vars=self.task_vars)
         return result
 
-    def run_job(self, module: str, args: dict[str, Any]) -> dict[str, Any]:
-        """Run a module that answers in slices, and print a line for each."""
+    def run_job(self, module: str, args: dict[str, Any], once: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Run a module that answers in slices, and print a line for each. ``once`` is too large to send each time."""
         started = time.monotonic()
         args = {**args, "job": uuid.uuid4().hex}
-        while "pending" in (result := self.call(module, args)):
+        while "pending" in (result := self.call(module, args | (once or {}))):
             say(f"  {self.host} [{time.monotonic() - started:.0f} s] {result['pending']}")
-            args["job_started"] = True
+            args["job_started"], once = True, None
         self.warn(result.pop("notes", []))
         tail = [*result.get("output", []), *result.get("journal", [])]
         if result.get("failed") and tail:

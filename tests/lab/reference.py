@@ -7,12 +7,13 @@ import yaml
 from lab import ROOT
 
 PAGE = ROOT / "docs" / "variables.md"
+ROLES = sorted(folder.name for folder in (ROOT / "roles").iterdir())
 INTRO = """\
 # Variables
 
 Written by `make docs` from the roles' argument specs. `ansible-doc cpuserve.llm.plan` describes a module, and
 likewise `host_facts`, `model_info` and `probe`. Playbooks act on the group `vllm`; `-e vllm_hosts=PATTERN` names
-other hosts. A variable beats an extra argument, then the workload, then the planner's rule.
+other hosts. A variable beats an extra argument, then a tuning result, then the workload, then the planner's rule.
 """
 
 
@@ -36,8 +37,7 @@ def row(name, option):
 def page():
     head = "| Variable | Default | Meaning |\n| --- | --- | --- |\n"
     tables = (
-        f"\n## The role `{role}`\n\n{head}" + "".join(row(*item) for item in options(role).items())
-        for role in ("vllm", "vllm_gateway")
+        f"\n## The role `{role}`\n\n{head}" + "".join(row(*item) for item in options(role).items()) for role in ROLES
     )
     return INTRO + "".join(tables)
 

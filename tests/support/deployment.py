@@ -30,7 +30,7 @@ def survey(**changes):
         "folders": folders,
         "links": dict.fromkeys(("current", "last_good", "previous")),
         "gateways": {"gateway": None, "fleet-gateway": None},
-        **{key: [] for key in ("missing_packages", "users", "listeners", "runtimes")},
+        **{key: [] for key in ("missing_packages", "users", "listeners", "runtimes", "intact")},
         **{key: {} for key in ("models", "states", "instances")},
         **dict.fromkeys(("record", "existing_problem")),
     } | changes

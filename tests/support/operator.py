@@ -88,7 +88,8 @@ class Operator:
 
     def worker(self, name, unit=UNIT):
         main = self.host(name).check_output("systemctl show --property=MainPID --value %s", unit)
-        return self.host(name).check_output("pgrep --session %s VLLM::Worker", main)
+        # The engine core computes by itself unless it has started workers.
+        return self.host(name).check_output("pgrep --newest --session %s VLLM::", main)
 
     def rotation(self, name, gateway="gateway"):
         """Server -> its status in HAProxy."""

@@ -38,6 +38,13 @@ def record_of(config: str | None) -> dict[str, Any] | None:
     return read_record(paths.CONFIGS / config / RECORD, FORMAT_VERSION) if config else None
 
 
+def current_record(service: str) -> dict[str, Any]:
+    record = record_of(linked(CURRENT))
+    if not record or service not in record["plan"]["services"]:
+        raise OperatorError(f"Another run has removed the service {service} meanwhile.")
+    return record
+
+
 def instances_of(record: Mapping[str, Any] | None) -> dict[str, tuple[str, dict[str, Any]]]:
     """Instance name -> its service's name, and its plan."""
     services = record["plan"]["services"] if record else {}

@@ -1,4 +1,4 @@
-"""Names the cause of a failed start in one line, from the journal."""
+"""Names the cause of a failed or a slow start in one line, from the journal."""
 
 from __future__ import annotations
 
@@ -29,6 +29,13 @@ CAUSES = (
     (r"status=226/NAMESPACE", "sandbox", "systemd cannot set up the unit's sandbox. A container needs CAP_SYS_ADMIN"),
     (r"exit ?code:? -9\b|status=9/KILL", "killed", "a process was killed, most likely for lack of memory"),
 )  # fmt: skip
+# The engine runs on after these, but more slowly.
+SLOW_SIGNS = {
+    r"([gs]et_mempolicy|numa_migrate_pages|numa_set_membind).*(not permitted|errno: 1\b)": (
+        "NUMA calls are blocked, so its memory may lie on a far node. A container needs CAP_SYS_NICE."
+    ),
+    r"Compiling model again due to a load failure": "it could not load its compiled model, so restarts are slow.",
+}
 PROCESS_PREFIX = re.compile(r"^(\([\w-]+ pid=\d+\) )*((INFO|WARNING|ERROR) [\d-]+ [\d:]+ \[[^\]]+\] )?")
 ERROR_LINE = re.compile(r"[\w.]*(Error|Exception): |.*\berror: |\s*Value error, ")
 LONGEST_LINE = 240
@@ -36,6 +43,10 @@ LONGEST_LINE = 240
 
 def plain(line: str) -> str:
     return PROCESS_PREFIX.sub("", re.sub(r"\x1b\[[\d;]*m", "", line)).strip()[:LONGEST_LINE]
+
+
+def slow_signs(journal: list[str]) -> list[str]:
+    return [text for pattern, text in SLOW_SIGNS.items() if any(re.search(pattern, line) for line in journal)]
 
 
 def diagnose(journal: list[str]) -> tuple[str, str]:

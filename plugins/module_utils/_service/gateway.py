@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import OperatorError
 from . import paths, systemd
 from .haproxy import Haproxy
-from .system import children, delete, read_record, read_text, run, write_text
+from .system import children, delete, file_diff, read_record, read_text, run, write_text
 
 FORMAT_VERSION = 1
 STATE = "gateway.json"
@@ -64,7 +64,7 @@ def _diff(path: Path, before: str | None, after: str | None) -> dict[str, str]:
         return {}
     if path.name in PRIVATE:
         return {"prepared": f"{path} changes; its content is secret."}
-    return {"before_header": str(path), "after_header": str(path), "before": before or "", "after": after or ""}
+    return file_diff(path, before, after)
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:

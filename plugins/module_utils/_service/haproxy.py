@@ -28,7 +28,8 @@ class Haproxy:
         for worker in self.workers():
             self._ask(f"@!{worker} set server {backend}/{server} state {state}")
 
-    def servers(self) -> list[dict[str, str]]:
+    def rows(self) -> list[dict[str, str]]:
+        """The figures of each server, and of each backend under the server name BACKEND."""
         return self._stats("@1")
 
     def in_flight(self, server: str) -> int:
@@ -40,7 +41,7 @@ class Haproxy:
         return re.findall(r"^(\d+)\s+worker", self._ask("show proc"), re.MULTILINE)
 
     def _stats(self, worker: str) -> list[dict[str, str]]:
-        answer = self._ask(f"{worker} show stat -1 4 -1")
+        answer = self._ask(f"{worker} show stat -1 6 -1")
         return list(csv.DictReader(answer[2:].splitlines())) if answer.startswith("# pxname") else []
 
     def _ask(self, command: str) -> str:

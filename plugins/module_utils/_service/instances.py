@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from . import configs, paths, systemd
-from .system import delete, read_text, write_text
+from .system import attempt, delete, read_text, write_text
 
 
 def installed_instances() -> list[str]:
@@ -27,15 +28,24 @@ def observe(instance: str) -> dict[str, Any]:
     return {"running": running_fingerprint(instance), "files": files}
 
 
-def install(config: str, instance: str) -> bool:
+def edited_files(config: str, instance: str) -> list[str]:
+    stored = configs.files_of(config, instance)
+    return [str(path) for name, path in paths.instance_files(instance).items() if read_text(path) != stored[name]]
+
+
+def install(instance: str, files: Mapping[str, str]) -> bool:
     targets = paths.instance_files(instance)
-    written = [
-        write_text(targets[name], text, configs.file_mode(name))
-        for name, text in configs.files_of(config, instance).items()
-    ]
+    written = [write_text(targets[name], text, configs.file_mode(name)) for name, text in files.items()]
     if any(written) or systemd.show(paths.engine_unit(instance))["NeedDaemonReload"] == "yes":
         systemd.control("daemon-reload")
     return any(written)
+
+
+def discard(instance: str) -> None:
+    """Uninstall one that has no clients, without waiting for it to finish starting or draining."""
+    attempt(["systemctl", "stop", "--no-block", paths.engine_unit(instance)])
+    attempt(["systemctl", "kill", "--signal=KILL", paths.engine_unit(instance)])
+    uninstall(instance)
 
 
 def uninstall(instance: str) -> None:

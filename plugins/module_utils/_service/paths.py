@@ -11,13 +11,14 @@ from typing import Any
 USER = "cpuserve"
 GATEWAY_USER = "cpuserve-gateway"
 HOST_GATEWAY, FLEET_GATEWAY = "gateway", "fleet-gateway"
-WATCHDOG_UNIT = "cpuserve-watchdog.service"
+HELPERS = ("watchdog", "exporter")
 
 ETC = Path("/etc/cpuserve")
 CONFIGS = ETC / "configs"
 INSTANCES = ETC / "instances"
 STATES = ETC / "states.json"
 LAST_CHANGE = ETC / "last-change.json"
+CAPACITY = ETC / "capacity"
 UNITS = Path("/etc/systemd/system")
 OPT = Path("/opt/cpuserve")
 RUNTIMES = OPT / "runtimes"
@@ -37,6 +38,14 @@ def engine_unit(instance: str) -> str:
 
 def gateway_unit(gateway: str) -> str:
     return f"cpuserve-{gateway}.service"
+
+
+def helper_unit(helper: str) -> str:
+    return f"cpuserve-{helper}.service"
+
+
+def helper_files(helper: str) -> dict[str, Path]:
+    return {"script": OPT / f"{helper}.py", "unit": UNITS / helper_unit(helper)}
 
 
 def instance_files(instance: str) -> dict[str, Path]:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from .._errors import OperatorError
 from . import systemd
-from .diagnosis import diagnose, plain
+from .diagnosis import diagnose, plain, slow_signs
 from .job import Progress
 
 QUESTION = "What is the capital of France?"
@@ -40,6 +40,10 @@ class Endpoint:
     ca_file: str | None = None
     server_name: str | None = None
     validate_certs: bool = True
+
+    @classmethod
+    def local(cls, port: int) -> Endpoint:
+        return cls(f"http://127.0.0.1:{port}")
 
     def request(self, path: str, body: Mapping[str, Any] | None = None, timeout: float = 10) -> tuple[int, str]:
         """Status and text; status 0 if nothing answered."""
@@ -98,7 +102,8 @@ def prove(endpoint: Endpoint, expected: Expected, unit: str | None, timeout: int
         if not unit:
             raise
         raise _with_journal(error, unit, invocation) from None
-    return {**result, "seconds": round(time.monotonic() - started, 1)}
+    notes = slow_signs(systemd.journal(unit, invocation)) if unit else []
+    return {**result, "notes": notes, "seconds": round(time.monotonic() - started, 1)}
 
 
 def _wait(

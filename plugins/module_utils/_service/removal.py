@@ -16,7 +16,7 @@ def doomed(fleet: bool, models: bool) -> list[Path]:
     if fleet:
         found = [paths.ETC / paths.FLEET_GATEWAY, paths.UNITS / paths.gateway_unit(paths.FLEET_GATEWAY)]
     else:
-        units = [paths.gateway_unit(paths.HOST_GATEWAY), paths.WATCHDOG_UNIT]
+        units = [paths.gateway_unit(paths.HOST_GATEWAY), *map(paths.helper_unit, paths.HELPERS)]
         found = [paths.UNITS / unit for unit in (*units, *map(paths.engine_unit, instances.installed_instances()))]
         found += [path for path in children(paths.ETC) if path.name != paths.FLEET_GATEWAY]
         found += [
@@ -37,7 +37,8 @@ def remove(fleet: bool, models: bool, drain_timeout: int, progress: Progress) ->
     targets = doomed(fleet, models)
     rotation = Rotation(drain_timeout, progress)
     if targets and not fleet:
-        systemd.retire(paths.WATCHDOG_UNIT)
+        for helper in paths.HELPERS:
+            systemd.retire(paths.helper_unit(helper))
         for instance in instances.installed_instances():
             rotation.take_out(instance)
             instances.uninstall(instance)

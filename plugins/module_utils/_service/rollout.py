@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,7 @@ class Rollout:
 
     def __post_init__(self) -> None:
         self._rotation = Rotation(self.drain_timeout, self.progress)
+        self._notes: list[str] = []
 
     def activate(
         self, config: str, planned_from: str | None, restart: bool, change: dict[str, Any] | None
@@ -50,8 +52,24 @@ class Rollout:
             "changed": self.changed,
             "restarted": self.restarted,
             "removed": self.removed,
-            "notes": self._rotation.warnings,
+            "notes": [*self._rotation.warnings, *self._notes],
         }
+
+    @contextmanager
+    def restoring(self) -> Iterator[None]:
+        """For a measurement that drains or stops replicas: however it ends, they run and serve as they did."""
+        config = configs.linked(CURRENT)
+        if config is None or config != configs.linked(LAST_GOOD):
+            raise OperatorError("The last deployment on this host did not finish. Run deploy first.")
+        units = map(paths.engine_unit, configs.instances_of(configs.record_of(config)))
+        running = list(filter(systemd.is_active, units))
+        try:
+            yield
+        finally:
+            for unit in running:
+                if not systemd.is_active(unit):
+                    systemd.start(unit)
+            self._converge(config, {}, restart=False, proven=True)
 
     def _accept(self, config: str, last_good: str | None, change: dict[str, Any] | None) -> None:
         old, new = configs.record_of(last_good), configs.record_of(config)
@@ -105,7 +123,9 @@ class Rollout:
         if systemd.show(unit)["ActiveState"] not in ("inactive", "failed"):
             systemd.control("stop", unit)
             self.changed = True
-        self.changed |= instances.install(config, instance) | systemd.set_enabled(unit, False)
+        self.changed |= instances.install(instance, configs.files_of(config, instance)) | systemd.set_enabled(
+            unit, False
+        )
 
     def _run(self, config: str, record: dict[str, Any], instance: str, state: str, restart: bool, proven: bool) -> None:
         unit = paths.engine_unit(instance)
@@ -122,7 +142,9 @@ class Rollout:
             if instance in instances.installed_instances():
                 self.progress(f"{instance}: stopping")
                 systemd.control("stop", unit)
-        self.changed |= instances.install(config, instance) | systemd.set_enabled(unit, True)
+        self.changed |= instances.install(instance, configs.files_of(config, instance)) | systemd.set_enabled(
+            unit, True
+        )
         if stale:
             systemd.start(unit)
             self.restarted.append(instance)
@@ -152,9 +174,9 @@ class Rollout:
             probes=self.probes.get(name, ()),
             answer_timeout=self.start_timeout,
         )
-        endpoint = Endpoint(f"http://127.0.0.1:{planned['port']}")
-        unit = paths.engine_unit(instance)
-        prove(endpoint, expected, unit, self.start_timeout, lambda text: self.progress(f"{instance}: {text}"))
+        endpoint, unit = Endpoint.local(planned["port"]), paths.engine_unit(instance)
+        proof = prove(endpoint, expected, unit, self.start_timeout, lambda text: self.progress(f"{instance}: {text}"))
+        self._notes += [f"{instance}: {note}" for note in proof["notes"]]
 
 
 def _restart_order(wanted: Mapping[str, tuple[str, dict[str, Any]]]) -> list[str]:

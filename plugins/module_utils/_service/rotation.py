@@ -25,9 +25,8 @@ class Rotation:
 
     def take_out(self, instance: str) -> bool:
         backend = _backend(instance)
-        serving = [
-            row["svname"] for row in self._haproxy.servers() if row["pxname"] == backend and _is_up(row["status"])
-        ]
+        servers = (row for row in self._haproxy.rows() if row["pxname"] == backend and row["svname"] != "BACKEND")
+        serving = [row["svname"] for row in servers if _is_up(row["status"])]
         if serving == [instance]:
             # The last replica serves on while its health URL tells those upstream to go elsewhere.
             self._progress(f"{instance}: telling the gateways in front to go elsewhere")
@@ -59,7 +58,7 @@ class Rotation:
         return was_out or was_silent
 
     def _status(self, backend: str, server: str) -> str:
-        rows = self._haproxy.servers()
+        rows = self._haproxy.rows()
         return next((row["status"] for row in rows if (row["pxname"], row["svname"]) == (backend, server)), "")
 
 

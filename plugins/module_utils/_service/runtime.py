@@ -19,6 +19,7 @@ from .system import attempt, delete, make_folder, release_page_cache, run, write
 from .uv import download_environment, ensure_uv
 
 SYSTEM_TCMALLOC = ("usr/lib/*/libtcmalloc_minimal.so.4", "usr/lib64/libtcmalloc_minimal.so.4")
+PLUGIN = "cpuserve_restart"
 SELF_TEST = """
 import importlib.metadata, json, torch
 from vllm.platforms import current_platform
@@ -43,7 +44,8 @@ def install_runtime(spec: Mapping[str, Any], progress: Progress) -> dict[str, An
         else:
             _build(spec, venv, progress)
         preload = preloads(venv, Path("/"))
-        write_text(folder / "runtime.env", f"LD_PRELOAD={':'.join(map(str, preload))}\n")
+        env = {"LD_PRELOAD": ":".join(map(str, preload)), **install_plugin(folder / "plugin", spec["plugin"])}
+        write_text(folder / "runtime.env", "".join(f"{name}={value}\n" for name, value in env.items()))
         attempt(["restorecon", "-R", paths.OPT])
         progress("checking that vLLM's CPU kernels load")
         version = _self_test(venv, preload, spec["version"])
@@ -61,6 +63,18 @@ def preloads(venv: Path, root: Path) -> list[Path]:
     bundled = venv.glob("lib*/python3*/site-packages/vllm/libs/libtcmalloc*.so*")
     tcmalloc = sorted(bundled) or sorted(path for pattern in SYSTEM_TCMALLOC for path in root.glob(pattern))
     return [*tcmalloc[:1], *venv.glob("lib/libiomp5.so")]
+
+
+def install_plugin(folder: Path, source: str) -> dict[str, str]:
+    """Beside the environment, which may be the operator's own. Returns the variable by which vLLM finds it."""
+    if not source:
+        return {}
+    write_text(folder / f"{PLUGIN}.py", source)
+    write_text(folder / f"{PLUGIN}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {PLUGIN}\nVersion: 1\n")
+    write_text(
+        folder / f"{PLUGIN}-1.dist-info/entry_points.txt", f"[vllm.general_plugins]\n{PLUGIN} = {PLUGIN}:register\n"
+    )
+    return {"PYTHONPATH": str(folder)}
 
 
 def _build(spec: Mapping[str, Any], venv: Path, progress: Progress) -> None:

@@ -16,6 +16,7 @@ from .._errors import OperatorError
 from .._model.describe import describe
 from .._model.sources import Folder, is_folder
 from . import configs, gateway, instances, paths, platforms
+from .helpers import helper_state
 from .system import attempt, children, read_text
 
 GATEWAY_PACKAGE = "haproxy"
@@ -46,10 +47,13 @@ def survey(models: list[Any], existing_path: str | None, history: bool) -> dict[
         "existing_problem": existing_path and _access_problem([Path(existing_path, "bin", "vllm")]),
         "links": links,
         "record": configs.record_of(links[configs.CURRENT]),
+        # A login without root cannot read the secrets, and so never finds a configuration intact.
+        "intact": [config for config in set(links.values()) if config and configs.is_intact(config)],
         "records": {config: configs.record_of(config) for config in links.values() if config and history},
         "last_change": configs.read_last_change(),
         "states": configs.read_states(),
         "instances": {name: instances.observe(name) for name in instances.installed_instances()},
+        "helpers": {name: helper_state(name) for name in paths.HELPERS},
         "gateways": {name: gateway.read_state(name) for name in (paths.HOST_GATEWAY, paths.FLEET_GATEWAY)},
     }
 

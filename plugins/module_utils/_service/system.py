@@ -96,6 +96,11 @@ def write_text(path: Path, text: str, mode: int = 0o644, group: str | None = Non
     return True
 
 
+def file_diff(path: Path, before: str | None, after: str | None) -> dict[str, str]:
+    """An entry for --diff."""
+    return {"before_header": str(path), "after_header": str(path), "before": before or "", "after": after or ""}
+
+
 def delete(path: Path) -> bool:
     if path.is_symlink() or path.is_file():
         path.unlink()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .system import attempt, run
 
-PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,Result,ExecMainStatus,NeedDaemonReload"
+PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,NeedDaemonReload,DropInPaths"
 JOURNAL_LINES = 400
 
 
@@ -16,6 +16,11 @@ def show(unit: str) -> dict[str, str]:
 
 def is_active(unit: str) -> bool:
     return show(unit)["ActiveState"] == "active"
+
+
+def own_drop_ins(unit: str) -> list[str]:
+    """Distributions ship drop-ins for every service, which are nobody's edit."""
+    return [path for path in show(unit)["DropInPaths"].split() if f"/{unit}.d/" in path]
 
 
 def control(*words: str) -> None:

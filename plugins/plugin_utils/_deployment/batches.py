@@ -27,7 +27,7 @@ def rollout_batches(hosts: Mapping[str, Mapping[str, Any]], max_unavailable: str
     disruptive = [name for name in doing(*DISRUPTIVE, *ADDITIVE) if name not in harmless]
     first_of_kind: dict[str, str] = {}
     for name in additive + disruptive:  # a host that serves nothing yet is the cheaper canary
-        first_of_kind.setdefault(_kind(hosts[name]), name)
+        first_of_kind.setdefault(kind_of(hosts[name]["plan"]), name)
     canaries = list(first_of_kind.values())
     batches = [
         doing("resume"),
@@ -39,8 +39,7 @@ def rollout_batches(hosts: Mapping[str, Mapping[str, Any]], max_unavailable: str
     return [batch for batch in (*batches, [name for name in hosts if name not in placed]) if batch]
 
 
-def _kind(host: Mapping[str, Any]) -> str:
-    plan = host["plan"]
+def kind_of(plan: Mapping[str, Any]) -> str:
     models = sorted(service["model"]["name"] for service in plan["services"].values())
     hardware = [plan["host"][key] for key in ("arch", "isa", "cpu_model", "physical_cores")]
     return repr([*hardware, plan["tier"], len(plan["nodes"]), models])

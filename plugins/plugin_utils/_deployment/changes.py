@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils._service import configs, paths
+from ...module_utils._service.system import file_diff
 
 # For the table's one word, the first that applies.
 BY_WEIGHT = ("restart", "new", "start", "remove", "stop", "drain", "resume", "repair")
@@ -63,7 +64,5 @@ def differences(files: Mapping[str, str], changes: Mapping[str, str], survey: di
             before = installed.get(name) or ""
             after = "" if change == "remove" else files.get(name, before)
             if before != after and path.suffix != ".secrets":
-                entries.append(
-                    {"before_header": str(path), "after_header": str(path), "before": before, "after": after}
-                )
+                entries.append(file_diff(path, before, after))
     return entries

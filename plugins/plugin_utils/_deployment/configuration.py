@@ -25,9 +25,9 @@ def build_configuration(
     fingerprints = {}
     for name, service in plan["services"].items():
         if name in models or before is None:
-            record["models"][name], record["uses"][name] = models[name], _uses(service, runtime)
+            record["models"][name], record["uses"][name] = models[name], uses_of(service, plan["host"], runtime)
             for instance in service["instances"]:
-                own = _instance_files(service, instance, record["uses"][name], runtime)
+                own = instance_files(service, instance, record["uses"][name], runtime)
                 fingerprints[instance["name"]] = paths.fingerprint(
                     [*own.values(), secrets[f"{instance['name']}.secrets"]]
                 )
@@ -41,17 +41,20 @@ def build_configuration(
 
 def secret_files(plan: dict[str, Any], services: list[str], variables: Variables) -> dict[str, str]:
     return {
-        f"{instance['name']}.secrets": render(
-            "vllm", "vllm.env.j2", env={key: variables.extra_env(name)[key] for key in instance["secret_env"]}
-        )
+        f"{instance['name']}.secrets": secret_file(instance, variables.extra_env(name))
         for name in services
         for instance in plan["services"][name]["instances"]
     }
 
 
-def _uses(service: dict[str, Any], runtime: dict[str, Any]) -> dict[str, str]:
+def secret_file(instance: dict[str, Any], extra_env: Mapping[str, str]) -> str:
+    return render("vllm", "vllm.env.j2", env={key: extra_env[key] for key in instance["secret_env"]})
+
+
+def uses_of(service: dict[str, Any], hardware: dict[str, Any], runtime: dict[str, Any]) -> dict[str, str]:
     folder = str(paths.model_folder(service["model"]))
-    compiled_for = paths.fingerprint([folder, service["dtype"]])[:8]
+    # Kernels are compiled for the very CPU, and a virtual machine may move to another.
+    compiled_for = paths.fingerprint([folder, service["dtype"], hardware["isa"], hardware["cpu_model"] or ""])[:8]
     return {
         "runtime": runtime["id"],
         "version": runtime["version"],
@@ -60,7 +63,7 @@ def _uses(service: dict[str, Any], runtime: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _instance_files(
+def instance_files(
     service: dict[str, Any], instance: dict[str, Any], uses: dict[str, str], runtime: dict[str, Any]
 ) -> dict[str, str]:
     installed = paths.instance_files(instance["name"])

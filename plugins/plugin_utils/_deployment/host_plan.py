@@ -7,8 +7,9 @@ from typing import Any
 
 from ...module_utils._service import configs, paths
 from .._gateway.checks import listener_problems
-from .._planner.planner import Deployed, plan_host
+from .._planner.planner import Deployed
 from .._planner.schema import Service
+from .._planner.tuning import TuningFile, plan_tuned
 from .._planner.workloads import Catalogue
 from . import preflight
 from .activation import describe_activation
@@ -26,6 +27,7 @@ class HostPlanner:
     catalogue: Catalogue
     finder: ModelFinder
     bundle: Bundle | None
+    tuning: TuningFile | None = None
 
     def from_saved_facts(self) -> dict[str, Any]:
         plan = self._plan(self._models("present", "drained", "stopped"), Deployed())
@@ -79,7 +81,7 @@ class HostPlanner:
 
     def _plan(self, models: dict[str, Info], deployed: Deployed) -> dict[str, Any]:
         options = self.variables.planner_options(models) | {"host": self.facts}
-        return plan_host(options, self.catalogue, deployed).model_dump(mode="json")
+        return plan_tuned(options, self.catalogue, deployed, self.tuning).model_dump(mode="json")
 
     def _staging(self, survey: dict[str, Any], runtime: dict[str, Any], models: dict[str, Info]) -> dict[str, Any]:
         """Only what is missing, so that a run with nothing to do makes no round trips for it."""

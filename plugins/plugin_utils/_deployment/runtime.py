@@ -7,6 +7,7 @@ from typing import Any
 
 from ...module_utils._service.paths import fingerprint
 from .._planner.refusal import Refusal
+from .._planner.settings import TESTED_VERSION
 from .._templates import ROLES
 from .bundle import Bundle
 from .variables import Install
@@ -19,6 +20,11 @@ def pins(version: str) -> dict[str, str]:
     """Empty for a version that the collection has not resolved."""
     files = {kind: PINS / f"{version}-{kind}.txt" for kind in ("constraints", "excludes")}
     return {kind: path.read_text(encoding="utf-8") if path.exists() else "" for kind, path in files.items()}
+
+
+def restart_plugin(version: str) -> str:
+    """It reaches into vLLM, so a version that has not been run goes without."""
+    return (ROLES / "vllm/files/cpuserve_restart.py").read_text(encoding="utf-8") if version == TESTED_VERSION else ""
 
 
 def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: Bundle | None) -> dict[str, Any]:
@@ -38,7 +44,7 @@ def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: 
         "existing": install.existing_path,
         "bundle": bundled.get("wheels"),
     }[source]
-    digest = fingerprint([json.dumps([source, platform["python"], contents])])
+    digest = fingerprint([json.dumps([source, platform["python"], contents, restart_plugin(install.version)])])
     return {
         "id": f"{install.version}-{digest[:8]}",
         "source": source,
@@ -57,5 +63,6 @@ def runtime_origin(install: Install) -> dict[str, Any]:
         "release_sha256": install.release_sha256,
         "torch_index_url": install.torch_index_url,
         "packages": install.pip_packages,
+        "plugin": restart_plugin(install.version),
         **pins("" if install.install_source == "pip" else install.version),
     }

@@ -1,4 +1,4 @@
-"""The role's variables, less "vllm_", sorted into those for the planner, the installer and the gateway."""
+"""The role's variables, less "vllm_", sorted by who reads them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ...module_utils._service.paths import fingerprint
 from .._gateway.settings import GatewaySettings
+from .._measure.settings import Measuring
 from .._planner.refusal import Refusal, did_you_mean
 from .._planner.settings import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version
 from .._planner.validation import Count, Input, Line, OneOrMany, Whole, matching, validated
@@ -50,6 +51,7 @@ class Install(Input):
 class Operation(Input):
     services: dict[ServiceName, dict[str, Any] | None] = {}
     workloads_file: str | None = None
+    tuning_file: str | None = None
     drain_timeout: Whole = 300
     start_timeout: Count = 1800
     max_unavailable: Annotated[str, matching(r"[1-9]\d*%?", "write a number of hosts, or a share such as 25%")] = "1"
@@ -65,6 +67,7 @@ class Variables:
     install: Install
     operation: Operation
     gateway: GatewaySettings
+    measuring: Measuring
 
     def overrides(self, service: str) -> dict[str, Any]:
         return self.operation.services.get(service) or {}
@@ -114,7 +117,9 @@ def read_variables(raw: dict[str, Any]) -> Variables:
         inherited = defaults | ({"model_revision": None} if own.get("model") else {})
         choices[name] = validated(ServiceChoice, inherited | _own(own, ServiceChoice), f"vllm_services.{name}.")
     gateway = validated(GatewaySettings, _own(raw, GatewaySettings), "vllm_")
-    return Variables(raw, choices, state, validated(Install, _own(raw, Install), "vllm_"), operation, gateway)
+    install = validated(Install, _own(raw, Install), "vllm_")
+    measuring = validated(Measuring, _own(raw, Measuring), "vllm_")
+    return Variables(raw, choices, state, install, operation, gateway, measuring)
 
 
 def _own(values: dict[str, Any], model: type[Input], *but: str) -> dict[str, Any]:

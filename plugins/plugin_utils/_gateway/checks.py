@@ -20,12 +20,16 @@ def listener_problems(name: str, settings: GatewaySettings, survey: dict[str, An
     if not (listener.is_loopback or listener.key_ids or listener.allow_no_keys):
         text = f"The gateway would listen on {listener.bind_address} with no key, open to anyone who can reach it."
         yield "no_api_keys", f"{text} Set vllm_api_keys, or vllm_allow_no_keys: true."
-    variable = "vllm_port" if name == paths.HOST_GATEWAY else "vllm_gateway_port"
-    others = [state["listener"]["port"] for other, state in survey["gateways"].items() if state and other != name]
-    if listener.port in others:
-        yield "port_in_use", f"This host's other gateway has port {listener.port}. Set {variable} to another."
-    elif any(_collides(listener, other) for other in survey["listeners"]):
-        yield "port_in_use", f"Another process listens on port {listener.port}. Stop it, or set {variable} to another."
+    prefix = "vllm_" if name == paths.HOST_GATEWAY else "vllm_gateway_"
+    others = [Listener(**state["listener"]) for other, state in survey["gateways"].items() if state and other != name]
+    for setting, (address, port) in listener.sockets().items():
+        if any(port in other.ports() for other in others):
+            yield "port_in_use", f"This host's other gateway has port {port}. Set {prefix}{setting} to another."
+        elif any(_collides(address, port, other) for other in survey["listeners"]):
+            yield (
+                "port_in_use",
+                f"Another process listens on port {port}. Stop it, or set {prefix}{setting} to another.",
+            )
     if settings.tls_key and not _is_a_pair(settings):
         yield "tls", "vllm_tls_key is not the key of vllm_tls_certificate's first certificate. Give a matching pair."
 
@@ -38,8 +42,9 @@ def member_problems(gateway: str, listener: Listener, has_ca: bool, members: Map
                 "unreachable_host",
                 f"{name} listens on {theirs.bind_address} alone. Set its vllm_bind_address to 0.0.0.0.",
             )
-        if name == gateway and theirs.port == listener.port:
-            yield "port_in_use", f"Both of its gateways want port {listener.port}. Set vllm_gateway_port to another."
+        for setting, (_address, port) in listener.sockets().items():
+            if name == gateway and port in theirs.ports():
+                yield "port_in_use", f"Both of its gateways want port {port}. Set vllm_gateway_{setting} to another."
         if theirs.tls and not has_ca:
             yield (
                 "tls",
@@ -58,9 +63,9 @@ def key_problems(listener: Listener, members: Mapping[str, Member]) -> Problems:
             yield "api_keys", f"{name} lacks this gateway's key {unknown[0]}. Give both the same vllm_api_keys."
 
 
-def _collides(listener: Listener, other: dict[str, Any]) -> bool:
-    overlaps = listener.is_wildcard or other["address"] in (*WILDCARDS, listener.bind_address)
-    return bool(other["port"] == listener.port and overlaps and other["ours"] != paths.GATEWAY_USER)
+def _collides(address: str, port: int, other: dict[str, Any]) -> bool:
+    overlaps = address in WILDCARDS or other["address"] in (*WILDCARDS, address)
+    return bool(other["port"] == port and overlaps and other["ours"] != paths.GATEWAY_USER)
 
 
 def _is_a_pair(settings: GatewaySettings) -> bool:

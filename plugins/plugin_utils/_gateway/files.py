@@ -13,6 +13,7 @@ from ...module_utils._service.system import to_json
 from .._planner.units import MIB, round_up
 from .._templates import render
 from .pools import Pool
+from .scrapes import host_scrapes
 from .settings import GatewaySettings, Listener
 
 ROUTES = (
@@ -48,14 +49,16 @@ def gateway_files(
         pools=pools,
         queues=queues,
         routes=ROUTES,
+        scrapes=host_scrapes(pools) if name == paths.HOST_GATEWAY else [],
         announce=ANNOUNCE,
         size_limit=size_limit,
         buffer_size=max(size_limit, len(models)) + HEADER_ROOM,
         connections=SPARE_CONNECTIONS + sum(pool.capacity + queues[pool.backend] for pool in pools),
     )
+    recorded = {"format_version": gateway.FORMAT_VERSION, "listener": listener.model_dump(), "size_limit": size_limit}
     return {
         gateway.CONFIG: config,
-        gateway.STATE: to_json({"format_version": gateway.FORMAT_VERSION, "listener": listener.model_dump(), **state}),
+        gateway.STATE: to_json(recorded | state),
         "models.json": models,
         "models.map": _model_map(pools),
         **(_secret_files(secrets, ca) if secrets else dict.fromkeys(("keys.map", "tls.pem", "ca.pem"))),

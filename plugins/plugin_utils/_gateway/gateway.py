@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,8 +41,11 @@ class Gateway:
         where = f"On {host}" if self.listener.is_loopback else "Try it"
         lines = [curl_line(self.listener.url(self.address), model, api, keyed) for model, api in models]
         return {
-            "port": self.listener.port,
-            "opens_firewall": self.listener.open_firewall and not self.listener.is_loopback,
+            "firewall_ports": [
+                port
+                for address, port in self.listener.sockets().values()
+                if self.listener.open_firewall and not ipaddress.ip_address(address).is_loopback
+            ],
             "proofs": [
                 {"url": self.listener.url(), "model": model, "api": api, "health_path": health_path(model)}
                 for model, api in models

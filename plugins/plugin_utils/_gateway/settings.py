@@ -29,6 +29,8 @@ def _key_text(value: Any) -> str:
     return value.removesuffix("\n")
 
 
+Address = Annotated[str, BeforeValidator(_address)]
+Port = Annotated[Count, Field(le=65535)]
 Label = Annotated[str, matching(r"[\w.@-]{1,64}", "use up to 64 letters, digits, _, ., @ and - in a key's label")]
 Key = Annotated[
     str,
@@ -56,6 +58,8 @@ class Listener(BaseModel):
     queue_timeout: int
     max_request_size: int | None
     open_firewall: bool
+    metrics_bind_address: str
+    metrics_port: int | None
 
     @property
     def is_loopback(self) -> bool:
@@ -65,6 +69,14 @@ class Listener(BaseModel):
     def is_wildcard(self) -> bool:
         return ipaddress.ip_address(self.bind_address).is_unspecified
 
+    def sockets(self) -> dict[str, tuple[str, int]]:
+        """The setting that names a port -> the address and that port."""
+        metrics = {"metrics_port": (self.metrics_bind_address, self.metrics_port)} if self.metrics_port else {}
+        return {"port": (self.bind_address, self.port), **metrics}
+
+    def ports(self) -> set[int]:
+        return {port for _address, port in self.sockets().values()}
+
     def url(self, address: str = "127.0.0.1") -> str:
         """``address`` stands in for a wildcard."""
         address = address if self.is_wildcard else self.bind_address
@@ -72,8 +84,8 @@ class Listener(BaseModel):
 
 
 class GatewaySettings(Input):
-    bind_address: Annotated[str, BeforeValidator(_address)] = "127.0.0.1"
-    port: Annotated[Count, Field(le=65535)] = 8000
+    bind_address: Address = "127.0.0.1"
+    port: Port = 8000
     api_keys: dict[Label, Key] = {}
     allow_no_keys: bool = False
     tls_certificate: Certificate | None = None
@@ -83,6 +95,8 @@ class GatewaySettings(Input):
     queue_timeout: Annotated[Count, Field(le=86400)] = 120
     max_request_size: Annotated[Size, Field(ge=16 * 1024, le=64 * MIB)] | None = None
     open_firewall: bool = False
+    metrics_bind_address: Address = "0.0.0.0"
+    metrics_port: Port | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> GatewaySettings:
@@ -90,6 +104,8 @@ class GatewaySettings(Input):
             raise ValueError("vllm_tls_certificate and vllm_tls_key go together. Set both, or neither")
         if len(set(self.api_keys.values())) != len(self.api_keys):
             raise ValueError("two labels in vllm_api_keys have the same key, so the log could not tell them apart")
+        if self.metrics_port == self.port:
+            raise ValueError(f"metrics and clients cannot share port {self.port}. Set vllm_metrics_port to another")
         return self
 
     def key_digests(self) -> dict[str, str]:

@@ -52,6 +52,8 @@ def _model_advice(service: Placed) -> Advice:
 
 def _dtype_advice(service: Placed) -> Advice:
     host, dtype, wishes = service.engine.host, service.sizing.dtype, service.engine.wishes
+    if wishes.sources.get("dtype") == "tuning":
+        return  # a measurement outranks the rule
     if dtype == "float32" and host.has_bf16:
         yield "slow_dtype", "float32 is the slow dtype on a CPU with native bf16, and doubles weights and KV."
     elif dtype != "float32" and not host.has_bf16:

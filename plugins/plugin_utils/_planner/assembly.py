@@ -15,9 +15,10 @@ from .machine import Machine
 from .placement import Placed
 from .ports import Ports
 from .refusal import Refusal
-from .schema import Instance, NodeUse, Rank, ServedModel, Service
+from .schema import FirstTurn, Instance, NodeUse, Rank, ServedModel, Service
+from .settings import Request
 from .sizing import LEAST_REQUESTS, request_limit
-from .units import format_size, round_up
+from .units import ceil_div, format_size, round_up
 
 # Operations a second on one core, well under what was measured, for the engine's limit on one step.
 SLOW_CORE_RATE = {True: 20e9, False: 5e9}
@@ -25,7 +26,7 @@ ENGINE_STEP_TIMEOUT = 300
 STOP_MARGIN = 30
 
 
-def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Service:
+def assemble_service(service: Placed, ports: Ports, request: Request) -> Service:
     engine, sizing, wishes = service.engine, service.sizing, service.engine.wishes
     model = wishes.model
     names = wishes.get("served_names") or [model.name if model.source == "hub" else PurePosixPath(model.name).name]
@@ -34,13 +35,17 @@ def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Servi
         blocks = working_set(engine, sizing.layout, sizing.length, service.layout.parallel)
         holds = blocks.requests_in(sizing.layout.blocks_in(service.kv_bytes))
     instances = [
-        _instance(service, index, seats, list(dict.fromkeys(names)), holds, ports, drain_timeout)
+        _instance(service, index, seats, list(dict.fromkeys(names)), holds, ports, request)
         for index, seats in enumerate(service.layout.instances())
     ]
     tokens = min(wishes.traffic.request_tokens, sizing.length)
     waste = _block_waste(service, tokens)
     _explain_block_size(service, tokens, waste)
     _explain_layout(service)
+    if command.shares_a_process(service, service.layout.instances()[0], request.version):
+        wishes.explain(
+            "processes", "rule", "No core is left to the front end, so the scheduler runs inside the worker."
+        )
     _explain_cache(service, holds)
     for code, text in service_advice(service):
         wishes.warn(code, text)
@@ -49,6 +54,13 @@ def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Servi
         served_names=list(dict.fromkeys(names)),
         api=_api(service),
         workload=wishes.traffic.name,
+        traffic=FirstTurn(
+            input_tokens=wishes.traffic.input_tokens,
+            output_tokens=wishes.traffic.output_tokens,
+            shared_prefix_tokens=wishes.traffic.definition.shared_prefix_tokens,
+            shared_prefixes=wishes.traffic.definition.shared_prefixes,
+        ),
+        goal=wishes.settings.goal,
         dtype=sizing.dtype,
         kv_cache_dtype=engine.kv_cache_dtype,
         max_model_len=sizing.length,
@@ -92,7 +104,7 @@ def _instance(
     names: list[str],
     holds: int | None,
     ports: Ports,
-    drain_timeout: int,
+    request: Request,
 ) -> Instance:
     engine, sizing, wishes = service.engine, service.sizing, service.engine.wishes
     name = f"{wishes.name}-{index}"
@@ -105,13 +117,14 @@ def _instance(
     elif holds:
         requests = min(requests, holds)
     step_timeout = _step_timeout(service, len(cpus))
-    env, secret_env = command.environment(service, seats, step_timeout)
+    env, secret_env = command.environment(service, seats, step_timeout, request.version)
     peak = service.rank_bytes * len(seats)
     return Instance(
         name=name,
         port=port,
         cpus=cpus,
         allowed_cpus=sorted(cpu for seat in seats for core in seat.cores for cpu in core),
+        front_end_cores=sum(seat.front_end_cores for seat in seats),
         numa_nodes=sorted({seat.node.id for seat in seats}),
         ranks=[
             Rank(
@@ -128,9 +141,11 @@ def _instance(
         memory_bytes=peak,
         memory_limit_bytes=memory.memory_limit(peak),
         shared_memory_bytes=memory.shared_memory(len(seats), len(cpus)),
-        step_timeout_seconds=step_timeout,
-        stop_timeout_seconds=drain_timeout + STOP_MARGIN,
-        args=command.arguments(service, names, port, requests, drain_timeout),
+        # A long prompt takes several steps before its first token.
+        longest_silence_seconds=step_timeout
+        * (1 + ceil_div(sizing.length, engine.batch_tokens(sizing.length, len(seats)))),
+        stop_timeout_seconds=request.drain_timeout + STOP_MARGIN,
+        args=command.arguments(service, names, port, requests, request.drain_timeout),
         env=env,
         secret_env=secret_env,
     )
@@ -185,8 +200,8 @@ def _explain_block_size(service: Placed, tokens: int, waste: int) -> None:
 
 def _explain_layout(service: Placed) -> None:
     wishes, shape = service.engine.wishes, service.sizing.shape
-    if wishes.settings.replicas:
-        wishes.explain("replicas", "variable", "Set by vllm_replicas.")
+    if wishes.get("replicas"):
+        wishes.obey("replicas")
     else:
         wishes.explain(
             "replicas", "rule", f"{shape.replicas}: a rank for each NUMA node that has cores and room for it."
@@ -200,6 +215,8 @@ def _explain_layout(service: Placed) -> None:
     rule = f"One thread for each physical core; a rank with {FRONT_END_FROM_CORES} or more leaves one to the front end."
     if wishes.get("binding"):
         wishes.obey("binding", "cores")
+    elif wishes.get("front_end_cores") is not None:
+        wishes.obey("front_end_cores", "cores")
     elif wishes.settings.cores:
         wishes.explain("cores", "variable", f"vllm_cores is {wishes.settings.cores}. {rule}")
     else:

@@ -11,6 +11,7 @@ from .units import GIB
 from .wishes import BIND_VARIABLE, KV_VARIABLE
 
 LOOPBACK = "127.0.0.1"
+PROCESSES_VARIABLE = "VLLM_ENABLE_V1_MULTIPROCESSING"
 # Without a cache size, vLLM 0.32 wants this share of the node to be free, though an encoder never takes it.
 ENCODER_MEMORY_SHARE = 0.001
 
@@ -53,7 +54,9 @@ def generates(service: Placed) -> bool:
     return wishes.model.task == "generate" and not (wishes.traffic.embedding or pooling)
 
 
-def environment(service: Placed, seats: list[Seat], step_timeout: int) -> tuple[dict[str, str], list[str]]:
+def environment(
+    service: Placed, seats: list[Seat], step_timeout: int, version: str
+) -> tuple[dict[str, str], list[str]]:
     """The variables, and the names of those whose values are secret and so stay out of the plan."""
     env = {
         BIND_VARIABLE: "|".join(format_list(seat.compute_cpus) for seat in seats),
@@ -66,12 +69,27 @@ def environment(service: Placed, seats: list[Seat], step_timeout: int) -> tuple[
         "HF_HUB_OFFLINE": "1",
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
+        # PyTorch then asks for huge pages, which many distributions give only on request.
+        "THP_MEM_ALLOC_ENABLE": "1",
     }
+    if shares_a_process(service, seats, version):
+        env |= _own_binding(seats[0].compute_cpus)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)
     env |= service.engine.wishes.other_env
     secret = sorted(name for name, value in env.items() if SECRET_NAME.search(name) or USERINFO.search(value))
     return {name: value for name, value in sorted(env.items()) if name not in secret}, secret
+
+
+def _own_binding(cpus: list[int]) -> dict[str, str]:
+    """What vLLM gives a worker process; and norespect, since the engine inherits the API server's single CPU."""
+    return {
+        PROCESSES_VARIABLE: "0",
+        "OMP_NUM_THREADS": str(len(cpus)),
+        "KMP_AFFINITY": f"norespect,granularity=fine,explicit,proclist=[{','.join(map(str, cpus))}]",
+        "KMP_BLOCKTIME": "5",
+        "KMP_TPAUSE": "0",
+    }
 
 
 def _prefix_caching(service: Placed) -> bool | None:

@@ -24,6 +24,11 @@ class Seat:
     cores: list[Core]
     compute_cpus: list[int]
 
+    @property
+    def front_end_cores(self) -> int:
+        computing = set(self.compute_cpus)
+        return sum(computing.isdisjoint(core) for core in self.cores)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -49,8 +54,8 @@ def layouts(engine: Engine, machine: Machine, cores: int) -> Iterator[Layout]:
     # Of equal nodes, the one with the lowest id is used first.
     nodes = sorted((node for node in machine.nodes if node.free_cores), key=lambda node: -node.free)
     for parallel in sizes:
-        if settings.replicas:
-            counts = [settings.replicas]
+        if engine.wishes.get("replicas"):
+            counts = [engine.wishes.get("replicas")]
         else:
             counts = _replica_counts(nodes, cores, parallel) or ([1] if exact_parallel else [])
         for replicas in counts:
@@ -58,7 +63,7 @@ def layouts(engine: Engine, machine: Machine, cores: int) -> Iterator[Layout]:
             if ranks > len(nodes) and parallel > 1 and not exact_parallel:
                 continue  # ranks that share a node save no memory
             for chosen in _node_choices(nodes, ranks):
-                seats = _seats(chosen, cores, ranks)
+                seats = _seats(chosen, cores, ranks, engine.wishes.get("front_end_cores"))
                 if seats and (not settings.cores or sum(len(seat.cores) for seat in seats) == cores):
                     yield Layout(seats, parallel)
 
@@ -104,7 +109,7 @@ def _core_count(nodes: list[Node]) -> int:
     return sum(len(node.free_cores) for node in nodes)
 
 
-def _seats(nodes: list[Node], cores: int, ranks: int) -> list[Seat]:
+def _seats(nodes: list[Node], cores: int, ranks: int, front_end: int | None) -> list[Seat]:
     nodes = sorted(nodes, key=lambda node: node.id)
     core_counts = _share_out(cores, [len(node.free_cores) for node in nodes])
     if sum(core_counts) < ranks:
@@ -114,7 +119,8 @@ def _seats(nodes: list[Node], cores: int, ranks: int) -> list[Seat]:
         start = 0
         for count in _share_out(core_count, [core_count] * rank_count):
             own = node.free_cores[start : start + count]
-            computing = own[:-1] if count >= FRONT_END_FROM_CORES else own
+            spared = int(count >= FRONT_END_FROM_CORES) if front_end is None else front_end
+            computing = own[: max(1, count - spared)]
             seats.append(Seat(node, own, sorted(core[0] for core in computing)))
             start += count
     return seats

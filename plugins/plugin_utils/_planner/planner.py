@@ -15,7 +15,7 @@ from .placement import place_services
 from .ports import Ports
 from .refusal import Refusal, blamed_on
 from .schema import Hardware, Plan, Service, Warning
-from .settings import DEFAULT_SERVICE, Request, ServiceSettings
+from .settings import DEFAULT_SERVICE, Request, ServiceSettings, Tuned
 from .suggestions import Change, describe, workable_changes
 from .support import check_host
 from .validation import validated
@@ -38,20 +38,35 @@ PRESETS_ONLY = Catalogue()
 
 
 def plan_host(
-    options: dict[str, Any], catalogue: Catalogue = PRESETS_ONLY, deployed: Deployed = NOTHING_DEPLOYED
+    options: dict[str, Any],
+    catalogue: Catalogue = PRESETS_ONLY,
+    deployed: Deployed = NOTHING_DEPLOYED,
+    tuned: Mapping[str, Tuned] | None = None,
 ) -> Plan:
     """Raises Refusal, whose suggestions can each be laid over ``options``."""
     request = validated(Request, options)
     if request.custom_workloads:
         catalogue = catalogue.extended({"workloads": request.custom_workloads}, "custom_")
     try:
-        return _plan(request, options, catalogue, deployed)
+        return _plan(request, options, catalogue, deployed, tuned or {})
     except Refusal as refusal:
-        _add_suggestions(refusal, request, options, catalogue, deployed)
+        if not tuned:  # tuned settings that are refused are passed over, not put right
+            _add_suggestions(refusal, request, options, catalogue, deployed)
         raise
 
 
-def _plan(request: Request, options: dict[str, Any], catalogue: Catalogue, deployed: Deployed) -> Plan:
+def overlay(options: dict[str, Any], service: str, change: Change) -> Change:
+    """The options that make a change to one service."""
+    if not options.get("services"):
+        return change
+    own = {key: value for key, value in change.items() if key in ServiceSettings.model_fields}
+    services = {**options["services"], service: {**(options["services"][service] or {}), **own}}
+    return {key: value for key, value in change.items() if key not in own} | {"services": services}
+
+
+def _plan(
+    request: Request, options: dict[str, Any], catalogue: Catalogue, deployed: Deployed, tuned: Mapping[str, Tuned]
+) -> Plan:
     check_host(request.host)
     machine = Machine(request.host)
     _reserve(deployed.kept, machine)
@@ -60,13 +75,13 @@ def _plan(request: Request, options: dict[str, Any], catalogue: Catalogue, deplo
         with blamed_on(name):
             settings = _settings(request, options, name)
             if settings.state != "absent":
-                engines.append(choose_engine(gather_wishes(name, settings, catalogue), request.host))
+                engines.append(choose_engine(gather_wishes(name, settings, catalogue, tuned.get(name)), request.host))
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
     services = dict(deployed.kept)
     for placed in sorted(place_services(engines, machine), key=lambda placed: placed.engine.wishes.name):
         with blamed_on(placed.engine.wishes.name):
             wishes = placed.engine.wishes
-            services[wishes.name] = assemble_service(placed, ports, request.drain_timeout)
+            services[wishes.name] = assemble_service(placed, ports, request)
     _check_names(services)
     return Plan(
         tier=tier_of(machine.memory),
@@ -136,22 +151,17 @@ def _add_suggestions(
     if name is None:
         return
 
-    def overlay(change: Change) -> Change:
-        if not request.services:
-            return change
-        return {"services": {**options["services"], name: {**(request.services[name] or {}), **change}}}
-
     def accepts(change: Change) -> bool:
-        changed = options | overlay(change)
+        changed = options | overlay(options, name, change)
         try:
-            _plan(validated(Request, changed | {"host": request.host}), changed, catalogue, deployed)
+            _plan(validated(Request, changed | {"host": request.host}), changed, catalogue, deployed, {})
         except Refusal:
             return False
         return True
 
     settings = _settings(request, options, name) if refusal.code == "does_not_fit" else None
     changes = workable_changes(refusal, settings, accepts)
-    refusal.suggestions = [overlay(change) for change in changes]
+    refusal.suggestions = [overlay(options, name, change) for change in changes]
     if changes:
         refusal.text += f" It would be accepted with {', or with '.join(map(describe, changes))}."
     if request.services:

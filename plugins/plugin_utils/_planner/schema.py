@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 FORMAT_VERSION = 1
-Source = Literal["variable", "extra", "workload", "formula", "tier", "model", "rule"]
+Source = Literal["variable", "extra", "tuning", "workload", "formula", "tier", "model", "rule"]
 
 
 class Reason(BaseModel):
@@ -33,6 +33,7 @@ class Instance(BaseModel):
     port: int
     cpus: list[int]
     allowed_cpus: list[int]
+    front_end_cores: int
     numa_nodes: list[int]
     ranks: list[Rank]
     kv_cache_bytes: int
@@ -41,7 +42,7 @@ class Instance(BaseModel):
     memory_bytes: int
     memory_limit_bytes: int
     shared_memory_bytes: int
-    step_timeout_seconds: int
+    longest_silence_seconds: int
     stop_timeout_seconds: int
     args: list[str]
     env: dict[str, str]
@@ -54,11 +55,20 @@ class ServedModel(BaseModel):
     revision: str | None
 
 
+class FirstTurn(BaseModel):
+    input_tokens: int
+    output_tokens: int
+    shared_prefix_tokens: int
+    shared_prefixes: int
+
+
 class Service(BaseModel):
     model: ServedModel
     served_names: list[str]
     api: Literal["chat", "completion", "embedding", "classify"]
     workload: str
+    traffic: FirstTurn
+    goal: str
     dtype: str
     kv_cache_dtype: str
     max_model_len: int

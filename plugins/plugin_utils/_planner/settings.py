@@ -73,6 +73,19 @@ class ServiceSettings(EngineSettings):
     extra_env: dict[EnvName, Annotated[Line, BeforeValidator(_env_value)]] = {}
 
 
+class Tuned(Input):
+    """What tune may choose."""
+
+    dtype: Literal["bfloat16", "float32"] | None = None
+    kv_cache_dtype: Literal["fp8"] | None = None
+    enforce_eager: bool | None = None
+    replicas: Annotated[Count, Field(le=64)] | None = None
+    tensor_parallel_size: Count | None = None
+    front_end_cores: Whole | None = None
+    batch_tokens: Count | None = None
+    max_num_seqs: Count | None = None
+
+
 class Request(ServiceSettings):
     """Its service settings are the defaults of each of its ``services``."""
 

@@ -1,4 +1,4 @@
-"""Merges a service's variables, extra arguments and workload, strongest first, and remembers who said what."""
+"""Merges a service's variables, extra arguments, tuning result and workload, and remembers who said what."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .engine_args import SWITCHES, VALUE_FLAGS, parse_arguments
 from .model import Model
 from .refusal import Refusal
 from .schema import Reason, Source, Warning
-from .settings import EngineSettings, ServiceSettings
+from .settings import EngineSettings, ServiceSettings, Tuned
 from .units import GIB
 from .workloads import EMBEDDING, Catalogue, Traffic
 
@@ -50,6 +50,8 @@ class Wishes:
         source = self.sources[key]
         if source == "workload":
             return f"the workload {self.traffic.name}"
+        if source == "tuning":
+            return "the tuning result"
         return f"vllm_{key}" if source == "variable" else f"the extra {FLAG_OF.get(key, BIND_VARIABLE)}"
 
     def obey(self, key: str, setting: str | None = None) -> Any:
@@ -67,7 +69,7 @@ class Wishes:
         self.sources.update(dict.fromkeys(values, source))
 
 
-def gather_wishes(name: str, settings: ServiceSettings, catalogue: Catalogue) -> Wishes:
+def gather_wishes(name: str, settings: ServiceSettings, catalogue: Catalogue, tuned: Tuned | None) -> Wishes:
     if settings.model is None:
         raise Refusal("invalid_setting", "No model is named. Set vllm_model to a Hub id or a folder on the host.")
     workload = settings.workload
@@ -81,12 +83,15 @@ def gather_wishes(name: str, settings: ServiceSettings, catalogue: Catalogue) ->
         arguments = parse_arguments(items, where)
         wishes.add(arguments.settings, "workload")
         wishes.other_args.update(arguments.others)
+    if tuned:
+        wishes.add(
+            tuned.model_dump(exclude_none=True, exclude={"max_num_seqs"} if settings.concurrency else None), "tuning"
+        )
     extra = parse_arguments(settings.extra_args, "vllm_extra_args")
     wishes.other_args.update(extra.others)
     extras = _agreed(extra.settings, _read_environment(wishes), "vllm_extra_env")
-    variables = {
-        key: value for key in EngineSettings.model_fields if (value := getattr(settings, key)) not in (None, [])
-    }
+    names = (*EngineSettings.model_fields, "replicas")
+    variables = {key: value for key in names if (value := getattr(settings, key)) not in (None, [])}
     _agreed(extras, variables, "vllm_{key}")
     wishes.add(extras, "extra")
     wishes.add(variables, "variable")

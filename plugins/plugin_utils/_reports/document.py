@@ -26,6 +26,8 @@ def fleet_document(hosts: Hosts, gateways: Hosts) -> dict[str, Any]:
 def ports_of(host: Mapping[str, Any]) -> list[dict[str, Any]]:
     listener, services = host.get("listener"), (host.get("plan") or {}).get("services", {})
     ports = [{"name": "gateway", "address": listener["bind_address"], "port": listener["port"]}] if listener else []
+    if listener and listener["metrics_port"]:
+        ports.append({"name": "metrics", "address": listener["metrics_bind_address"], "port": listener["metrics_port"]})
     instances = (instance for service in services.values() for instance in service["instances"])
     return ports + [{"name": item["name"], "address": "127.0.0.1", "port": item["port"]} for item in instances]
 

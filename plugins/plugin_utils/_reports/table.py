@@ -9,25 +9,15 @@ from typing import Any
 
 from ...module_utils._service.proof import REQUESTS
 from .._planner.units import GIB, format_size
+from .output import columns, grouped, service_label
 
 HEADINGS = ("HOST", "CPU", "RAM", "LAYOUT", "DTYPE", "CONTEXT", "KV CACHE", "SERVES", "MEMORY", "CHANGE")
 RIGHT_ALIGNED = ("CONTEXT", "SERVES")
-MOST_HOSTS_NAMED = 4
 Hosts = Mapping[str, Mapping[str, Any]]
 
 
 def fleet_table(hosts: Hosts) -> str:
-    rows = [list(HEADINGS), *(row for name, host in hosts.items() for row in host_rows(name, host))]
-    full = [row for row in rows if len(row) == len(HEADINGS)]
-    widths = [max(len(row[0]) for row in rows), *(max(len(row[n]) for row in full) for n in range(1, len(HEADINGS)))]
-    lines = [
-        "  ".join(
-            cell.rjust(width) if heading in RIGHT_ALIGNED else cell.ljust(width)
-            for cell, width, heading in zip(row, widths, HEADINGS, strict=False)
-        ).rstrip()
-        for row in rows
-    ]
-    return "\n".join(lines)
+    return columns(HEADINGS, [row for name, host in hosts.items() for row in host_rows(name, host)], RIGHT_ALIGNED)
 
 
 def host_rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
@@ -41,7 +31,7 @@ def host_rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
     ram = f"{plan['host']['memory_bytes'] / GIB:.0f} GiB"
     return [
         [
-            name if service_name == "default" else f"{name}/{service_name}",
+            service_label(name, service_name),
             cpu,
             ram,
             *_service_cells(service),
@@ -52,12 +42,7 @@ def host_rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
 
 
 def remarks(hosts: Hosts) -> list[str]:
-    """Each warning once, with the hosts that it applies to."""
-    said: dict[str, list[str]] = {}
-    for name, host in hosts.items():
-        for text in host_remarks(host):
-            said.setdefault(text, []).append(name)
-    return [f"{_some(names)}: {text}" for text, names in said.items()]
+    return grouped({name: host_remarks(host) for name, host in hosts.items()})
 
 
 def host_remarks(host: Mapping[str, Any]) -> list[str]:
@@ -103,8 +88,3 @@ def _change(host: Mapping[str, Any], service: str) -> str:
 
 def _cores(count: int) -> str:
     return f"{count} core{'' if count == 1 else 's'}"
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - MOST_HOSTS_NAMED
-    return ", ".join(names[:MOST_HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -14,6 +14,7 @@ vllm_custom_workloads: {}
 vllm_caching_mode: null
 vllm_concurrency: null
 vllm_goal: throughput
+vllm_tuning_file: null
 
 # Exact values: obeyed, or refused
 vllm_kv_cache_space: null
@@ -44,6 +45,8 @@ vllm_queue_timeout: 120
 vllm_max_request_size: null
 vllm_open_firewall: false
 vllm_advertise_address: null
+vllm_metrics_port: null
+vllm_metrics_bind_address: 0.0.0.0
 
 # Installation
 vllm_version: 0.32.0
@@ -68,3 +71,10 @@ vllm_allow_embedding_change: false
 vllm_remove_models: false
 vllm_host_facts: null
 vllm_report_dir: vllm-report
+
+# Measurement
+vllm_latency_targets: {}
+vllm_benchmark_mode: load
+vllm_benchmark_concurrency: []
+vllm_tune_minutes: 60
+vllm_tune_fp8_cache: false

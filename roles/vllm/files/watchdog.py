@@ -2,6 +2,7 @@
 
 /health stays 200 while a worker is frozen, and a busy replica can be silent for minutes. What tells
 them apart is the CPU: with a request waiting, a busy worker computes and a hung one does not.
+One that spins is told by a silence longer than the plan's longest prompt could take.
 """
 
 from __future__ import annotations
@@ -37,6 +38,7 @@ def command(*words: str) -> str:
 class Replica:
     def __init__(self, service: dict[str, Any], instance: dict[str, Any]) -> None:
         self.name, self.port = instance["name"], instance["port"]
+        self.longest_silence = instance["longest_silence_seconds"]
         self.unit = f"cpuserve-vllm-{self.name}.service"
         self.path, body = SMALLEST_REQUESTS.get(service["api"], SMALLEST_COMPLETION)
         self.body = json.dumps(body)
@@ -72,6 +74,7 @@ class Replica:
         # A replica that is still starting refuses the connection, which ends this at once.
         waiting = threading.Thread(target=self.request, args=(self.path, self.body, None), daemon=True)
         waiting.start()
+        progressed = time.monotonic()
         while True:
             before, tokens = self.worker_seconds(), self.tokens()
             waiting.join(PATIENCE_SECONDS)
@@ -79,21 +82,25 @@ class Replica:
                 return False
             after = self.worker_seconds()
             least = min((after[pid] - before[pid] for pid in before.keys() & after.keys()), default=0)
-            if least < IDLE_CPU_SHARE * PATIENCE_SECONDS and self.tokens() == tokens:
+            if self.tokens() != tokens:
+                progressed = time.monotonic()
+            elif least < IDLE_CPU_SHARE * PATIENCE_SECONDS or time.monotonic() > progressed + self.longest_silence:
                 return True
 
     def worker_seconds(self) -> dict[str, float]:
-        """CPU time of each worker. The engine core is left out: it spins while it waits for them."""
-        seconds: dict[bool, dict[str, float]] = {True: {}, False: {}}
+        """CPU time of each process that computes. An engine core that has workers only spins while it waits."""
+        seconds: dict[str, dict[str, float]] = {"Worker": {}, "Engine": {}, "": {}}
         for process in Path("/proc").glob("[0-9]*"):
             try:
                 if f"/{self.unit}" in (process / "cgroup").read_text():
                     name, _, fields = (process / "stat").read_text(errors="replace").rpartition(")")
                     ticks = sum(map(int, fields.split()[11:13]))
-                    seconds["Worker" in name][process.name] = ticks / os.sysconf("SC_CLK_TCK")
+                    seconds[next(kind for kind in seconds if kind in name)][process.name] = ticks / os.sysconf(
+                        "SC_CLK_TCK"
+                    )
             except OSError:
                 continue  # it has just exited
-        return seconds[True] or {"all": sum(seconds[False].values())}
+        return seconds["Worker"] or seconds["Engine"] or {"all": sum(seconds[""].values())}
 
     def recover(self) -> None:
         earlier = sorted(INCIDENTS.glob(f"hang-{self.name}-????????T??????Z.log"))

@@ -39,7 +39,10 @@ argument_specs:
         type: str
         choices: [throughput, latency]
         default: throughput
-        description: With latency, one request uses as many NUMA nodes as it can.
+        description: What the planner and tune favour, many requests or a lone one.
+      vllm_tuning_file:
+        type: str
+        description: The file on the controller that tune writes and deploy reads. A relative path is beside the inventory.
       vllm_kv_cache_space:
         type: raw
         description: KV cache for the service on the whole host, such as 16GiB.
@@ -129,10 +132,17 @@ argument_specs:
       vllm_open_firewall:
         type: bool
         default: false
-        description: Open the gateway's port in firewalld's default zone.
+        description: Open the gateway's ports in firewalld's default zone.
       vllm_advertise_address:
         type: str
         description: The name or address at which fleet gateways reach the host. The default is ansible_host.
+      vllm_metrics_port:
+        type: int
+        description: Turns metrics on, at this port. It serves nothing else, and takes no key.
+      vllm_metrics_bind_address:
+        type: str
+        default: 0.0.0.0
+        description: The IP address that the scraper connects to.
       vllm_version:
         type: str
         default: 0.32.0
@@ -213,7 +223,28 @@ argument_specs:
       vllm_report_dir:
         type: str
         default: vllm-report
-        description: Where the plan playbook writes plan.json and plan.html, on the controller.
+        description: Where plan, status, benchmark and tune write their reports, on the controller.
+      vllm_latency_targets:
+        type: dict
+        default: {}
+        description: For benchmark and tune, any of first_token_ms, per_token_ms and request_ms that a request should meet.
+      vllm_benchmark_mode:
+        type: str
+        choices: [load, capacity]
+        default: load
+        description: Measure through the gateway, or write a capacity record from a drained replica.
+      vllm_benchmark_concurrency:
+        type: raw
+        default: []
+        description: The levels to measure. The default is 1, and a quarter, a half and all of the planned number.
+      vllm_tune_minutes:
+        type: int
+        default: 60
+        description: The time that tune may search on each host.
+      vllm_tune_fp8_cache:
+        type: bool
+        default: false
+        description: Let tune try an fp8 KV cache, which can change answers.
   plan:
     short_description: Read the host and plan it, changing nothing
     options: *options

@@ -18,11 +18,11 @@
         name: cpuserve.llm.vllm_gateway
         tasks_from: host
 
-    - name: Watch for replicas that hang
-      cpuserve.llm._watchdog:
-        enabled: "{{ vllm_watchdog }}"
-        script: "{{ lookup('ansible.builtin.file', 'watchdog.py', rstrip=false) }}"
-        unit: "{{ lookup('ansible.builtin.file', 'watchdog.service', rstrip=false) }}"
+    - name: Set up the watchdog and the metrics exporter
+      cpuserve.llm._helpers:
+        watchdog: "{{ vllm_watchdog | bool }}"
+        exporter: "{{ __vllm_plan.listener.metrics_port is not none }}"
+        found: "{{ __vllm_survey.helpers }}"
 
 - name: Tell the fleet gateways that this host is done
   ansible.builtin.set_fact:

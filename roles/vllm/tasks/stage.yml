@@ -38,3 +38,4 @@
       cpuserve.llm._configuration:
         configuration: "{{ __vllm_plan.stage.configuration }}"
         variables: "{{ __vllm_variables }}"
+      when: __vllm_plan.config not in __vllm_survey.intact

@@ -1,5 +1,5 @@
 ---
-# deploy, plan, restart or rollback. The playbooks set __vllm_playbook.
+# deploy, plan, status, restart or rollback. The playbooks set __vllm_playbook.
 __vllm_intent: "{{ __vllm_playbook | default('deploy') }}"
 __vllm_connects: "{{ vllm_host_facts is none or __vllm_intent != 'plan' }}"
 
@@ -66,3 +66,11 @@ __vllm_variables:
   drain_timeout: "{{ vllm_drain_timeout }}"
   start_timeout: "{{ vllm_start_timeout }}"
   allow_embedding_change: "{{ vllm_allow_embedding_change }}"
+  tuning_file: "{{ vllm_tuning_file }}"
+  metrics_port: "{{ vllm_metrics_port }}"
+  metrics_bind_address: "{{ vllm_metrics_bind_address }}"
+  latency_targets: "{{ vllm_latency_targets }}"
+  benchmark_mode: "{{ vllm_benchmark_mode }}"
+  benchmark_concurrency: "{{ vllm_benchmark_concurrency }}"
+  tune_minutes: "{{ vllm_tune_minutes }}"
+  tune_fp8_cache: "{{ vllm_tune_fp8_cache }}"

@@ -15,6 +15,10 @@ argument_specs:
         type: int
         default: "{{ vllm_port | default(8000) }}"
         description: The port that clients connect to. On a host that runs vLLM too, it must differ from vllm_port.
+      vllm_gateway_metrics_port:
+        type: raw
+        default: "{{ vllm_metrics_port | default(none) }}"
+        description: The port of its metrics. On a host that runs vLLM too, it must differ from vllm_metrics_port.
       vllm_gateway_ca:
         type: str
         description: As PEM text, the authority that signed the hosts' certificates.

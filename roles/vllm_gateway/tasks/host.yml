@@ -10,8 +10,8 @@
 - name: Open the firewall
   ansible.builtin.include_tasks: firewall.yml
   vars:
-    __vllm_gateway_port_to_open: "{{ __vllm_gateway_host.port }}"
-  when: __vllm_gateway_host.opens_firewall and __vllm_survey.firewalld
+    __vllm_gateway_ports_to_open: "{{ __vllm_gateway_host.firewall_ports }}"
+  when: __vllm_gateway_host.firewall_ports | length > 0 and __vllm_survey.firewalld
 
 - name: Get an answer through the host's gateway
   cpuserve.llm.probe:

@@ -22,8 +22,8 @@
     - name: Open the firewall
       ansible.builtin.include_tasks: firewall.yml
       vars:
-        __vllm_gateway_port_to_open: "{{ __vllm_gateway_fleet.port }}"
-      when: __vllm_gateway_fleet.opens_firewall and __vllm_gateway_found.firewalld
+        __vllm_gateway_ports_to_open: "{{ __vllm_gateway_fleet.firewall_ports }}"
+      when: __vllm_gateway_fleet.firewall_ports | length > 0 and __vllm_gateway_found.firewalld
 
     - name: Prove each host from here
       ansible.builtin.include_tasks: prove_hosts.yml

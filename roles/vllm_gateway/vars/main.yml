@@ -2,6 +2,8 @@
 __vllm_gateway_variables:
   bind_address: "{{ vllm_gateway_bind_address }}"
   port: "{{ vllm_gateway_port }}"
+  metrics_port: "{{ vllm_gateway_metrics_port }}"
+  metrics_bind_address: "{{ vllm_metrics_bind_address | default(none) }}"
   ca: "{{ vllm_gateway_ca }}"
   api_keys: "{{ vllm_api_keys | default(none) }}"
   allow_no_keys: "{{ vllm_allow_no_keys | default(none) }}"

@@ -10,6 +10,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables
     ServiceChoice,
 )
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._measure.settings import Measuring
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import Request, ServiceSettings
 from lab import ROOT, reference
 
@@ -18,13 +19,13 @@ def load(path):
     return yaml.safe_load((ROOT / path).read_text())
 
 
-@pytest.mark.parametrize("role", ["vllm", "vllm_gateway"])
+@pytest.mark.parametrize("role", reference.ROLES)
 def test_defaults_equal_the_argument_spec(role):
     specified = {name: option.get("default") for name, option in reference.options(role).items()}
     assert specified == load(f"roles/{role}/defaults/main.yml")
 
 
-@pytest.mark.parametrize("model", [ServiceSettings, ServiceChoice, Install, Operation, GatewaySettings])
+@pytest.mark.parametrize("model", [ServiceSettings, ServiceChoice, Install, Operation, GatewaySettings, Measuring])
 def test_each_setting_reaches_python_with_the_roles_default(model):
     defaults, passed = load("roles/vllm/defaults/main.yml"), load("roles/vllm/vars/main.yml")["__vllm_variables"]
     assert model(**{name: defaults[f"vllm_{name}"] for name in model.model_fields}) == model()
@@ -32,7 +33,7 @@ def test_each_setting_reaches_python_with_the_roles_default(model):
 
 
 def test_every_option_of_plan_is_documented():
-    assert yaml.safe_load(DOCUMENTATION)["options"].keys() == {*Request.model_fields, "workloads_file"}
+    assert yaml.safe_load(DOCUMENTATION)["options"].keys() == {*Request.model_fields, "workloads_file", "tuning_file"}
 
 
 def test_the_page_of_variables_is_current():

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from lab import BUILD, ROOT, shapes
+from lab import BUILD, ROOT, reference, shapes
 from lab.mirror import serving
 from lab.models import publish, write_model
 from support.planning import host
@@ -116,7 +116,7 @@ def test_each_example_inventory_plans(tmp_path, example):
 
 
 def test_the_public_plugins_and_roles_have_documentation(tmp_path):
-    for kind, names in (("module", ["host_facts", "model_info", "plan", "probe"]), ("role", ["vllm", "vllm_gateway"])):
+    for kind, names in (("module", ["host_facts", "model_info", "plan", "probe"]), ("role", reference.ROLES)):
         status, output = ansible(
             tmp_path, "ansible-doc", "--json", "-t", kind, *(f"cpuserve.llm.{name}" for name in names)
         )

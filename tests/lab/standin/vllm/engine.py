@@ -45,7 +45,8 @@ class Engine:
 
 
 def work(orders, replies):
-    Path("/proc/self/comm").write_text("VLLM::Worker")
+    alone = os.environ.get("VLLM_ENABLE_V1_MULTIPROCESSING") == "0"
+    Path("/proc/self/comm").write_text("VLLM::EngineCore" if alone else "VLLM::Worker")
     while order := os.read(orders, 1):
         until = time.monotonic() + order[0]
         while time.monotonic() < until:

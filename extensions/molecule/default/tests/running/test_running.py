@@ -51,7 +51,8 @@ def test_the_worker_is_unprivileged_bound_and_preloaded(ops):
     libraries = host.check_output(f"runuser -u cpuserve -- cat /proc/{worker}/maps")
     assert "libtcmalloc" in libraries
     assert ("libiomp5" if host.system_info.arch == "x86_64" else "libgomp") in libraries
-    assert f"core ids={ops.instances('host')[0]['cpus']}" in host.check_output("journalctl -u %s", UNIT)
+    masks = host.check_output(f"grep -h Cpus_allowed_list /proc/{worker}/task/*/status | cut -f2").split()
+    assert set(map(str, ops.instances("host")[0]["cpus"])) <= set(masks)
 
 
 def test_every_engine_socket_is_on_loopback(ops):

@@ -1,0 +1,10 @@
+---
+- name: Measure the deployed services
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Benchmark
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: benchmark

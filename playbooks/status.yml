@@ -1,0 +1,12 @@
+---
+- name: Read the fleet's status, changing nothing
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  vars:
+    __vllm_playbook: status
+  tasks:
+    - name: Status
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: status

@@ -1,0 +1,10 @@
+---
+- name: Find the fastest settings for each kind of host
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Tune
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: tune

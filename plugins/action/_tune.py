@@ -1,0 +1,53 @@
+"""Tunes each service of a host, unless another host of its kind does in this run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..plugin_utils._actions import HAS_PYDANTIC, Action
+
+if HAS_PYDANTIC:
+    from ..plugin_utils._deployment.replanning import Replanner
+    from ..plugin_utils._deployment.variables import read_variables
+    from ..plugin_utils._measure.experiment import plan_experiment
+    from ..plugin_utils._measure.settings import measurable_services
+    from ..plugin_utils._tuning_file import load_tuning, tuning_path
+    from ..plugin_utils._workloads_file import load_catalogue
+
+
+class ActionModule(Action):
+    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        variables, survey = read_variables(args["variables"]), args["survey"]
+        operation, measuring = variables.operation, variables.measuring
+        # A file that cannot take the result must not be found out an hour from now.
+        path = tuning_path(self.optional_file(operation.tuning_file), args["folder"])
+        load_tuning(path)
+        replanner = Replanner(
+            variables, args["facts"], load_catalogue(self.optional_file(operation.workloads_file)), survey
+        )
+        listed = [name for name in measurable_services(survey, "present", "drained") if name in variables.choices]
+        experiments = {name: plan_experiment(replanner, name, measuring) for name in listed}
+        own = {name: one for name, one in experiments.items() if self.claims(["tune", one["when"], str(path)])}
+        if not own:
+            return {
+                "skipped": True,
+                "msg": "Another host of this kind is tuned, or the inventory lists no service here.",
+            }
+        if self._task.check_mode:
+            return {"changed": True, "msg": f"It would drain and tune {', '.join(own)}."}
+        runs: dict[str, Any] = {}
+        for name, experiment in own.items():
+            options = {
+                "service": name,
+                "goal": experiment["goal"],
+                "axes": experiment["axes"],
+                "targets": measuring.targets,
+                "seconds": 60 * measuring.tune_minutes // len(own),
+                "drain_timeout": operation.drain_timeout,
+                "start_timeout": operation.start_timeout,
+            }
+            result = self.run_job("_tune", options, once={"candidates": experiment["candidates"]})
+            if result.get("failed"):
+                return result | {"runs": runs, "path": str(path)}
+            runs[name] = {"when": experiment["when"], **{key: result[key] for key in ("settings", "gain", "trials")}}
+        return {"changed": True, "runs": runs, "path": str(path), "in_use": bool(operation.tuning_file)}

@@ -1,0 +1,38 @@
+"""Reads an engine's /metrics page."""
+
+from __future__ import annotations
+
+import re
+
+from .._service.proof import Endpoint
+
+SAMPLE = re.compile(r"^([\w:]+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
+LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+
+
+class Metrics:
+    """An engine that does not answer has no samples, so each of its totals is 0."""
+
+    def __init__(self, page: str) -> None:
+        self._samples = [
+            (name, dict(LABEL.findall(labels)), float(value)) for name, labels, value in SAMPLE.findall(page)
+        ]
+
+    @classmethod
+    def of(cls, port: int) -> Metrics:
+        status, page = Endpoint.local(port).request("/metrics")
+        return cls(page if status == 200 else "")
+
+    def total(self, name: str, **wanted: str) -> float:
+        return sum(
+            value for found, labels, value in self._samples if found == name and wanted.items() <= labels.items()
+        )
+
+    def buckets(self, name: str) -> dict[str, int]:
+        """A histogram's upper edges, as the page spells them, with how many values fell into each."""
+        edges = {labels["le"] for found, labels, _value in self._samples if found == f"{name}_bucket"}
+        counts, below = {}, 0
+        for edge in sorted(edges, key=float):
+            counts[edge] = int(self.total(f"{name}_bucket", le=edge)) - below
+            below += counts[edge]
+        return counts

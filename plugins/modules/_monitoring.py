@@ -1,0 +1,50 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _monitoring
+short_description: Bring the monitoring folder up to date
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._outcome import finish, outcome
+from ..module_utils._service.system import delete, file_diff, read_text, write_text
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "folder": {"type": "path", "required": True},
+            "files": {"type": "dict", "required": True},
+            # What matches these patterns is deleted, unless it is written or kept.
+            "owned": {"type": "list", "elements": "str", "required": True},
+            "kept": {"type": "list", "elements": "str", "default": []},
+        },
+        supports_check_mode=True,
+    )
+    folder, files, kept = Path(module.params["folder"]), module.params.pop("files"), set(module.params.pop("kept"))
+
+    def work() -> dict[str, Any]:
+        owned = {str(path.relative_to(folder)) for pattern in module.params["owned"] for path in folder.glob(pattern)}
+        touched = [name for name in sorted({*files, *(owned - kept)}) if read_text(folder / name) != files.get(name)]
+        diff = [file_diff(folder / name, read_text(folder / name), files.get(name)) for name in touched]
+        for name in [] if module.check_mode else touched:
+            write_text(folder / name, files[name]) if name in files else delete(folder / name)
+        return {"changed": bool(touched), "touched": touched, **({"diff": diff} if module._diff else {})}
+
+    finish(module, outcome(work))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The geometry of a small line plot, for a template to print as SVG. A page then needs no script."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+LEFT, RIGHT, TOP, BOTTOM = 56, 344, 12, 168
+TICKS = 4
+
+
+def line_plot(
+    title: str, lines: Mapping[str, Sequence[tuple[int, float]]], target: float | None = None
+) -> dict[str, Any]:
+    levels = sorted({level for points in lines.values() for level, _value in points})
+    highest = max(target or 0, *(value for points in lines.values() for _level, value in points)) or 1
+    unit = 10.0 ** math.floor(math.log10(highest / TICKS))
+    step = next(unit * factor for factor in (1, 2, 2.5, 5, 10) if unit * factor * TICKS >= highest)
+
+    def across(level: int) -> float:
+        return round(LEFT + (RIGHT - LEFT) * level / levels[-1], 1)
+
+    def up(value: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * value / (step * TICKS), 1)
+
+    return {
+        "title": title,
+        "left": LEFT,
+        "right": RIGHT,
+        "levels": {level: across(level) for level in levels},
+        "ticks": {f"{step * tick:g}": up(step * tick) for tick in range(TICKS + 1)},
+        "target": up(target) if target else None,
+        "lines": {
+            label: [(across(level), up(value)) for level, value in sorted(points)] for label, points in lines.items()
+        },
+    }

@@ -1,0 +1,73 @@
+"""The fleet's status as terminal text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._planner.units import GIB
+from .output import columns, grouped
+from .table import Hosts
+
+FORMAT_VERSION = 1
+HEADINGS = (
+    *("HOST", "REPLICA", "HEALTH", "VLLM", "KV USED", "SERVING", "QUEUE"),
+    *("PREFIX HITS", "PREEMPTED", "MEMORY GIB", "RESTARTS", "DRIFT"),
+)
+
+
+def status_text(hosts: Hosts) -> str:
+    table = columns(HEADINGS, [row for name, host in hosts.items() for row in _rows(name, host)], HEADINGS[4:-1])
+    sections = {
+        "Problems": grouped({name: host["problems"] for name, host in hosts.items()}),
+        "Drift": grouped({name: host["drift"] for name, host in hosts.items()}),
+        "Capacity records": grouped({name: _outdated(host) for name, host in hosts.items()}),
+        "Sizing": grouped({name: _advice(host) for name, host in hosts.items()}),
+    }
+    return "\n\n".join([table, *("\n".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)])
+
+
+def _rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
+    return [
+        [
+            name,
+            replica_name,
+            replica["health"],
+            service["vllm_version"],
+            f"{replica['kv_used_share']:.0%}",
+            f"{replica['serving']}/{replica['max_requests']}",
+            # The gateway's queue belongs to the whole service, and is shown on its first replica.
+            str(replica["waiting"] + (0 if index else service["gateway"]["queued"])),
+            f"{replica['prefix_hit_tokens'] / replica['prefix_query_tokens']:.0%}"
+            if replica["prefix_query_tokens"]
+            else "-",
+            str(replica["preemptions"]),
+            f"{replica['memory_bytes'] / GIB:.1f} of {replica['planned_memory_bytes'] / GIB:.1f}",
+            str(replica["restarts"]),
+            "yes" if host["drift"] else "no",
+        ]
+        for service in host["services"].values()
+        for index, (replica_name, replica) in enumerate(service["replicas"].items())
+    ] or [[name, host["problems"][0] if host["problems"] else "nothing is deployed"]]
+
+
+def _outdated(host: Mapping[str, Any]) -> list[str]:
+    return [
+        f"That of {name}, from {record['date']}, is outdated by a change of {' and '.join(record['outdated_by'])}."
+        for name, service in host["services"].items()
+        if (record := service["capacity_record"]) and record["outdated_by"]
+    ]
+
+
+def _advice(host: Mapping[str, Any]) -> list[str]:
+    texts = []
+    for name, service in host["services"].items():
+        if advice := service.get("recommendation"):
+            settings = (advice["settings"] or {}).items()
+            if list(host["services"]) == ["default"]:
+                lines = [" ".join(advice["reasons"]), *(f"vllm_{key}: {value}" for key, value in settings)]
+            else:
+                lines = [" ".join([f"For {name} in vllm_services:", *advice["reasons"]])]
+                lines += [f"    {key}: {value}" for key, value in settings]
+            texts.append("\n".join(lines))
+    return texts

@@ -1,0 +1,13 @@
+---
+- name: Read the hardware
+  cpuserve.llm.host_facts:
+  register: __vllm_observed
+  when: __vllm_connects
+
+- name: Read what is installed and free
+  cpuserve.llm._survey:
+    models: "{{ __vllm_named_models }}"
+    existing_path: "{{ vllm_existing_path }}"
+    history: "{{ __vllm_intent == 'rollback' }}"
+  register: __vllm_survey
+  when: __vllm_connects

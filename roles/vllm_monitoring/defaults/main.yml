@@ -1,0 +1,3 @@
+---
+vllm_monitoring_dir: null
+vllm_monitoring_host: localhost
