@@ -67,7 +67,12 @@ PANELS: dict[str, tuple[str, dict[str, str]]] = {
 
 
 def dashboard() -> dict[str, Any]:
-    hosts = {"name": "host", "type": "query", "datasource": SOURCE, "query": 'label_values(up{cpuserve!=""}, host)'}
+    hosts: dict[str, Any] = {
+        "name": "host",
+        "type": "query",
+        "datasource": SOURCE,
+        "query": 'label_values(up{cpuserve!=""}, host)',
+    }
     hosts |= {"multi": True, "includeAll": True, "allValue": ".+", "refresh": 2, "current": {"value": "$__all"}}
     return {
         "uid": "cpuserve-llm",

@@ -16,7 +16,6 @@ from .placement import Placed
 from .ports import Ports
 from .refusal import Refusal
 from .schema import FirstTurn, Instance, NodeUse, Rank, ServedModel, Service
-from .settings import Request
 from .sizing import LEAST_REQUESTS, request_limit
 from .units import ceil_div, format_size, round_up
 
@@ -26,7 +25,7 @@ ENGINE_STEP_TIMEOUT = 300
 STOP_MARGIN = 30
 
 
-def assemble_service(service: Placed, ports: Ports, request: Request) -> Service:
+def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Service:
     engine, sizing, wishes = service.engine, service.sizing, service.engine.wishes
     model = wishes.model
     names = wishes.get("served_names") or [model.name if model.source == "hub" else PurePosixPath(model.name).name]
@@ -35,14 +34,14 @@ def assemble_service(service: Placed, ports: Ports, request: Request) -> Service
         blocks = working_set(engine, sizing.layout, sizing.length, service.layout.parallel)
         holds = blocks.requests_in(sizing.layout.blocks_in(service.kv_bytes))
     instances = [
-        _instance(service, index, seats, list(dict.fromkeys(names)), holds, ports, request)
+        _instance(service, index, seats, list(dict.fromkeys(names)), holds, ports, drain_timeout)
         for index, seats in enumerate(service.layout.instances())
     ]
     tokens = min(wishes.traffic.request_tokens, sizing.length)
     waste = _block_waste(service, tokens)
     _explain_block_size(service, tokens, waste)
     _explain_layout(service)
-    if command.shares_a_process(service, service.layout.instances()[0], request.version):
+    if sizing.one_process:
         wishes.explain(
             "processes", "rule", "No core is left to the front end, so the scheduler runs inside the worker."
         )
@@ -104,7 +103,7 @@ def _instance(
     names: list[str],
     holds: int | None,
     ports: Ports,
-    request: Request,
+    drain_timeout: int,
 ) -> Instance:
     engine, sizing, wishes = service.engine, service.sizing, service.engine.wishes
     name = f"{wishes.name}-{index}"
@@ -117,7 +116,7 @@ def _instance(
     elif holds:
         requests = min(requests, holds)
     step_timeout = _step_timeout(service, len(cpus))
-    env, secret_env = command.environment(service, seats, step_timeout, request.version)
+    env, secret_env = command.environment(service, seats, step_timeout)
     peak = service.rank_bytes * len(seats)
     return Instance(
         name=name,
@@ -144,8 +143,8 @@ def _instance(
         # A long prompt takes several steps before its first token.
         longest_silence_seconds=step_timeout
         * (1 + ceil_div(sizing.length, engine.batch_tokens(sizing.length, len(seats)))),
-        stop_timeout_seconds=request.drain_timeout + STOP_MARGIN,
-        args=command.arguments(service, names, port, requests, request.drain_timeout),
+        stop_timeout_seconds=drain_timeout + STOP_MARGIN,
+        args=command.arguments(service, names, port, requests, drain_timeout),
         env=env,
         secret_env=secret_env,
     )

@@ -8,10 +8,9 @@ from ...module_utils._secrets import SECRET_NAME
 from .layouts import Seat
 from .placement import Placed
 from .units import GIB
-from .wishes import BIND_VARIABLE, KV_VARIABLE
+from .wishes import BIND_VARIABLE, KV_VARIABLE, PROCESSES_VARIABLE
 
 LOOPBACK = "127.0.0.1"
-PROCESSES_VARIABLE = "VLLM_ENABLE_V1_MULTIPROCESSING"
 # Without a cache size, vLLM 0.32 wants this share of the node to be free, though an encoder never takes it.
 ENCODER_MEMORY_SHARE = 0.001
 
@@ -54,9 +53,7 @@ def generates(service: Placed) -> bool:
     return wishes.model.task == "generate" and not (wishes.traffic.embedding or pooling)
 
 
-def environment(
-    service: Placed, seats: list[Seat], step_timeout: int, version: str
-) -> tuple[dict[str, str], list[str]]:
+def environment(service: Placed, seats: list[Seat], step_timeout: int) -> tuple[dict[str, str], list[str]]:
     """The variables, and the names of those whose values are secret and so stay out of the plan."""
     env = {
         BIND_VARIABLE: "|".join(format_list(seat.compute_cpus) for seat in seats),
@@ -72,7 +69,7 @@ def environment(
         # PyTorch then asks for huge pages, which many distributions give only on request.
         "THP_MEM_ALLOC_ENABLE": "1",
     }
-    if shares_a_process(service, seats, version):
+    if service.sizing.one_process:
         env |= _own_binding(seats[0].compute_cpus)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)

@@ -8,9 +8,9 @@ from . import support
 from .host import Host
 from .kv_layout import CacheOptions, KvLayout, kv_layout
 from .refusal import Refusal
-from .settings import LONGEST_THAT_FITS
+from .settings import LONGEST_THAT_FITS, TESTED_VERSION
 from .units import round_up
-from .wishes import Wishes
+from .wishes import PROCESSES_VARIABLE, Wishes
 from .workloads import LONGEST_EMBEDDING
 
 BLOCK_SIZE = 128
@@ -30,6 +30,7 @@ class Engine:
     prefix_caching: bool
     chunked_prefill: bool
     eager: bool
+    may_be_one_process: bool
     max_model_len: int
 
     def layout(self, dtype: str, parallel: int) -> KvLayout:
@@ -49,7 +50,7 @@ class Engine:
         return tokens if self.chunked_prefill else max(tokens, length)
 
 
-def choose_engine(wishes: Wishes, host: Host) -> Engine:
+def choose_engine(wishes: Wishes, host: Host, version: str) -> Engine:
     support.check_model(wishes.model, host)
     kv_cache_dtype = _kv_cache_dtype(wishes, host)
     dtype = _dtype(wishes, host)
@@ -67,6 +68,7 @@ def choose_engine(wishes: Wishes, host: Host) -> Engine:
         prefix_caching=_feature(wishes, "prefix_caching", obstacle),
         chunked_prefill=_feature(wishes, "chunked_prefill", obstacle),
         eager=_eager(wishes),
+        may_be_one_process=_may_be_one_process(wishes, host, version),
         max_model_len=_length(wishes, block_size),
     )
 
@@ -147,6 +149,14 @@ def _eager(wishes: Wishes) -> bool:
         return bool(wishes.obey("enforce_eager"))
     wishes.explain("enforce_eager", "rule", "A compiled model starts more slowly and serves faster.")
     return False
+
+
+def _may_be_one_process(wishes: Wishes, host: Host, version: str) -> bool:
+    """We must then bind the threads ourselves, in a way that has been run only on x86-64 and this version."""
+    overruled = "--distributed-executor-backend" in wishes.other_args or any(
+        name.startswith(("OMP_", "KMP_AFFINITY", PROCESSES_VARIABLE)) for name in wishes.other_env
+    )
+    return host.arch == "x86_64" and version == TESTED_VERSION and not overruled
 
 
 def _length(wishes: Wishes, block_size: int) -> int:

@@ -38,7 +38,9 @@ class Layout:
     @property
     def shape(self) -> Shape:
         threads = max(len(seat.compute_cpus) for seat in self.seats)
-        return Shape(len(self.seats) // self.parallel, self.parallel, threads)
+        return Shape(
+            len(self.seats) // self.parallel, self.parallel, threads, any(seat.front_end_cores for seat in self.seats)
+        )
 
     def instances(self) -> list[list[Seat]]:
         return [self.seats[start : start + self.parallel] for start in range(0, len(self.seats), self.parallel)]

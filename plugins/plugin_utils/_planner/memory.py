@@ -8,8 +8,9 @@ from .engine import Engine
 from .kv_layout import DTYPE_BYTES
 from .units import GIB, MIB, ceil_div
 
-# The API server and the engine core each import PyTorch; so does every worker.
-FRONT_END = 950 * MIB
+# Each process imports PyTorch.
+API_SERVER = 550 * MIB
+SCHEDULER = 400 * MIB
 WORKER = 750 * MIB
 COMPILER = 200 * MIB
 # Rings and all-reduce buffers between the ranks of one replica.
@@ -34,7 +35,9 @@ class Footprint:
         return self.weights + self.runtime
 
 
-def rank_footprint(engine: Engine, dtype: str, parallel: int, length: int, requests: int, threads: int) -> Footprint:
+def rank_footprint(
+    engine: Engine, dtype: str, parallel: int, length: int, requests: int, threads: int, one_process: bool
+) -> Footprint:
     model, flags = engine.wishes.model, engine.wishes.other_args
     element = DTYPE_BYTES[dtype]
     embedding = model.vocab_size * model.hidden_size * element
@@ -46,7 +49,8 @@ def rank_footprint(engine: Engine, dtype: str, parallel: int, length: int, reque
     largest_matrix = max(embedding if generates else 0, 2 * model.feed_forward_size * model.hidden_size * element)
     per_token = 3 * model.feed_forward_size // parallel + 6 * model.hidden_size
     shared = (
-        FRONT_END
+        API_SERVER
+        + (0 if one_process else SCHEDULER)
         + (0 if "--skip-tokenizer-init" in flags else TOKENIZER_PER_ENTRY * model.vocab_size)
         + (_media_cache(flags) if model.multimodal else 0)
         + largest_matrix

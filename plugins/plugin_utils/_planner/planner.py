@@ -75,13 +75,17 @@ def _plan(
         with blamed_on(name):
             settings = _settings(request, options, name)
             if settings.state != "absent":
-                engines.append(choose_engine(gather_wishes(name, settings, catalogue, tuned.get(name)), request.host))
+                engines.append(
+                    choose_engine(
+                        gather_wishes(name, settings, catalogue, tuned.get(name)), request.host, request.version
+                    )
+                )
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
     services = dict(deployed.kept)
     for placed in sorted(place_services(engines, machine), key=lambda placed: placed.engine.wishes.name):
         with blamed_on(placed.engine.wishes.name):
             wishes = placed.engine.wishes
-            services[wishes.name] = assemble_service(placed, ports, request)
+            services[wishes.name] = assemble_service(placed, ports, request.drain_timeout)
     _check_names(services)
     return Plan(
         tier=tier_of(machine.memory),

@@ -20,6 +20,7 @@ class Shape:
     parallel: int
     # Compute threads of the largest rank.
     threads: int
+    spares_a_core: bool
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Sizing:
     floor: int
     budget: Budget
     footprint: Footprint
+    one_process: bool
 
     @property
     def least_bytes(self) -> int:
@@ -56,5 +58,7 @@ def size_service(engine: Engine, shape: Shape, dtype: str, length: int | None = 
     budget = choose_budget(
         engine, layout, floor, model.max_context if automatic else length, shape.replicas, shape.parallel
     )
-    footprint = rank_footprint(engine, dtype, shape.parallel, length, requests, shape.threads)
-    return Sizing(shape, dtype, length, layout, floor, budget, footprint)
+    # As a process of its own, the scheduler spins while it waits, on a core that the model needs.
+    one_process = engine.may_be_one_process and shape.parallel == 1 and not shape.spares_a_core
+    footprint = rank_footprint(engine, dtype, shape.parallel, length, requests, shape.threads, one_process)
+    return Sizing(shape, dtype, length, layout, floor, budget, footprint, one_process)

@@ -87,4 +87,5 @@ def _mismatch(wanted: Conditions, results: list[Result]) -> str:
         [f"{key} {value}, not {getattr(wanted, key)}" for key, value in result.when if value != getattr(wanted, key)]
         for result in results
     )
-    return f"The nearest tuning result is stale: it is for {'; '.join(min(differences, key=len))}."
+    nearest = min(differences, key=len)
+    return f"The nearest tuning result is stale: it is for {'; '.join(nearest)}."

@@ -16,6 +16,7 @@ from .workloads import EMBEDDING, Catalogue, Traffic
 
 KV_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
 BIND_VARIABLE = "VLLM_CPU_OMP_THREADS_BIND"
+PROCESSES_VARIABLE = "VLLM_ENABLE_V1_MULTIPROCESSING"
 RESERVED_ENV = {
     "VLLM_API_KEY": "use vllm_api_keys",
     "HF_TOKEN": "the service runs offline. Use vllm_hf_token",
