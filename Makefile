@@ -12,7 +12,9 @@ export ANSIBLE_COLLECTIONS_PATH := $(BUILD)/collections
 export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
-.PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet oracle bench-planner docs pins clean tools system
+.PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
+.PHONY: test-install sanity
+.PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
 
 demo: tools system ## Serve a small model from a throw-away container
 	ANSIBLE_DISPLAY_SKIPPED_HOSTS=false python -m lab.demo $(OPTIONS)
@@ -28,13 +30,13 @@ lint: tools
 	mypy roles/vllm/files/*.py
 	ansible-lint
 
-unit: tools system
+unit: tools system prometheus
 	pytest -q
 
 test-host: tools system ## One bare host, real vLLM
 	molecule test -s default
 
-test-fleet: tools system ## A fleet over SSH, with the stand-in engine
+test-fleet: tools system prometheus ## A fleet over SSH, with the stand-in engine
 	molecule test -s fleet
 
 test-faults: tools system ## That fleet under faults
@@ -43,11 +45,32 @@ test-faults: tools system ## That fleet under faults
 test-real-fleet: tools system ## An air-gapped fleet, real vLLM
 	molecule test -s real_fleet
 
+test-measuring: tools system prometheus ## benchmark, status and monitoring, on real vLLM and Prometheus
+	molecule test -s measuring
+
+test-install: tools system prometheus ## Both install routes, on the oldest and the newest ansible-core
+	pytest -q -s tests/install
+
+sanity: tools ## ansible-test's sanity tests
+	python -m lab.sanity
+
 oracle: tools system ## Hold the planner's blocks and memory against real vLLM
 	python -m lab.oracle $(CASES)
 
+bench: tools system ## Our defaults and tuned result against bare vLLM, the sizing guide and llama.cpp
+	python -m lab.speed contenders
+
+bench-grid: tools system ## That, then tune's choice against twelve settings
+	python -m lab.speed contenders grid
+
+bench-dtypes: tools system ## float32 against bfloat16 at three model sizes
+	python -m lab.speed dtypes
+
+bench-no-change: tools system ## A deploy with nothing to do against a ping, on 2 to 20 hosts
+	python -m lab.speed no-change
+
 bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
-	python -m lab.bench_planner
+	python -m lab.speed planner
 
 docs: tools ## Write docs/variables.md from the roles' argument specs
 	python -m lab.reference
@@ -75,6 +98,10 @@ $(BUILD)/venv/.installed: requirements-dev.txt
 $(COLLECTION):
 	mkdir -p $@
 	for part in galaxy.yml meta playbooks plugins roles; do ln -s ../../../../../$$part $@/$$part; done
+
+prometheus:
+	command -v promtool >/dev/null || { $(SUDO) apt-get update -q \
+		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends prometheus; }
 
 system:
 	@for tool in $(SYSTEM_TOOLS); do command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \

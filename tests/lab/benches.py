@@ -1,9 +1,11 @@
 """The sets of containers that the demo and the Molecule scenarios run on, and their inventories."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +19,7 @@ INDEX_AND_PROXY = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HF_ENDPOINT", "http_pro
 API_KEY = "lab-key-7f3a 'quoted\" 100%,$HOME"
 HUB_TOKEN = "hf_labtoken5d41402abc"
 SERVED = "assistant"
+BASE_IMAGE = os.environ.get("CPUSERVE_TEST_IMAGE")
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class Bench:
 
     def up(self):
         self.down()
-        self.folder.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
         groups = self.groups()
         for container in self.containers:
             container.start()
@@ -80,9 +84,20 @@ class Bench:
                 os.kill(int(process.name), signal.SIGTERM)
             note.unlink()
 
+    @contextmanager
+    def running(self):
+        self.up()
+        try:
+            yield
+        finally:
+            self.down()
+
     def groups(self):
         """One bare host with the network, installing real vLLM by the default route."""
         variables = self.real_engine() | {"vllm_model": CHAT_MODEL, **self.variables}
+        if self.containers[0].base_image:
+            # The mirror's PyTorch is for Debian 12's Python, and a machine with a registry reaches the real sources.
+            del variables["vllm_release_url"], variables["vllm_torch_index_url"]
         variables["vllm_download_env"]["SSL_CERT_FILE"] = CA_INSIDE
         return {"vllm": {"hosts": {self.containers[0].name: None}, "vars": variables}}
 
@@ -113,7 +128,8 @@ class Fleet(Bench):
                 "vllm_tls_key": issued.private_key_pem.bytes().decode(),
             }
         shared, own = self.engines()
-        front = {"vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}}
+        front = {"vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}, "vllm_metrics_port": 9400}
+        front["vllm_monitoring_dir"] = str(self.folder / "monitoring")
         trust = {"vllm_gateway_ca": authority.cert_pem.bytes().decode()}
         return {
             "vllm": {"hosts": {name: tls[name] | own[name] for name in own}, "vars": front | shared},
@@ -140,6 +156,14 @@ class Fleet(Bench):
         return shared, {"large": {"vllm_replicas": 2}, "medium": {}, "small": {}}
 
 
+class Crowd(Fleet):
+    """Many small hosts with the stand-in engine, and no fleet gateway."""
+
+    def groups(self):
+        hosts = dict.fromkeys(container.name for container in self.containers)
+        return {"vllm": {"hosts": hosts, "vars": self.engines()[0]}}
+
+
 class RealFleet(Fleet):
     def engines(self):
         shared = self.real_engine() | {
@@ -155,11 +179,39 @@ GATE = Container("gate", "1g", 13, f"{SUBNET}.10")
 LARGE = Container("large", "12g", 12, f"{SUBNET}.11")
 MEDIUM = Container("medium", "6g", 12, f"{SUBNET}.12")
 SMALL = Container("small", "5g", 13, f"{SUBNET}.13")
+CROWD = [Container(f"crowd-{number}", "5g", 12, f"{SUBNET}.{100 + number}") for number in range(20)]
+SPEED = {
+    "vllm_port": 18002,
+    "vllm_enforce_eager": None,
+    "vllm_kv_cache_space": None,
+    "vllm_concurrency": 8,
+    "vllm_workload": "bench",
+    "vllm_custom_workloads": {"bench": {"isl": 256, "osl": 64}},
+}
+# Sized for requests of one block, and for no more than eight of them.
+UNDERSIZED = {
+    "vllm_port": 18001,
+    "vllm_api_keys": {"app": API_KEY},
+    "vllm_metrics_bind_address": "127.0.0.1",
+    "vllm_metrics_port": 19401,
+    "vllm_monitoring_dir": str(BUILD / "benches/measuring/monitoring"),
+    "vllm_dtype": "float32",
+    "vllm_kv_cache_space": "54MiB",
+    "vllm_concurrency": 8,
+    "vllm_workload": "short",
+    "vllm_custom_workloads": {"short": {"isl": 64, "osl": 32}},
+}
 BENCHES = {
     bench.name: bench
     for bench in (
         Bench("demo", [Container("demo", "8g", ssh_port=22201)], 18091),
-        Bench("default", [Container("host", "10g", ssh_port=22202)], 18092, {"vllm_port": 18000}),
+        Bench(
+            "default", [Container("host", "10g", ssh_port=22202, base_image=BASE_IMAGE)], 18092, {"vllm_port": 18000}
+        ),
+        Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
+        Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
+        Crowd("install", CROWD[:1], 18099),
+        Crowd("crowd", CROWD, 18098),
         Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
         RealFleet("real_fleet", [GATE, LARGE, MEDIUM], 18095),

@@ -27,8 +27,20 @@ echo 'Defaults !fqdn' >> /etc/sudoers.d/ops
 systemctl mask {MASKED}
 systemctl disable ssh haproxy 2>/dev/null || systemctl disable ssh
 """
+ON_ANY_BASE = f"""
+if command -v dnf; then
+    dnf install -y --allowerasing systemd dbus python3 sudo openssh-server procps-ng iproute curl findutils
+else
+    apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y {" ".join(BARE_PACKAGES + TOOLS)}
+fi
+id ops || useradd --create-home --password '*' ops
+printf 'ops ALL=(ALL) NOPASSWD: ALL\\nDefaults !fqdn\\n' > /etc/sudoers.d/ops
+systemctl mask {MASKED}
+systemctl disable ssh || systemctl disable sshd
+"""
 NETWORK, SUBNET = "cpuserve-lab", "10.89.77"
 KEY = BUILD / "ssh-key"
+ULIMITS = ("--ulimit=nofile=16384:16384", "--ulimit=nproc=16384:16384")
 CA_INSIDE = "/etc/lab-ca.pem"
 
 
@@ -40,6 +52,8 @@ class Container:
     # On the private network, with no route out. Without one it shares this machine's network.
     address: str | None = None
     ssh_port: int = 22
+    # Another distribution's image from a registry, in place of Debian.
+    base_image: str | None = None
 
     @property
     def podman_name(self):
@@ -54,10 +68,10 @@ class Container:
         podman(
             *("run", "--detach", f"--name={self.podman_name}", f"--hostname={self.name}", "--systemd=always", *network),
             *(f"--memory={self.memory}", "--shm-size=2g", "--cap-add=SYS_ADMIN,SYS_NICE", "--pids-limit=8192"),
-            *("--security-opt=apparmor=unconfined", "--ulimit=nofile=16384:16384", "--ulimit=nproc=16384:16384"),
+            *("--security-opt=apparmor=unconfined", *ULIMITS),
             f"--cpuset-cpus={two_cores()}",
             f"--volume={authority}:{CA_INSIDE}:ro",
-            image(self.debian, with_os_packages=bool(self.address)),
+            derived_image(self.base_image) if self.base_image else image(self.debian, bool(self.address)),
             "/sbin/init",
         )
         if not KEY.exists():
@@ -68,7 +82,7 @@ class Container:
             echo '{KEY.with_suffix(".pub").read_text().strip()}' > /home/ops/.ssh/authorized_keys
             echo 'ListenAddress {listen}:{self.ssh_port}' > /etc/ssh/sshd_config.d/lab.conf
             until systemctl is-system-running --wait 2>/dev/null | grep -qE 'running|degraded'; do sleep 0.2; done
-            systemctl enable --now ssh
+            systemctl enable --now ssh || systemctl enable --now sshd
         """
         podman("exec", self.podman_name, "timeout", "90", "sh", "-ec", script)
         self.wait_for_ssh()
@@ -109,6 +123,15 @@ def podman(*words, check=True):
     if check and done.returncode:
         raise RuntimeError(f"podman {' '.join(words[:2])} failed: {done.stderr}")
     return done
+
+
+def derived_image(base):
+    name = f"localhost/cpuserve-lab:from-{hashlib.sha256(repr((base, ON_ANY_BASE)).encode()).hexdigest()[:8]}"
+    if podman("image", "exists", name, check=False).returncode:
+        podman("run", "--replace", "--name=cpuserve-base", "--network=host", *ULIMITS, base, "sh", "-ec", ON_ANY_BASE)
+        podman("commit", "cpuserve-base", name)
+        podman("rm", "cpuserve-base")
+    return name
 
 
 def image(debian, with_os_packages):

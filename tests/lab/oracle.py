@@ -103,13 +103,17 @@ def measure(name, folder, service, prompt_tokens):
     return dict(re.findall(r'(\w+)="([^"]*)"', info)), peak
 
 
+def dummy_plan(folder, options):
+    dummy = {"enforce_eager": True, "extra_args": ["--load-format=dummy", "--skip-tokenizer-init"]}
+    request = {"host": read_host(), "model": describe(Folder(folder)), "kv_cache_space": 1, "dtype": "bfloat16"}
+    # A fresh port, or an engine left from an interrupted run would answer in this one's place.
+    return plan_host(request | dummy | options, deployed=Deployed(ports={"default-0": free_port()}))
+
+
 def check(name, config, options):
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         Path(scratch, "config.json").write_text(json.dumps(config))
-        dummy = {"enforce_eager": True, "extra_args": ["--load-format=dummy", "--skip-tokenizer-init"]}
-        request = {"host": read_host(), "model": describe(Folder(scratch)), "kv_cache_space": 1, "dtype": "bfloat16"}
-        # A fresh port, or an engine left from an interrupted run would answer in this one's place.
-        plan = plan_host(request | dummy | options, deployed=Deployed(ports={"default-0": free_port()}))
+        plan = dummy_plan(scratch, options)
         service = plan.services["default"]
         labels, peak = measure(name, Path(scratch), service, 512 if name in SIZES else 160)
     planned = (service.block_size, service.instances[0].kv_blocks, service.longest_request_blocks)

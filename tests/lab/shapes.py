@@ -24,6 +24,7 @@ def family(model_type, architecture, **values):
 # The proportions of common open models.
 SMALL = llama(576, 30, 9, 3, 1536, 49152, tie_word_embeddings=True)
 ONE_B = llama(2048, 16, 32, 8, 8192, 128256, tie_word_embeddings=True)
+THREE_B = llama(3072, 28, 24, 8, 8192, 128256, tie_word_embeddings=True)
 EIGHT_B = llama(4096, 32, 32, 8, 14336, 128256)
 SEVENTY_B = llama(8192, 80, 64, 8, 28672, 128256)
 

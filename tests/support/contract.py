@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 CHAT = "/v1/chat/completions"
 
 
@@ -34,3 +36,13 @@ def check_api(endpoint, model):
 
 def _generated(endpoint):
     return float(re.search(r"^vllm:generation_tokens_total\S* (\S+)", endpoint.request("/metrics")[1], re.M)[1])
+
+
+def check_benchmark(loads, output_tokens):
+    """What the benchmark playbook makes of the engine's own `vllm bench serve`."""
+    for load in loads:
+        assert (load["failed"], load["completed"], len(load["conditions"])) == (0, load["requests"], 6)
+        assert load["tokens_per_second"] == pytest.approx(load["requests_per_second"] * output_tokens, rel=0.01)
+        assert 0 < load["first_token_ms"]["p50"] < load["request_ms"]["p50"] <= load["request_ms"]["p95"]
+        assert load["per_token_ms"]["p50"] > 0
+    assert loads

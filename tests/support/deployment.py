@@ -5,12 +5,14 @@ import tempfile
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.host_plan import HostPlanner
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.models import ModelFinder
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.replanning import Replanner
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import read_variables
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.workloads import Catalogue
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._run_cache import RunCache
-from support.planning import ENCODER, GIB, SMALL, host
+from support.planning import EIGHT_B, ENCODER, GIB, SMALL, host
 
 FOLDERS = {"/srv/small": SMALL, "/srv/encoder": ENCODER, "/srv/encoder2": ENCODER, '/home/a "b" %h $c': SMALL}
+FOLDERS["/srv/large"] = EIGHT_B
 
 
 def disk(path, free):
@@ -41,6 +43,12 @@ def deploy(found=None, facts=None, fleet=(), cache=None, only_looking=False, **g
     with tempfile.TemporaryDirectory() as folder:
         finder = ModelFinder(variables.install, found, lambda: fleet, RunCache(cache or folder))
         return HostPlanner(variables, facts or host(), Catalogue(), finder, None).for_deployment(found, only_looking)
+
+
+def replanner(facts=None, then=None, **given):
+    """For a host that was deployed with ``given``, and whose inventory has ``then`` laid over that."""
+    variables = read_variables({"model": "/srv/small", **given, **(then or {})})
+    return Replanner(variables, facts or host(), Catalogue(), after(deploy(facts=facts, **given)))
 
 
 def after(result):

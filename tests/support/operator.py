@@ -75,6 +75,9 @@ class Operator:
         assert "Traceback" not in "".join(re.findall(r"^(?:fatal|\[ERROR\]).{0,200}", run.output, re.M))
         return run
 
+    def report(self, name):
+        return json.loads((self.bench.folder / name).read_text())
+
     def plan_on(self, name):
         return json.loads(self.host(name).file("/etc/cpuserve/current/record.json").content)["plan"]
 

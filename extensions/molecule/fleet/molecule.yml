@@ -5,5 +5,6 @@ scenario:
     - verify tests/growth
     - converge
     - idempotence
+    - verify tests/watching
     - verify tests/in_use
     - destroy

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
@@ -35,6 +35,7 @@ BACKENDS = {
     "completion": ("openai", "/v1/completions"),
     "embedding": ("openai-embeddings", "/v1/embeddings"),
 }
+TOKENIZER_FLAGS = ("--trust-remote-code", "--tokenizer=", "--tokenizer-mode=")
 TICK_SECONDS = 0.5
 
 
@@ -96,34 +97,31 @@ class Generator:
         return OperatorError(text, output=[plain(line) for line in lines[-OUTPUT_LINES:]])
 
 
-@contextmanager
 def load_generator(
     service: Mapping[str, Any], uses: Mapping[str, str], seed: int, api_key: str | None = None
-) -> Iterator[Generator]:
+) -> AbstractContextManager[Generator]:
+    """For a deployed service, from its own runtime."""
     backend, path = BACKENDS[service["api"]]
     target = [f"--backend={backend}", f"--endpoint={path}", f"--model={uses['model']}"]
     target += [f"--served-model-name={service['served_names'][0]}"]
-    target += [
-        word for word in service["instances"][0]["args"] if word.startswith(("--trust-remote-code", "--tokenizer"))
-    ]
-    user = pwd.getpwnam(paths.USER)
+    target += [word for word in service["instances"][0]["args"] if word.startswith(TOKENIZER_FLAGS)]
+    python = paths.RUNTIMES / uses["runtime"] / "venv/bin/python"
+    return generator_process(python, target, seed, api_key, pwd.getpwnam(paths.USER))
+
+
+@contextmanager
+def generator_process(
+    python: Path, target: list[str], seed: int, api_key: str | None = None, user: pwd.struct_passwd | None = None
+) -> Iterator[Generator]:
+    identity: dict[str, Any] = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
     with tempfile.TemporaryDirectory(prefix="cpuserve-bench-") as folder, Path(folder, "log").open("w") as log:
-        shutil.chown(folder, user.pw_uid)
+        if user:
+            shutil.chown(folder, user.pw_uid)
         env = {"PATH": SEARCH_PATH, "HOME": folder, "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
         # The cores belong to the engine that is being measured.
         env |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "OPENAI_API_KEY": api_key or ""}
-        process = subprocess.Popen(
-            [paths.RUNTIMES / uses["runtime"] / "venv/bin/python", "-c", REPEATER],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            cwd=folder,
-            env=env,
-            user=user.pw_uid,
-            group=user.pw_gid,
-            extra_groups=[],
-        )
+        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        process = subprocess.Popen([python, "-c", REPEATER], text=True, cwd=folder, env=env, **streams, **identity)
         try:
             yield Generator(process, Path(folder), target, seed)
         finally:

@@ -77,9 +77,9 @@ def _problem(error: Any, where: str) -> str:
     message = re.sub(r"a valid dictionary( or instance of \w+)?", "a map of keys and values", message)
     if error["type"] == "missing":
         return f"{path} is required."
-    secret = any(
-        SECRET_NAME.search(str(part)) or str(part).endswith(("_env", "_args", "_url")) for part in error["loc"]
-    )
+    # The token in first_token_ms is no credential.
+    names = [str(part) for part in error["loc"] if not str(part).endswith("_ms")]
+    secret = any(SECRET_NAME.search(name) or name.endswith(("_env", "_args", "_url")) for name in names)
     value = "" if secret or isinstance(error["input"], dict) else f" is {error['input']!r:.80}"
     subject = f"{path.rstrip('.')}{value}"
     return f"{subject + ': ' if subject else ''}{message}{'' if message.endswith('?') else '.'}"

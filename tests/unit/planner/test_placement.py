@@ -80,7 +80,7 @@ def test_float32_is_for_small_models_on_cpus_without_bf16_and_is_given_up_first(
     assert service(host(isa="avx2"), SMALL).dtype == "float32"
     assert service(host(isa="avx512", native_bf16=True), SMALL).dtype == "bfloat16"
     assert service(host(isa="avx2"), model(shapes.ONE_B)).dtype == "bfloat16"
-    squeezed = service(host(7.5, 4, "avx2"), SMALL, kv_cache_space=4)
+    squeezed = service(host(7.1, 4, "avx2"), SMALL, kv_cache_space=4)
     assert (squeezed.dtype, squeezed.instances[0].kv_cache_bytes) == ("bfloat16", 4 * GIB)
 
 
@@ -156,3 +156,17 @@ def test_ports_stay_put_and_avoid_those_of_others():
 
 def test_one_name_cannot_mean_two_services():
     assert "both answer to lab/small" in refusal(served=SMALL, services={"a": {}, "b": {}}).text
+
+
+def test_a_rank_with_no_spare_core_is_one_process_that_we_bind():
+    alone = instance(host(cores=8, nodes=2), SMALL)
+    assert (alone.env["OMP_NUM_THREADS"], alone.env["KMP_AFFINITY"].endswith("proclist=[0,2,4,6]")) == ("4", True)
+    apart = instance(host(cores=8, nodes=2), SMALL, extra_env={"VLLM_ENABLE_V1_MULTIPROCESSING": 1})
+    assert ("KMP_AFFINITY" in apart.env, apart.memory_bytes - alone.memory_bytes) == (False, 400 << 20)
+
+
+@pytest.mark.parametrize(
+    "options", [{"version": "0.35.0"}, {"tensor_parallel_size": 3}, {"extra_env": {"OMP_NUM_THREADS": 2}}]
+)
+def test_vllm_binds_its_own_workers_everywhere_else(options):
+    assert "KMP_AFFINITY" not in instance(host(cores=6), SMALL, **options).env

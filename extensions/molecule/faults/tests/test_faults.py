@@ -17,6 +17,8 @@ from support.operator import UNIT
 
 HOSTS = ("large", "medium", "small")
 EDITIONS = itertools.count()
+# The holder of the host's lock is the detached step.
+KILL_THE_STEP = "kill -9 $(lslocks --noheadings --output PID,PATH | awk '/cpuserve.lock/ {print $1}')"
 
 
 def a_change():
@@ -136,10 +138,7 @@ def test_a_rollout_that_is_killed_on_the_host_itself(ops, api):
     change = a_change()
     with ops.playing("deploy", **change) as process:
         wait_until(lambda: replica_is_out(ops), 90)
-        # The holder of the host's lock is the detached step.
-        ops.host("large").check_output(
-            "kill -9 $(lslocks --noheadings --output PID,PATH | awk '/cpuserve.lock/ {print $1}')"
-        )
+        ops.host("large").check_output(KILL_THE_STEP)
         assert "The step was killed" in process.communicate()[0]
     assert traffic.ask(api, SERVED)
     ops.play("deploy")
@@ -194,6 +193,27 @@ def test_restart_and_fewer_replicas_drop_nothing(ops, api):
         ops.play("deploy", vllm_replicas=1)
     assert failures == {}
     assert not ops.host("large").file("/etc/systemd/system/cpuserve-vllm-default-1.service").exists
+
+
+@pytest.mark.parametrize("victim", ["the trial", "the play", "the search"])
+def test_a_tuning_run_that_is_killed(ops, victim):
+    ops.play("deploy", "--limit", "small")
+    host, trials = ops.host("small"), "ls /etc/systemd/system/cpuserve-vllm-*.trial-*"
+    short = {"vllm_custom_workloads": {"chat": {"osl": 20}}, "vllm_replicas": 1, "vllm_dtype": "bfloat16"}
+    with ops.playing("tune", "--limit", "small", **short) as process:
+        wait_until(lambda: host.run("systemctl is-active cpuserve-vllm-default.trial-0").rc == 0, 60)
+        if victim == "the play":
+            os.killpg(process.pid, 9)
+        elif victim == "the trial":
+            host.check_output("systemctl kill --signal=KILL cpuserve-vllm-default.trial-0")
+        else:
+            host.check_output(KILL_THE_STEP)
+        assert process.wait() != 0
+    if victim == "the search":
+        ops.fail("a tuning run has not finished", "status", "--limit", "small")
+        ops.play("deploy", "--limit", "small")
+    wait_until(lambda: ops.rotation("small")["default-0"] == "UP", 120)
+    assert (host.run(trials).stdout, bool(traffic.ask(on_small(ops), SERVED))) == ("", True)
 
 
 def test_an_existing_installation_and_the_pruning_of_older_ones(ops):

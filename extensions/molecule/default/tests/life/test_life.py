@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
 from lab import CHAT_MODEL, EMBEDDING_MODEL
-from support import traffic
+from support import contract, traffic
 from support.local import wait_until
 from support.operator import UNIT
 
@@ -20,10 +20,15 @@ def test_the_second_run_restarted_nothing(ops):
 
 
 def test_a_new_workload_restarts_once_with_new_values(ops):
-    ops.play("deploy", vllm_workload="code")
+    ops.play("deploy", vllm_workload="code", vllm_custom_workloads={"code": {"isl": 128, "osl": 16}})
     assert ops.host("host").check_output("journalctl -u %s", UNIT).count("Application startup complete") == 2
     engine = Endpoint(f"http://127.0.0.1:{ops.instances('host')[0]['port']}")
     assert json.loads(engine.request("/v1/models")[1])["data"][0]["max_model_len"] == 4096
+
+
+def test_benchmark_keeps_the_standins_contract(ops):
+    ops.play("benchmark", vllm_benchmark_concurrency=[2])
+    contract.check_benchmark(ops.report("benchmark.json")["hosts"]["host"]["default"]["loads"], 16)
 
 
 def test_a_killed_engine_comes_back_by_itself(ops):

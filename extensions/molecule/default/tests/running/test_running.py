@@ -3,9 +3,11 @@
 import json
 import re
 
+import pytest
+
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
-from lab import CHAT_MODEL
-from support import contract, traffic
+from lab import CHAT_MODEL, ROOT
+from support import contract, emitted, traffic
 from support.operator import UNIT
 
 SUM_PSS = "for p in $(pgrep -u cpuserve); do cat /proc/$p/smaps_rollup; done | awk '/^Pss:/ {s += $2} END {print s}'"
@@ -43,6 +45,14 @@ def test_memory_stays_under_the_plan_at_full_load(ops):
     assert 2 << 30 < peak < ops.plan_on("host")["memory_bytes"]
 
 
+def test_status_agrees_with_the_kernel_on_memory(ops):
+    ops.play("status")
+    replica = ops.report("status.json")["hosts"]["host"]["services"]["default"]["replicas"]["default-0"]
+    pss = int(ops.host("host").check_output("runuser -u cpuserve -- sh -c %s", SUM_PSS)) * 1024
+    assert (replica["health"], replica["memory_bytes"]) == ("ok", pytest.approx(pss, rel=0.05))
+    assert sum(replica["prompt_tokens"].values()) > ops.instances("host")[0]["max_requests"]
+
+
 def test_the_worker_is_unprivileged_bound_and_preloaded(ops):
     host, worker = ops.host("host"), ops.worker("host")
     status = host.file(f"/proc/{worker}/status").content_string
@@ -53,6 +63,13 @@ def test_the_worker_is_unprivileged_bound_and_preloaded(ops):
     assert ("libiomp5" if host.system_info.arch == "x86_64" else "libgomp") in libraries
     masks = host.check_output(f"grep -h Cpus_allowed_list /proc/{worker}/task/*/status | cut -f2").split()
     assert set(map(str, ops.instances("host")[0]["cpus"])) <= set(masks)
+
+
+def test_the_engine_knows_every_flag_and_variable_that_we_write(ops):
+    python = ops.host("host").check_output("ls /opt/cpuserve/runtimes/*/venv/bin/python")
+    script = (ROOT / "tests/support/engine_parser.py").read_text()
+    output = ops.host("host").check_output("%s -c %s %s", python, script, json.dumps(emitted.everything()))
+    assert json.loads(output.splitlines()[-1]) == {"--no-such-flag": "unknown", "VLLM_NO_SUCH_VARIABLE": "unread"}
 
 
 def test_every_engine_socket_is_on_loopback(ops):

@@ -9,6 +9,10 @@ from support import traffic
 HOSTS = ("large", "medium", "small")
 
 
+def monitored(ops):
+    return sorted(file.stem.removeprefix("cpuserve-host-") for file in ops.bench.folder.glob("monitoring/targets/*"))
+
+
 def served_model(api):
     return traffic.ask(api, SERVED, tokens=1).split()[1]
 
@@ -54,5 +58,7 @@ def test_removal_takes_one_host_or_the_whole_fleet(ops, api):
     ops.play("remove", "--limit", "small")
     assert set(ops.rotation("gate", "fleet-gateway")) == {"large", "medium"}
     assert traffic.ask(api, SERVED)
+    assert monitored(ops) == ["gate", "large", "medium"]
     ops.play("remove")
+    assert monitored(ops) == []
     assert not any(ops.host(name).file("/etc/cpuserve").exists for name in ("gate", *HOSTS))

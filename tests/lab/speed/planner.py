@@ -41,5 +41,6 @@ def timed(size):
     return seconds
 
 
-small, large = timed(1_000), timed(10_000)
-print(f"Ten times the hosts took {large / small:.1f} times as long.")
+def main():
+    small, large = timed(1_000), timed(10_000)
+    print(f"Ten times the hosts took {large / small:.1f} times as long.")

@@ -1,0 +1,40 @@
+---
+name: CI
+
+"on":
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: 17 3 * * 1
+
+permissions:
+  contents: read
+
+jobs:
+  make:
+    name: make ${{ matrix.target }} ${{ matrix.image }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [quick, sanity, test-install, test-host, test-fleet, test-faults, test-measuring]
+        image: [""]
+        include:
+          - {target: test-host, image: "docker.io/library/ubuntu:22.04"}
+          - {target: test-host, image: "docker.io/library/ubuntu:24.04"}
+          - {target: test-host, image: "docker.io/library/almalinux:9"}
+          - {target: test-host, image: "docker.io/library/almalinux:10"}
+    env:
+      CPUSERVE_TEST_IMAGE: ${{ matrix.image }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          # The last is the default. The others are the oldest on a host, and the newest ansible-core's.
+          python-version: |
+            3.9
+            3.13
+            3.11
+      - run: make ${{ matrix.target }}

@@ -1,0 +1,42 @@
+"""The collection as users get it, and the versions of ansible-core that it supports."""
+
+import subprocess
+
+from lab import BUILD, ROOT
+
+# A series of ansible-core -> a Python that it runs on.
+SERIES = {"2.19": "3.11", "2.22": "3.13"}
+OLDEST_HOST_PYTHON = "3.9"
+
+
+def run(*command, **options):
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.run(list(map(str, command)), text=True, **streams, **options)
+
+
+def succeed(*command, **options):
+    done = run(*command, **options)
+    if done.returncode:
+        raise RuntimeError(done.stdout[-5000:])
+    return done.stdout
+
+
+def tarball():
+    succeed("ansible-galaxy", "collection", "build", "--force", "--output-path", BUILD / "release", ROOT)
+    return max((BUILD / "release").glob("cpuserve-llm-*.tar.gz"), key=lambda path: path.stat().st_mtime)
+
+
+def controller(folder, series, *packages):
+    """A virtual environment with that ansible-core. Returns its bin folder."""
+    succeed("uv", "venv", "--system-certs", f"--python={SERIES[series]}", folder)
+    succeed(
+        "uv",
+        "pip",
+        "install",
+        "--system-certs",
+        "--compile-bytecode",
+        f"--python={folder}",
+        f"ansible-core~={series}.0",
+        *packages,
+    )
+    return folder / "bin"

@@ -1,0 +1,20 @@
+"""Every flag and variable that the collection can hand to vLLM, with one of each that it cannot."""
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._measure.generator import Load
+from support.planning import ENCODER, SMALL, host, instance
+
+
+def everything():
+    instances = [
+        instance(served=SMALL),
+        instance(served=ENCODER),
+        instance(served=SMALL, workload="embedding"),
+        instance(host(cores=4), SMALL, kv_cache_space="700MiB", enforce_eager=True, prefix_caching=False),
+        instance(tensor_parallel_size=2, kv_cache_dtype="fp8", tool_parser="hermes", served_names=["a", "b"]),
+        instance(extra_args=["--no-enable-chunked-prefill"]),
+    ]
+    return {
+        "serve": [*(item.args for item in instances), ["--no-such-flag"]],
+        "bench": [Load(2, 4, 300, 8, 256, prefixes).arguments() for prefixes in (1, 2)],
+        "variables": sorted({"VLLM_NO_SUCH_VARIABLE", *(name for item in instances for name in item.env)}),
+    }
