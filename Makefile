@@ -51,7 +51,7 @@ test-measuring: tools system prometheus ## benchmark, status and monitoring, on 
 test-install: tools system prometheus ## Both install routes, on the oldest and the newest ansible-core
 	pytest -q -s tests/install
 
-sanity: tools ## ansible-test's sanity tests
+sanity: tools ## ansible-test's sanity tests that need no network
 	python -m lab.sanity
 
 oracle: tools system ## Hold the planner's blocks and memory against real vLLM

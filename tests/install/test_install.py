@@ -55,9 +55,7 @@ def test_each_route_deploys_with_no_deprecation(tmp_path, tarball, bench, route,
         assert done.returncode == 0, done.stdout[-5000:]
         # cryptography's own warning, on import, is not the collection's.
         assert "[DEPRECATION WARNING]" not in done.stdout
-    print(
-        f"\n{route}, ansible-core {series}: installed in {ready - started:.0f} s, ran in {time.monotonic() - ready:.0f} s."
-    )
+    print(f"\n{route} on {series}: installed in {ready - started:.0f} s, ran in {time.monotonic() - ready:.0f} s.")
 
 
 def test_a_missing_pydantic_gives_one_line(tmp_path, tarball):

@@ -6,6 +6,13 @@ import sys
 
 from lab import BUILD, ROOT, release
 
+# The others first download a script from Ansible's own servers.
+OFFLINE = (
+    *("action-plugin-docs", "compile", "empty-init", "ignores", "line-endings", "no-assert", "no-get-exception"),
+    *("no-illegal-filenames", "no-smart-quotes", "replace-urlopen", "shebang", "symlinks", "use-argspec-type-path"),
+    "use-compat-six",
+)
+
 folder = BUILD / "sanity"
 shutil.rmtree(folder, ignore_errors=True)
 release.succeed("ansible-galaxy", "collection", "install", "--force", "-p", folder, release.tarball())
@@ -15,4 +22,8 @@ shutil.copy(ROOT / "tests/config.yml", collection / "tests")
 # Inside this checkout it would ask git for the files, and git ignores them all.
 release.succeed("git", "init", collection)
 python = f"--python={sys.version_info.major}.{sys.version_info.minor}"
-sys.exit(subprocess.run(["ansible-test", "sanity", python, *sys.argv[1:]], cwd=collection).returncode)
+sys.exit(
+    subprocess.run(
+        ["ansible-test", "sanity", python, *(f"--test={name}" for name in OFFLINE)], cwd=collection
+    ).returncode
+)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Callable
+from typing import IO, Any, Callable, cast
 
 from .._errors import OperatorError
 from .._service import paths
@@ -66,27 +66,25 @@ class Load:
 
 
 class Generator:
-    def __init__(self, process: subprocess.Popen[str], folder: Path, target: list[str], seed: int) -> None:
-        self._process, self._folder, self._target = process, folder, target
+    def __init__(self, orders: IO[str], replies: IO[str], folder: Path, target: list[str], seed: int) -> None:
+        self._orders, self._replies, self._folder, self._target = orders, replies, folder, target
         # Each load gets the next seed, so that none finds its prompts in the prefix cache.
         self.seed = seed
 
     def run(self, url: str, load: Load, tick: Callable[[], None]) -> dict[str, Any]:
         """vLLM's own report. ``tick`` is called all along, and may raise to give up."""
-        assert self._process.stdin is not None
-        assert self._process.stdout is not None
         self.seed += 1
         report = self._folder / "report.json"
         options = [f"--base-url={url}", f"--seed={self.seed}", f"--result-filename={report}"]
         # The address is the host's own, which its certificate does not name.
         options += ["--insecure", "--disable-tqdm", "--save-result", "--save-detailed"]
         try:
-            print(json.dumps([*self._target, *load.arguments(), *options]), file=self._process.stdin, flush=True)
+            print(json.dumps([*self._target, *load.arguments(), *options]), file=self._orders, flush=True)
         except BrokenPipeError:
             raise self._failure() from None
-        while not select.select([self._process.stdout], [], [], TICK_SECONDS)[0]:
+        while not select.select([self._replies], [], [], TICK_SECONDS)[0]:
             tick()
-        if not self._process.stdout.readline():
+        if not self._replies.readline():
             raise self._failure()
         result: dict[str, Any] = json.loads(report.read_text(encoding="utf-8"))
         return result
@@ -123,7 +121,7 @@ def generator_process(
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         process = subprocess.Popen([python, "-c", REPEATER], text=True, cwd=folder, env=env, **streams, **identity)
         try:
-            yield Generator(process, Path(folder), target, seed)
+            yield Generator(cast(IO[str], process.stdin), cast(IO[str], process.stdout), Path(folder), target, seed)
         finally:
             process.kill()
             process.wait()

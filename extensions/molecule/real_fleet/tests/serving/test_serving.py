@@ -45,6 +45,7 @@ def test_errors_are_the_clients_own_types(ops, api):
 
 def test_no_route_of_the_engine_runs_the_model_without_a_key(ops):
     listed = set(re.findall(r"Route: (\S+), Methods: (.+)", ops.host("large").check_output("journalctl -u %s", UNIT)))
+    ops.host("large").check_output("systemctl stop cpuserve-watchdog && sleep 2")  # its own requests would count
     before = counters(ops, "request_success")
     large, port = ops.bench.container("large").address, ops.instances("large")[0]["port"]
     body = f'{{"model": "{SERVED}", "prompt": "Hi", "messages": [{{"role": "user", "content": "Hi"}}]}}'
@@ -57,6 +58,7 @@ def test_no_route_of_the_engine_runs_the_model_without_a_key(ops):
     print(f"\n{len(listed)} routes tried at each of three addresses.")
     assert ("/invocations", "POST") in listed
     assert counters(ops, "request_success") == before
+    ops.host("large").check_output("systemctl start cpuserve-watchdog")
 
 
 def chat_in_turns(ops, api, seed):
