@@ -72,7 +72,7 @@ bench-no-change: tools system ## A deploy with nothing to do against a ping, on 
 bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 	python -m lab.speed planner
 
-docs: tools ## Write docs/variables.md from the roles' argument specs
+docs: tools ## Write the reference of variables and modules
 	python -m lab.reference
 
 pins: tools ## Resolve the pinned dependencies again

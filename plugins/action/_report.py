@@ -72,7 +72,7 @@ class ActionModule(Action):
         for name, variable in candidates:
             examples = self.registered(name, variable).get("examples")
             if examples:
-                answers = self.registered(name, f"{variable}_proof").get("results", [])
-                said = [f"{name} answered: {item['answer']}" for item in answers if "answer" in item]
+                answers = self.registered(name, "__vllm_gateway_answers").get("results", [])
+                said = [f"{name} answered: {item['answer']}" for item in answers if "host" not in item["item"]]
                 return ["", *said, "", *examples, ""]
         return []

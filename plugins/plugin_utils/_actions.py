@@ -72,7 +72,7 @@ class Action(ActionBase):
     def results_with(self, key: str, name: str) -> dict[str, dict[str, Any]]:
         """Host -> its registered result, for the play's hosts that got as far as that key."""
         results = {host: self.registered(host, name) for host in self.task_vars["ansible_play_hosts_all"]}
-        return {host: native(result) for host, result in results.items() if key in result}
+        return dict(native({host: result for host, result in results.items() if key in result}))
 
     def find_file(self, name: str) -> Path:
         """A file on the controller: absolute, or beside the inventory, the playbook or the working directory.

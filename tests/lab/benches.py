@@ -157,11 +157,10 @@ class Fleet(Bench):
 
 
 class Crowd(Fleet):
-    """Many small hosts with the stand-in engine, and no fleet gateway."""
+    """Equal hosts, as many as a benchmark needs."""
 
-    def groups(self):
-        hosts = dict.fromkeys(container.name for container in self.containers)
-        return {"vllm": {"hosts": hosts, "vars": self.engines()[0]}}
+    def engines(self):
+        return super().engines()[0], {container.name: {} for container in self.containers[1:]}
 
 
 class RealFleet(Fleet):
@@ -210,8 +209,8 @@ BENCHES = {
         ),
         Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
-        Crowd("install", CROWD[:1], 18099),
-        Crowd("crowd", CROWD, 18098),
+        Crowd("install", [GATE, CROWD[0]], 18099),
+        Crowd("crowd", [GATE, *CROWD], 18098),
         Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
         RealFleet("real_fleet", [GATE, LARGE, MEDIUM], 18095),

@@ -31,7 +31,7 @@ CAUSES = (
 )  # fmt: skip
 # The engine runs on after these, but more slowly.
 SLOW_SIGNS = {
-    r"([gs]et_mempolicy|numa_migrate_pages|numa_set_membind).*(not permitted|errno: 1\b)": (
+    r"([gs]et_mempolicy|numa_set_membind).*(not permitted|errno: 1\b)": (
         "NUMA calls are blocked, so its memory may lie on a far node. A container needs CAP_SYS_NICE."
     ),
     r"Compiling model again due to a load failure": "it could not load its compiled model, so restarts are slow.",

@@ -38,6 +38,8 @@ class Gateway:
     def description(self, host: str) -> dict[str, Any]:
         keyed = bool(self.listener.key_ids)
         models = [(name, self.apis[name]) for pool in self.pools for name in pool.names[:1] if name in self.apis]
+        # The certificate does not name the address at which a machine reaches its own listener.
+        own = {"url": self.listener.url(), "validate_certs": False}
         where = f"On {host}" if self.listener.is_loopback else "Try it"
         lines = [curl_line(self.listener.url(self.address), model, api, keyed) for model, api in models]
         return {
@@ -46,10 +48,7 @@ class Gateway:
                 for address, port in self.listener.sockets().values()
                 if self.listener.open_firewall and not ipaddress.ip_address(address).is_loopback
             ],
-            "proofs": [
-                {"url": self.listener.url(), "model": model, "api": api, "health_path": health_path(model)}
-                for model, api in models
-            ],
+            "proofs": [own | {"model": model, "api": api, "health_path": health_path(model)} for model, api in models],
             "host_proofs": self.host_proofs,
             "examples": [f"{where}:", *lines] if lines else [],
         }

@@ -25,26 +25,10 @@
         __vllm_gateway_ports_to_open: "{{ __vllm_gateway_fleet.firewall_ports }}"
       when: __vllm_gateway_fleet.firewall_ports | length > 0 and __vllm_gateway_found.firewalld
 
-    - name: Prove each host from here
-      ansible.builtin.include_tasks: prove_hosts.yml
+    - name: Prove each host from here, and then the fleet gateway
+      ansible.builtin.import_tasks: prove.yml
       vars:
-        __vllm_gateway_from: "{{ inventory_hostname }}"
-        __vllm_gateway_host_proofs: "{{ __vllm_gateway_fleet.host_proofs }}"
-
-    - name: Get an answer through the fleet gateway
-      cpuserve.llm.probe:
-        url: "{{ item.url }}"
-        model: "{{ item.model }}"
-        api: "{{ item.api }}"
-        health_path: "{{ item.health_path }}"
-        api_key: "{{ __vllm_gateway_key }}"
-        timeout: "{{ __vllm_gateway_health_timeout }}"
-        answer_timeout: "{{ __vllm_gateway_answer_timeout }}"
-        validate_certs: false # its own listener, which the certificate does not name
-      loop: "{{ [] if ansible_check_mode else __vllm_gateway_fleet.proofs }}"
-      loop_control:
-        label: "{{ item.model }}"
-      register: __vllm_gateway_fleet_proof
+        __vllm_gateway_proofs: "{{ __vllm_gateway_fleet.host_proofs + __vllm_gateway_fleet.proofs }}"
 
 - name: Remove the fleet gateway
   ansible.builtin.include_tasks: remove.yml

@@ -16,6 +16,6 @@
       register: __vllm_gateway_routes
 
     - name: Prove the hosts from {{ __vllm_gateway_from }}
-      ansible.builtin.include_tasks: prove_hosts.yml
+      ansible.builtin.include_tasks: prove.yml
       vars:
-        __vllm_gateway_host_proofs: "{{ __vllm_gateway_routes.host_proofs }}"
+        __vllm_gateway_proofs: "{{ __vllm_gateway_routes.host_proofs }}"

@@ -36,8 +36,8 @@ def test_every_option_of_plan_is_documented():
     assert yaml.safe_load(DOCUMENTATION)["options"].keys() == {*Request.model_fields, "workloads_file", "tuning_file"}
 
 
-def test_the_page_of_variables_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "run make docs"
+def test_the_reference_pages_are_current():
+    assert {path: path.read_text() for path in reference.pages()} == reference.pages(), "run make docs"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import yaml
 from lab import BUILD, ROOT, reference, shapes
 from lab.mirror import serving
 from lab.models import publish, write_model
+from support.docs import yaml_blocks
 from support.planning import host
 
 TASKS = """
@@ -64,6 +65,16 @@ def test_the_three_plugins_in_a_playbook(tmp_path):
     assert status == 0, output
 
 
+def test_the_tasks_in_the_docs_run(tmp_path):
+    tasks = next(block for block in yaml_blocks(ROOT / "docs/planning.md") if isinstance(block, list))
+    del tasks[0]["cpuserve.llm.host_facts"]["root"]
+    (tmp_path / "tasks.yml").write_text(yaml.safe_dump([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
+    publish(tmp_path, tasks[1]["cpuserve.llm.model_info"]["model"])
+    with serving(tmp_path) as mirror:
+        status, output = ansible(tmp_path, "ansible-playbook", "tasks.yml", HF_ENDPOINT=mirror.url)
+    assert (status, "ok=3" in output) == (0, True), output
+
+
 def test_plan_goes_on_past_refused_and_unreachable_hosts_and_can_be_repeated_from_its_report(tmp_path):
     hosts = {
         "away": {"ansible_host": "127.0.0.1", "ansible_port": 1},
@@ -116,7 +127,7 @@ def test_each_example_inventory_plans(tmp_path, example):
 
 
 def test_the_public_plugins_and_roles_have_documentation(tmp_path):
-    for kind, names in (("module", ["host_facts", "model_info", "plan", "probe"]), ("role", reference.ROLES)):
+    for kind, names in (("module", reference.MODULES), ("role", reference.ROLES)):
         status, output = ansible(
             tmp_path, "ansible-doc", "--json", "-t", kind, *(f"cpuserve.llm.{name}" for name in names)
         )

@@ -125,9 +125,9 @@ def test_two_openmp_runtimes_on_arm(tmp_path):
 
 def test_numa_calls_that_the_sandbox_blocks():
     assert re.findall(r"^SystemCallFilter=(.*)", files(), re.M) == ["@system-service"]
-    for line in ("get_mempolicy: Operation not permitted", "Warning: numa_migrate_pages failed. errno: 1 (function x)"):
+    for line in ("get_mempolicy: Operation not permitted", "Warning: numa_set_membind failed. errno: 1 (function x)"):
         assert "CAP_SYS_NICE" in slow_signs([line])[0]
-    assert slow_signs(["Warning: NUMA binding: Using MEMBIND policy"]) == []
+    assert slow_signs(["numa_migrate_pages failed. errno: 1", "NUMA binding: Using MEMBIND policy"]) == []
 
 
 def test_a_scheduler_that_competes_with_compute_threads():
