@@ -68,7 +68,7 @@ class Service(BaseModel):
     api: Literal["chat", "completion", "embedding", "classify"]
     workload: str
     traffic: FirstTurn
-    goal: str
+    goal: Literal["throughput", "latency"]
     dtype: str
     kv_cache_dtype: str
     max_model_len: int

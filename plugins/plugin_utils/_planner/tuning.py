@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -23,7 +23,7 @@ class Conditions(Input):
     model: str
     workload: str
     requests: int
-    goal: str
+    goal: Literal["throughput", "latency"]
     vllm_version: str
 
 
