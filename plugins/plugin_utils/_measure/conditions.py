@@ -35,7 +35,7 @@ def load_conditions(service: Mapping[str, Any], load: Mapping[str, Any]) -> dict
     evicted = f"at least {load['least_evicted_blocks']} blocks" if load["least_evicted_blocks"] else "none forced"
     return {
         "model": f"{service['model']['name']}, {service['kv_bytes_per_token']} KV bytes a token",
-        "prefix_overlap": f"{shared}, {load['prefix_hit_share']:.0%} hit",
+        "prefix_overlap": f"{shared}; {load['prefix_hit_share']:.0%} hit",
         "kv_precision": service["kv_precision"],
         "concurrency": f"{load['concurrency']} at once; warm engine, cold prefix cache",
         "cache_location": service["cache_location"],

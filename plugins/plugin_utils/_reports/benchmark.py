@@ -65,14 +65,14 @@ def _services(results: Results) -> dict[str, Mapping[str, Any]]:
 
 
 def _conditions(service: Mapping[str, Any]) -> dict[str, str]:
-    """Once where the loads agree, else for each in the table's order."""
     stated = [load["conditions"] for load in service["loads"]]
-    return {
-        name.replace("_", " "): " | ".join(
-            [one[name] for one in stated] if len({one[name] for one in stated}) > 1 else [text]
-        )
-        for name, text in stated[0].items()
-    }
+    return {name.replace("_", " "): _merged([one[name] for one in stated]) for name in stated[0]}
+
+
+def _merged(texts: list[str]) -> str:
+    """Each clause once where the loads agree, else for each in the table's order."""
+    clauses = zip(*(text.split("; ") for text in texts), strict=True)
+    return "; ".join(" | ".join(clause) if len(set(clause)) > 1 else clause[0] for clause in clauses)
 
 
 def _remarks(service: Mapping[str, Any]) -> list[str]:

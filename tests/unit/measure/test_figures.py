@@ -69,7 +69,7 @@ def test_the_page_states_its_conditions_plots_the_loads_and_keeps_text_as_text()
     page = benchmark_files(results, {"per_token_ms": 100})["benchmark.html"]
     assert (page.count("<svg"), page.count("<circle"), page.count('<line class="target"')) == (4, 14, 1)
     assert ("<script" in page, "<b>Too" in page) == (False, False)
-    for words in ("46080 KV bytes a token", "256 of 512 prompt tokens shared, 50% hit", "preemptions: 7", "of others"):
+    for words in ("46080 KV bytes a token", "256 of 512 prompt tokens shared; 50% hit", "preemptions: 7", "of others"):
         assert (words in page, words in benchmark_text(results)) == (True, True)
 
 
