@@ -240,7 +240,8 @@ def test_an_existing_installation_and_the_pruning_of_older_ones(ops):
 
 def test_a_second_gateway_for_one_site_beside_an_engine(ops, tmp_path):
     trust = {"vllm_gateway_ca": Path(ops.ca).read_text()}
-    site = {"medium": {"vllm_gateway_hosts": "medium:large", "vllm_gateway_port": 8443, **trust}}
+    ports = {"vllm_gateway_port": 8443, "vllm_gateway_metrics_port": 9401}
+    site = {"medium": {"vllm_gateway_hosts": "medium:large", **ports, **trust}}
     (tmp_path / "site.json").write_text(json.dumps({"vllm_gateway": {"hosts": site}}))
     options = ["-i", tmp_path / "site.json", "--limit", "large,medium"]
     ops.fail("medium: This host's other gateway has port 8000", "deploy", *options, vllm_gateway_port=8000)
