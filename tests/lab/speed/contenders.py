@@ -50,9 +50,10 @@ def others(results, source):
 def ours(results, source, ops):
     url = f"http://127.0.0.1:{ops.bench.variables['vllm_port']}"
     ops.play("deploy")
-    started = time.monotonic()
+    port, started = ops.instances("speed")[0]["port"], time.monotonic()
     ops.host("speed").check_output("systemctl restart %s", UNIT)
-    restart = rig.seconds_until_healthy(ops.bench.variables["vllm_port"], started)
+    restart = rig.seconds_until_healthy(port, started)
+    rig.seconds_until_healthy(ops.bench.variables["vllm_port"], started)
     report(results, "our defaults", source, url, restart)
     ops.play("deploy", vllm_goal="latency")
     report(results, "our latency goal", source, url)
