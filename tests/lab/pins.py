@@ -14,7 +14,7 @@ torchvision==0.28.0
 """
 
 with zipfile.ZipFile(wheels.release_wheel()) as wheel:
-    declared = re.findall(r"^Requires-Dist: (.*)", wheel.read(f"{wheels.INFO}METADATA").decode(), re.MULTILINE)
+    declared = re.findall(r"^Requires-Dist: (.*)", wheel.read(f"{wheels.info()}METADATA").decode(), re.MULTILINE)
 needed = [line.replace("+cpu", "") for line in declared if "extra ==" not in line]
 exact = {match[1].lower().replace("_", "-") for line in needed if (match := re.match(r"([\w-]+)==[^;]*$", line))}
 options = ["--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--system-certs"]

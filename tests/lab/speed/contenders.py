@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from lab import CHAT_MODEL, oracle
 from lab.benches import BENCHES
 from lab.speed import grid, limits, llama, rig
+from support import traffic
 from support.local import free_port
 from support.operator import UNIT, Operator
 
@@ -47,13 +48,20 @@ def others(results, source):
             report(results, f"llama.cpp {precision}", source, f"http://127.0.0.1:{port}")
 
 
+def greedy_answer(url):
+    return traffic.ask(traffic.client(url), CHAT_MODEL, traffic.say("Tell me about rivers."), 64, temperature=0)
+
+
 def ours(results, source, ops):
     url = f"http://127.0.0.1:{ops.bench.variables['vllm_port']}"
     ops.play("deploy")
+    answer = greedy_answer(url)
     port, started = ops.instances("speed")[0]["port"], time.monotonic()
     ops.host("speed").check_output("systemctl restart %s", UNIT)
     restart = rig.seconds_until_healthy(port, started)
     rig.seconds_until_healthy(ops.bench.variables["vllm_port"], started)
+    if greedy_answer(url) != answer:
+        raise RuntimeError("the compiled model that was loaded answers otherwise than the one that was saved")
     report(results, "our defaults", source, url, restart)
     ops.play("deploy", vllm_goal="latency")
     report(results, "our latency goal", source, url)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from lab import wheels
 from lab.benches import API_KEY, SERVED
 from lab.containers import podman
 from support import traffic
@@ -214,6 +215,20 @@ def test_a_tuning_run_that_is_killed(ops, victim):
         ops.play("deploy", "--limit", "small")
     wait_until(lambda: ops.rotation("small")["default-0"] == "UP", 120)
     assert (host.run(trials).stdout, bool(traffic.ask(on_small(ops), SERVED))) == ("", True)
+
+
+def test_an_upgrade_of_vllm_and_its_rollback_drop_nothing(ops, api):
+    wheels.standin_release("0.33.0")
+    newer = {
+        "vllm_version": "0.33.0",
+        "vllm_install_source": "release",
+        "vllm_release_url": f"{ops.bench.mirror}/releases",
+    }
+    with traffic.steady_load(api, SERVED, 2) as (_answers, failures):
+        assert "checked on vLLM 0.32.0, not on 0.33.0" in ops.play("deploy", "--limit", "small", **newer).output
+        assert "/runtimes/0.33.0-" in ops.host("small").check_output("ps axww")
+        ops.play("rollback", "--limit", "small")
+    assert (failures, "/runtimes/0.32.0-" in ops.host("small").check_output("ps axww")) == ({}, True)
 
 
 def test_an_existing_installation_and_the_pruning_of_older_ones(ops):
