@@ -67,7 +67,7 @@ def test_a_missing_pydantic_gives_one_line(tmp_path, tarball):
 
 def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(tmp_path):
     python = release.succeed("uv", "python", "find", "--no-project", release.OLDEST_HOST_PYTHON).strip()
-    for module, arguments in (("host_facts", ""), ("model_info", f"model={write_model(tmp_path)}"), ("_status", "")):
+    for module, arguments in (("host_facts", ""), ("model_info", f"model={write_model(tmp_path)}"), ("_survey", "")):
         interpreter = f"ansible_python_interpreter={python}"
         assert "SUCCESS" in release.succeed(
             "ansible", "localhost", "-m", f"cpuserve.llm.{module}", "-a", arguments, "-e", interpreter
