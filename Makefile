@@ -13,7 +13,7 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-install sanity
+.PHONY: test-watching test-install sanity
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
 
 demo: tools system ## Serve a small model from a throw-away container
@@ -31,16 +31,19 @@ lint: tools
 	ansible-lint
 
 unit: tools system prometheus
-	pytest -q
+	pytest -q --numprocesses=2 --dist=loadfile
 
 test-host: tools system ## One bare host, real vLLM
 	molecule test -s default
 
-test-fleet: tools system prometheus ## A fleet over SSH, with the stand-in engine
+test-fleet: tools system ## A fleet over SSH, with the stand-in engine
 	molecule test -s fleet
 
 test-faults: tools system ## That fleet under faults
 	molecule test -s faults
+
+test-watching: tools system prometheus ## status, monitoring, benchmark and tune across that fleet
+	molecule test -s watching
 
 test-real-fleet: tools system ## An air-gapped fleet, real vLLM
 	molecule test -s real_fleet

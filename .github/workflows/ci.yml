@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [quick, sanity, test-install, test-host, test-fleet, test-faults, test-measuring]
+        target: [quick, sanity, test-install, test-host, test-fleet, test-faults, test-watching, test-measuring]
         image: [""]
         include:
           - {target: test-host, image: "docker.io/library/ubuntu:22.04"}

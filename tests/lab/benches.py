@@ -13,7 +13,7 @@ import trustme
 import yaml
 
 from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, wheels
-from lab.containers import CA_INSIDE, KEY, NETWORK, SUBNET, Container, podman
+from lab.containers import CA_INSIDE, KEY, NETWORK, SUBNET, Container, build_images, podman
 
 INDEX_AND_PROXY = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HF_ENDPOINT", "http_proxy", "https_proxy")
 API_KEY = "lab-key-7f3a 'quoted\" 100%,$HOME"
@@ -53,6 +53,7 @@ class Bench:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         groups = self.groups()
+        build_images(self.containers)
         for container in self.containers:
             container.start()
         command = [sys.executable, "-m", "lab.mirror", wheels.MIRROR, self.mirror_address, str(self.mirror_port)]
@@ -213,6 +214,7 @@ BENCHES = {
         Crowd("crowd", [GATE, *CROWD], 18098),
         Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
+        Fleet("watching", [GATE, LARGE, MEDIUM, SMALL], 18090),
         RealFleet("real_fleet", [GATE, LARGE, MEDIUM], 18095),
     )
 }

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._cpulist import format_list
@@ -123,6 +124,13 @@ def podman(*words, check=True):
     if check and done.returncode:
         raise RuntimeError(f"podman {' '.join(words[:2])} failed: {done.stderr}")
     return done
+
+
+def build_images(containers):
+    """Side by side, because a build keeps only one core busy."""
+    kinds = {(container.debian, bool(container.address)) for container in containers if not container.base_image}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda kind: image(*kind), kinds))
 
 
 def derived_image(base):

@@ -5,6 +5,5 @@ scenario:
     - verify tests/growth
     - converge
     - idempotence
-    - verify tests/watching
     - verify tests/in_use
     - destroy
