@@ -15,7 +15,10 @@ from .workloads import LONGEST_EMBEDDING
 
 BLOCK_SIZE = 128
 BLOCK_MULTIPLE = 32
-FLOAT32_PARAMETERS = 1_000_000_000
+# Just over the largest model that float32 was measured on.
+FLOAT32_BILLIONS = 4
+# In float32, one token of a lone answer loses the time that this many of its prompt gain.
+FLOAT32_PROMPT_RATIO = 2
 BATCH_TOKENS_PER_RANK = 2048
 
 
@@ -53,16 +56,14 @@ class Engine:
 def choose_engine(wishes: Wishes, host: Host, version: str) -> Engine:
     support.check_model(wishes.model, host)
     kv_cache_dtype = _kv_cache_dtype(wishes, host)
-    dtype = _dtype(wishes, host)
+    dtype, try_float32 = _dtype(wishes, host, kv_cache_dtype)
     obstacle = _whole_prompt_obstacle(wishes, host)
     block_size = _block_size(wishes, host)
-    model = wishes.model
-    plain = not (model.quantization or model.recurrent_state or model.latent) and kv_cache_dtype == "auto"
     return Engine(
         wishes=wishes,
         host=host,
         dtype=dtype,
-        try_float32=plain and not (wishes.get("dtype") or host.has_bf16) and model.parameters <= FLOAT32_PARAMETERS,
+        try_float32=try_float32,
         kv_cache_dtype=kv_cache_dtype,
         block_size=block_size,
         prefix_caching=_feature(wishes, "prefix_caching", obstacle),
@@ -73,15 +74,32 @@ def choose_engine(wishes: Wishes, host: Host, version: str) -> Engine:
     )
 
 
-def _dtype(wishes: Wishes, host: Host) -> str:
+def _dtype(wishes: Wishes, host: Host, kv_cache_dtype: str) -> tuple[str, bool]:
+    """The dtype to place the service in, and whether float32 should replace it if there is room."""
     if wishes.get("dtype"):
         support.check_dtype(wishes.get("dtype"), wishes.model)
-        return str(wishes.obey("dtype"))
+        return str(wishes.obey("dtype")), False
+    reason = _reason_for_bfloat16(wishes, host, kv_cache_dtype)
+    if reason:
+        wishes.explain("dtype", "rule", reason)
+    return "bfloat16", not reason
+
+
+def _reason_for_bfloat16(wishes: Wishes, host: Host, kv_cache_dtype: str) -> str | None:
+    model, traffic = wishes.model, wishes.traffic
     if host.has_bf16:
-        wishes.explain("dtype", "rule", "The CPU computes bfloat16 natively.")
-    else:
-        wishes.explain("dtype", "rule", "The CPU has no native bf16, but float32 is only for plain models of up to 1B.")
-    return "bfloat16"
+        return "The CPU computes bfloat16 natively."
+    if model.quantization or model.recurrent_state or model.latent or kv_cache_dtype != "auto":
+        return "The CPU has no native bf16, but float32 is only for plain models with a plain cache."
+    mostly_answers = model.has_cache and traffic.input_tokens <= FLOAT32_PROMPT_RATIO * traffic.output_tokens
+    if wishes.settings.goal == "latency" and mostly_answers:
+        return "A lone request of this workload waits on memory, and bfloat16 reads half the bytes."
+    if model.parameters > FLOAT32_BILLIONS * 10**9:
+        return (
+            f"The CPU has no native bf16, so float32 may be faster under load, but over {FLOAT32_BILLIONS}B "
+            "parameters it has not been measured. tune tries it."
+        )
+    return None
 
 
 def _kv_cache_dtype(wishes: Wishes, host: Host) -> str:

@@ -63,9 +63,10 @@ def ours(results, source, ops):
     if greedy_answer(url) != answer:
         raise RuntimeError("the compiled model that was loaded answers otherwise than the one that was saved")
     report(results, "our defaults", source, url, restart)
-    ops.play("deploy", vllm_goal="latency")
-    report(results, "our latency goal", source, url)
     dtype = ops.plan_on("speed")["services"]["default"]["dtype"]
+    lone = {"bench": {"isl": rig.ALONE.input_tokens, "osl": rig.ALONE.output_tokens}}
+    ops.play("deploy", vllm_goal="latency", vllm_custom_workloads=lone, vllm_max_model_len=640)
+    report(results, "our latency goal", source, url)
     tuning = ops.bench.folder / "tuning.yml"
     tuning.unlink(missing_ok=True)
     ops.play("tune")
@@ -86,7 +87,7 @@ def ratios(results, model, dtype):
         ("alone", rig.ALONE, ("our latency goal",)),
     ):
         rate = {name: statistics.median(result[kind]) for name, result in results.items()}
-        limit = limits.best_rate(model, dtype, load, operations, bandwidth)
+        limit = limits.best_rate(model, load, operations, bandwidth)
         peer = max(rate["llama.cpp f16"], rate["llama.cpp bf16"])
         for name in entrants:
             rivals = {"bare": rate["bare vLLM"], "the guide's": rate["the guide's"], "llama.cpp": peer}

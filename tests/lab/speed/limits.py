@@ -25,10 +25,9 @@ def measure(dtype):
     return json.loads(subprocess.check_output([oracle.VENV / "bin/python", "-c", PROBE, dtype]))
 
 
-def best_rate(model, dtype, load, operations, bandwidth):
-    """Prompts cost arithmetic; each later step costs that or one pass over the weights, whichever is more."""
+def best_rate(model, load, operations, bandwidth):
+    """Prompts cost arithmetic; each later step costs that or one pass over 16-bit weights, whichever is more."""
     body = model["parameters"] - model["vocab_size"] * model["hidden_size"]
     prefill = 2 * body * load.input_tokens * load.concurrency / operations
-    weights = model["parameters"] * (4 if dtype == "float32" else 2)
-    step = max(weights / bandwidth, 2 * model["parameters"] * load.concurrency / operations)
+    step = max(2 * model["parameters"] / bandwidth, 2 * model["parameters"] * load.concurrency / operations)
     return load.concurrency * load.output_tokens / (prefill + (load.output_tokens - 1) * step)

@@ -79,9 +79,25 @@ def test_quotas_and_slow_cores_limit_the_threads():
 def test_float32_is_for_small_models_on_cpus_without_bf16_and_is_given_up_first():
     assert service(host(isa="avx2"), SMALL).dtype == "float32"
     assert service(host(isa="avx512", native_bf16=True), SMALL).dtype == "bfloat16"
-    assert service(host(isa="avx2"), model(shapes.ONE_B)).dtype == "bfloat16"
+    assert service(host(isa="avx2"), model(shapes.THREE_B)).dtype == "float32"
+    assert service(host(isa="avx2"), EIGHT_B).dtype == "bfloat16"
     squeezed = service(host(7.1, 4, "avx2"), SMALL, kv_cache_space=4)
     assert (squeezed.dtype, squeezed.instances[0].kv_cache_bytes) == ("bfloat16", 4 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("served", "workload", "dtype"),
+    [
+        (SMALL, "chat", "bfloat16"),
+        (SMALL, "code", "bfloat16"),
+        (SMALL, "summarization", "float32"),
+        (ENCODER, "chat", "float32"),
+    ],
+)
+def test_a_lone_request_gets_float32_only_where_its_prompt_outweighs_its_answer(served, workload, dtype):
+    options = {"goal": "latency", "workload": workload}
+    assert service(host(isa="avx2"), served, **options).dtype == dtype
+    assert "slow_dtype" not in codes(host(isa="avx2"), served, **options)
 
 
 def test_a_slow_dtype_is_obeyed_with_a_warning():
