@@ -115,7 +115,7 @@ def check(name, config, options):
         Path(scratch, "config.json").write_text(json.dumps(config))
         plan = dummy_plan(scratch, options)
         service = plan.services["default"]
-        labels, peak = measure(name, Path(scratch), service, 512 if name in SIZES else 160)
+        labels, peak = measure(name, Path(scratch), service, 256 if name in SIZES else 160)
     planned = (service.block_size, service.instances[0].kv_blocks, service.longest_request_blocks)
     blocks = int(labels["num_gpu_blocks"])
     found = (int(labels["block_size"]), blocks, round(blocks / float(labels["kv_cache_max_concurrency"])))
