@@ -13,7 +13,7 @@ BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16", "zvfbfwma"}
 REPORTED_FLAGS = (
     AVX512
     | BF16_FLAGS
-    | {"avx2", "avx512_vnni", "amx_tile", "neon", "asimd", "asimddp", "asimdhp", "i8mm", "sve", "sve2"}
+    | {"avx2", "avx_vnni", "avx512_vnni", "amx_tile", "neon", "asimd", "asimddp", "asimdhp", "i8mm", "sve", "sve2"}
     | {"vx", "vxe", "v", "zvfhmin", "zvfbfmin"}
 )
 T_HEAD_VENDOR = "0x5b7"

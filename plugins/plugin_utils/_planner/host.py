@@ -78,5 +78,10 @@ class Host(BaseModel):
         return self.isa == "amx" if self.native_bf16 is None else self.native_bf16
 
     @property
+    def lacks_16_bit_kernels(self) -> bool:
+        """oneDNN has none for plain AVX2. The later AVX2 CPUs for which it has some all list avx_vnni."""
+        return self.isa == "avx2" and self.cpu_flags is not None and "avx_vnni" not in self.cpu_flags
+
+    @property
     def has_avx512(self) -> bool:
         return self.isa in ("amx", "avx512")

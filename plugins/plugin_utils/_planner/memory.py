@@ -42,8 +42,9 @@ def rank_footprint(
     element = DTYPE_BYTES[dtype]
     embedding = model.vocab_size * model.hidden_size * element
     generates = model.task == "generate"
+    repacks = dtype == "float32" or bool(model.quantization) or not engine.host.lacks_16_bit_kernels
     # The output layer is repacked for the matrix kernels, so a tied embedding is held twice.
-    repacked = embedding if model.tied_embeddings and generates else 0
+    repacked = embedding if repacks and model.tied_embeddings and generates else 0
     weights = ceil_div(model.float_parameters * element + model.quantized_bytes + repacked, parallel)
     # Repacking frees the largest matrix's first copy, and tcmalloc keeps what is freed.
     largest_matrix = max(embedding if generates else 0, 2 * model.feed_forward_size * model.hidden_size * element)
@@ -53,7 +54,7 @@ def rank_footprint(
         + (0 if one_process else SCHEDULER)
         + (0 if "--skip-tokenizer-init" in flags else TOKENIZER_PER_ENTRY * model.vocab_size)
         + (_media_cache(flags) if model.multimodal else 0)
-        + largest_matrix
+        + (largest_matrix if repacks else 0)
     )
     runtime = (
         ceil_div(shared, parallel)

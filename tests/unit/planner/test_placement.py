@@ -100,6 +100,17 @@ def test_a_lone_request_gets_float32_only_where_its_prompt_outweighs_its_answer(
     assert "slow_dtype" not in codes(host(isa="avx2"), served, **options)
 
 
+def test_memory_leaves_out_repacking_only_where_the_cpu_is_known_not_to_repack():
+    def planned(flags, dtype="bfloat16"):
+        options = {"dtype": dtype, "kv_cache_space": 1, "enforce_eager": True, "extra_args": ["--skip-tokenizer-init"]}
+        return plan(host(24, 2, "avx2", cpu_flags=flags), model(shapes.ONE_B), **options).memory_bytes >> 20
+
+    # The real engine's peaks: 4626 MiB on plain AVX2, and 9235 in float32.
+    assert 4626 <= planned(["avx2"]) <= 4626 + 768
+    assert 9235 <= planned(["avx2"], "float32") <= 9235 + 768
+    assert planned(None) == planned(["avx2", "avx_vnni"]) > planned(["avx2"]) + 1000
+
+
 def test_a_slow_dtype_is_obeyed_with_a_warning():
     assert "slow_dtype" in codes(host(isa="avx2"), SMALL, dtype="bfloat16")
     assert "slow_dtype" in codes(served=SMALL, dtype="float32")
