@@ -13,13 +13,13 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-watching test-install sanity
+.PHONY: test-watching test-install test-engine sanity versions
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
 
 demo: tools system ## Serve a small model from a throw-away container
 	ANSIBLE_DISPLAY_SKIPPED_HOSTS=false python -m lab.demo $(OPTIONS)
 
-test: quick test-host test-fleet ## Everything that a change must pass
+test: quick test-engine test-host test-fleet ## Everything that a change must pass
 
 quick: lint unit ## No containers
 
@@ -28,10 +28,14 @@ lint: tools
 	ruff format --check .
 	mypy -p ansible_collections.cpuserve.llm.plugins
 	mypy roles/vllm/files/*.py
+	MYPYPATH=roles/vllm/files mypy -p cpuserve_vllm
 	ansible-lint
 
 unit: tools system prometheus
 	pytest -q --numprocesses=2 --dist=loadfile
+
+test-engine: tools system ## Our arguments, patches and self-test against real vLLM, with no container
+	pytest -q tests/engine
 
 test-host: tools system ## One bare host, real vLLM
 	molecule test -s default
@@ -77,6 +81,9 @@ bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 
 docs: tools ## Write the reference of variables and modules
 	python -m lab.reference
+
+versions: tools ## Read each vLLM version's table of facts out of its source archive
+	python -m lab.versions
 
 pins: tools ## Resolve the pinned dependencies again
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate requirements-dev.in -o requirements-dev.txt

@@ -16,15 +16,12 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import re
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import preloads
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import PINS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import Deployed, plan_host
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
-from lab import BUILD, shapes, wheels
+from lab import BUILD, shapes
+from lab.engine import VENV, engine_environment, install_engine
 from support.local import free_port
 
-VENV = BUILD / "engine"
 MIB = 1 << 20
 LAYOUTS = {
     "mha": (shapes.MHA, {}),
@@ -47,14 +44,6 @@ SIZES = {
 } | {"135m-compiled": (shapes.SMALL, {"enforce_eager": False})}
 
 
-def install_engine():
-    if not (VENV / "bin/vllm").exists():
-        pins = [f"--{kind}={PINS}/{TESTED_VERSION}-{kind}.txt" for kind in ("constraints", "excludes")]
-        subprocess.run(["uv", "venv", "--quiet", "--clear", "--python=3.11", VENV], check=True)
-        install = ["uv", "pip", "install", "--quiet", "--system-certs", "--compile-bytecode", f"--python={VENV}"]
-        subprocess.run([*install, *pins, wheels.release_wheel(), wheels.torch_wheel()], check=True)
-
-
 def summed_pss(session):
     total = 0
     for process in Path("/proc").glob("[0-9]*"):
@@ -68,8 +57,7 @@ def summed_pss(session):
 
 @contextmanager
 def engine(folder, instance, log):
-    preload = ":".join(map(str, preloads(VENV, Path("/"))))
-    env = {"PATH": f"{VENV}/bin:/usr/bin:/bin", "HOME": str(folder), "LD_PRELOAD": preload, **instance.env}
+    env = engine_environment(folder) | instance.env
     with log.open("w") as output:
         command = [VENV / "bin/vllm", "serve", folder, *instance.args]
         process = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)

@@ -16,7 +16,7 @@ from ...module_utils._service import platforms, uv
 from ...module_utils._service.download import download_model, is_intact
 from ...module_utils._service.job import Progress
 from ...module_utils._service.paths import fingerprint
-from ...module_utils._service.requirements import resolver_arguments
+from ...module_utils._service.requirements import Target, resolver_arguments
 from ...module_utils._service.survey import GATEWAY_PACKAGE
 from ...module_utils._service.system import delete, make_folder, read_record, run, to_json, write_text
 from .._planner.refusal import Refusal, did_you_mean
@@ -27,7 +27,9 @@ from .preflight import WHEEL_ARCHES
 from .runtime import pins, runtime_origin
 from .variables import ServiceChoice, Variables
 
-PLATFORMS = [f"{name}-{arch}" for name in platforms.DEFAULT_PYTHONS for arch in WHEEL_ARCHES]
+# The newest glibc that a wheel for each system may ask for. Debian 13 has 2.41, which uv cannot yet resolve for.
+GLIBC = {"debian-12": "2.36", "debian-13": "2.40", "ubuntu-24.04": "2.39", "rhel-9": "2.34", "rhel-10": "2.39"}
+PLATFORMS = [f"{name}-{arch}" for name in GLIBC for arch in WHEEL_ARCHES]
 
 
 @dataclass(frozen=True)
@@ -111,13 +113,14 @@ class BundleBuilder:
     def _gather_wheels(self, name: str) -> dict[str, Any]:
         system, _, arch = name.rpartition("-")
         platform, folder, spec = platforms.describe_platform(system), wheel_folder(self.root, name), self._spec()
-        env = uv.download_environment(self.variables.install.download_env)
         self.progress(f"{name}: resolving and downloading the wheels")
         make_folder(folder.parent)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch_name:
             scratch = Path(scratch_name)
-            requirements, options, index_env = resolver_arguments(spec, arch, scratch)
+            env = uv.download_environment(self.variables.install.download_env, scratch)
+            requirements, options, index_env = resolver_arguments(spec, Target(arch, GLIBC[system]), env, scratch)
             target = [f"--python-version={platform['python']}", "--only-binary=:all:"]
+            tag = GLIBC[system].replace(".", "_")
             lock = scratch / "pylock.toml"
             with requirements.open("a", encoding="utf-8") as file:
                 file.write(f"uv=={uv.VERSION}\n")
@@ -131,7 +134,7 @@ class BundleBuilder:
                 f"--python={sys.executable}",
             ]
             run(
-                [*resolve, f"--python-platform={arch}-manylinux_2_34", "--quiet", f"--output-file={lock}"],
+                [*resolve, f"--python-platform={arch}-manylinux_{tag}", "--quiet", f"--output-file={lock}"],
                 f"uv could not resolve vLLM for {name}.",
                 {**index_env, **env, "UV_CACHE_DIR": str(scratch / "cache")},
             )

@@ -8,6 +8,7 @@ from typing import Any
 from ...module_utils._service import configs, paths
 from ...module_utils._service.system import to_json
 from .._templates import render
+from .runtime import plugin_names
 from .variables import Variables
 
 
@@ -82,5 +83,18 @@ def instance_files(
         reads_home=any(path.startswith(("/home/", "/root/", "/run/user/")) for path in outside),
         temporary=[path for path in outside if path.startswith(("/tmp/", "/var/tmp/"))],
     )
-    environment = render("vllm", "vllm.env.j2", env=instance["env"])
+    environment = render("vllm", "vllm.env.j2", env=_with_our_plugin(instance["env"], runtime))
     return dict(zip(installed, (unit, environment), strict=False))
+
+
+def _with_our_plugin(env: dict[str, str], runtime: dict[str, Any]) -> dict[str, str]:
+    """Either variable, set by the operator, would otherwise hide the patches from vLLM."""
+    ours = {
+        "PYTHONPATH": (":", [str(paths.RUNTIMES / runtime["id"] / "plugin")]),
+        "VLLM_PLUGINS": (",", plugin_names(runtime["version"])),
+    }
+    return env | {
+        name: separator.join(filter(None, [env[name], *items]))
+        for name, (separator, items) in ours.items()
+        if name in env
+    }

@@ -16,7 +16,7 @@ from .activation import describe_activation
 from .bundle import Bundle, model_folder
 from .configuration import build_configuration
 from .models import Info, ModelFinder
-from .runtime import pins, runtime_spec
+from .runtime import install_notes, runtime_spec
 from .variables import Variables
 
 
@@ -68,10 +68,7 @@ class HostPlanner:
         result["notes"] += [
             f"The service {name} is not listed, and stays as it is." for name in kept if name not in states
         ]
-        if runtime.get("source") == "release" and not pins(runtime["version"])["constraints"]:
-            result["notes"].append(
-                f"vLLM {runtime['version']} has no pinned dependencies, so later hosts may get newer ones."
-            )
+        result["notes"] += install_notes(variables.install, self.facts["arch"]) if runtime else []
         return result | {"stage": self._staging(survey, runtime, models) | {"configuration": configuration}}
 
     def _models(self, *states: str) -> dict[str, Info]:

@@ -7,12 +7,14 @@ from typing import Any
 
 from ...module_utils._service.paths import fingerprint
 from .._planner.refusal import Refusal
-from .._planner.settings import TESTED_VERSION
+from .._planner.versions import version_table
 from .._templates import ROLES
 from .bundle import Bundle
 from .variables import Install
 
 PINS = ROLES / "vllm" / "files" / "pins"
+PACKAGE = ROLES / "vllm" / "files" / "cpuserve_vllm"
+USUAL_WHEEL_GLIBC = "2.34"
 NEEDS = {"pip": "pip_packages", "existing": "existing_path", "bundle": "bundle"}
 
 
@@ -22,9 +24,41 @@ def pins(version: str) -> dict[str, str]:
     return {kind: path.read_text(encoding="utf-8") if path.exists() else "" for kind, path in files.items()}
 
 
-def restart_plugin(version: str) -> str:
-    """It reaches into vLLM, so a version that has not been run goes without."""
-    return (ROLES / "vllm/files/cpuserve_restart.py").read_text(encoding="utf-8") if version == TESTED_VERSION else ""
+def plugin_names(version: str) -> list[str]:
+    """As VLLM_PLUGINS names them."""
+    return [f"cpuserve_{patch}" for patch in _patches(version)]
+
+
+def plugin(version: str) -> dict[str, str]:
+    """Path -> text: the self-test, and the patches that this version needs, each declared as a plugin of vLLM's."""
+    points = (f"cpuserve_{patch} = {PACKAGE.name}.{patch}:register\n" for patch in _patches(version))
+    return {
+        **{f"{PACKAGE.name}/{module}.py": _source(module) for module in ("__init__", "self_test", *_patches(version))},
+        f"{PACKAGE.name}-1.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {PACKAGE.name}\nVersion: 1\n",
+        f"{PACKAGE.name}-1.dist-info/entry_points.txt": f"[vllm.general_plugins]\n{''.join(points)}",
+    }
+
+
+def _patches(version: str) -> list[str]:
+    """They reach into vLLM, so a version whose source has not been read goes without."""
+    table = version_table(version)
+    return table.install.patches if table else []
+
+
+def _source(module: str) -> str:
+    return (PACKAGE / f"{module}.py").read_text(encoding="utf-8")
+
+
+def install_notes(install: Install, arch: str) -> list[str]:
+    """What an operator should know before a release is installed."""
+    table = version_table(install.version)
+    if install.install_source != "release":
+        return []
+    if table is None:
+        return [f"vLLM {install.version} has no pinned dependencies, so later hosts may get newer ones."]
+    if table.install.needs_triton and arch == "x86_64" and install.release_url != Install().release_url:
+        return [f"vLLM {install.version} also fetches Triton from github.com, whatever vllm_release_url says."]
+    return []
 
 
 def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: Bundle | None) -> dict[str, Any]:
@@ -44,7 +78,8 @@ def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: 
         "existing": install.existing_path,
         "bundle": bundled.get("wheels"),
     }[source]
-    digest = fingerprint([json.dumps([source, platform["python"], contents, restart_plugin(install.version)])])
+    patches = [_source(patch) for patch in _patches(install.version)]
+    digest = fingerprint([json.dumps([source, platform["python"], contents, patches])])
     return {
         "id": f"{install.version}-{digest[:8]}",
         "source": source,
@@ -58,11 +93,15 @@ def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: 
 
 def runtime_origin(install: Install) -> dict[str, Any]:
     """Where it comes from. These URLs may hold passwords."""
+    table = version_table(install.version)
+    from_mirror = install.torch_index_url and install.install_source == "release"
     return {
         "release_url": install.release_url,
         "release_sha256": install.release_sha256,
         "torch_index_url": install.torch_index_url,
         "packages": install.pip_packages,
-        "plugin": restart_plugin(install.version),
+        "wheel_glibc": table.install.wheel_glibc if table else USUAL_WHEEL_GLIBC,
+        "advice": f" vllm_torch_index_url must have torch {table.install.torch}+cpu." if table and from_mirror else "",
+        "plugin": plugin(install.version),
         **pins("" if install.install_source == "pip" else install.version),
     }

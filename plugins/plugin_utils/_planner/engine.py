@@ -8,8 +8,9 @@ from . import support
 from .host import Host
 from .kv_layout import CacheOptions, KvLayout, kv_layout
 from .refusal import Refusal
-from .settings import LONGEST_THAT_FITS, TESTED_VERSION
+from .settings import LONGEST_THAT_FITS
 from .units import round_up
+from .versions import MEASURED_VERSIONS
 from .wishes import PROCESSES_VARIABLE, Wishes
 from .workloads import LONGEST_EMBEDDING
 
@@ -170,11 +171,11 @@ def _eager(wishes: Wishes) -> bool:
 
 
 def _may_be_one_process(wishes: Wishes, host: Host, version: str) -> bool:
-    """We must then bind the threads ourselves, in a way that has been run only on x86-64 and this version."""
+    """We must then bind the threads ourselves, in a way that has been run only on x86-64 and those versions."""
     overruled = "--distributed-executor-backend" in wishes.other_args or any(
         name.startswith(("OMP_", "KMP_AFFINITY", PROCESSES_VARIABLE)) for name in wishes.other_env
     )
-    return host.arch == "x86_64" and version == TESTED_VERSION and not overruled
+    return host.arch == "x86_64" and version in MEASURED_VERSIONS and not overruled
 
 
 def _length(wishes: Wishes, block_size: int) -> int:

@@ -8,7 +8,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import re
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.diagnosis import diagnose, slow_signs
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import DEFAULT_PYTHONS, describe_platform
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import REQUESTS
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.requirements import resolver_arguments
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.requirements import Target, resolver_arguments
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import preloads
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.files import ROUTES
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
@@ -82,12 +82,15 @@ def test_bfloat16_without_hardware_support():
 def test_the_cuda_build(tmp_path):
     spec = {
         "source": "release",
-        "release_url": "https://example.com",
+        "release_url": tmp_path.as_uri(),
+        "wheel_glibc": "2.34",
         "version": "0.32.0",
         "constraints": "",
         "excludes": "",
     }
-    requirements, _options, env = resolver_arguments(spec, "x86_64", tmp_path)
+    (tmp_path / "v0.32.0").mkdir()
+    (tmp_path / "v0.32.0/vllm-0.32.0+cpu-cp38-abi3-manylinux_2_34_x86_64.whl").touch()
+    requirements, _options, env = resolver_arguments(spec, Target("x86_64", "2.36"), {}, tmp_path)
     assert ("0.32.0+cpu" in requirements.read_text(), env["UV_TORCH_BACKEND"]) == (True, "cpu")
     assert cause("RuntimeError: Failed to infer device type") == "cuda_build"
 

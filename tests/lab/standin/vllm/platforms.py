@@ -1,3 +1,3 @@
 from types import SimpleNamespace
 
-current_platform = SimpleNamespace(is_cpu=lambda: True, import_kernels=lambda: None)
+current_platform = SimpleNamespace(is_cpu=lambda: True)

@@ -1,4 +1,4 @@
-"""A vLLM plugin that lets a restart load the model that the last start compiled. Managed by cpuserve.llm.
+"""Lets a restart load the model that the last start compiled.
 
 vLLM saves the compiled model, loads it again, and then calls finalize_loading on it. Only its GPU compiler's
 output has that method, so on a CPU the load counts as failed, and every start compiles anew.

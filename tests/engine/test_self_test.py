@@ -1,0 +1,20 @@
+"""The self-test on upstream's own Python files: with our patches, and without the one that it cannot answer without."""
+
+import pytest
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import runtime_environment, write_plugin
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.self_test import self_test
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
+from lab.engine import PLUGIN, VENV
+
+
+def test_it_passes_with_our_patches(tmp_path):
+    assert self_test(VENV, runtime_environment(VENV, PLUGIN), TESTED_VERSION, str(tmp_path)) == f"{TESTED_VERSION}+cpu"
+
+
+def test_it_fails_without_them(tmp_path):
+    write_plugin(tmp_path / "plugin", plugin("0.0.0"))
+    with pytest.raises(OperatorError, match=r"failed a test request.*Boolean value of Tensor"):
+        self_test(VENV, runtime_environment(VENV, tmp_path / "plugin"), TESTED_VERSION, str(tmp_path))

@@ -1,0 +1,25 @@
+"""Real vLLM on this machine, as the role installs it, for the tests and benchmarks that need no host."""
+
+import subprocess
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import runtime_environment, write_plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import PINS, plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
+from lab import BUILD, wheels
+
+VENV = BUILD / "engine"
+PLUGIN = BUILD / "engine-plugin"
+
+
+def install_engine():
+    wheel = wheels.release_wheel()
+    if not (VENV / "bin/vllm").exists() or (VENV / "bin/vllm").stat().st_mtime < wheel.stat().st_mtime:
+        pins = [f"--{kind}={PINS}/{TESTED_VERSION}-{kind}.txt" for kind in ("constraints", "excludes")]
+        subprocess.run(["uv", "venv", "--quiet", "--clear", "--python=3.11", VENV], check=True)
+        install = ["uv", "pip", "install", "--quiet", "--system-certs", f"--python={VENV}"]
+        subprocess.run([*install, *pins, wheel, wheels.torch_wheel()], check=True)
+    write_plugin(PLUGIN, plugin(TESTED_VERSION))
+
+
+def engine_environment(home):
+    return {"PATH": f"{VENV}/bin:/usr/bin:/bin", "HOME": str(home), **runtime_environment(VENV, PLUGIN)}

@@ -1,0 +1,1 @@
+"""The self-test imports this. The stand-in serves from server.py."""

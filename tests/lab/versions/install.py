@@ -1,0 +1,39 @@
+"""What installing one version takes, and which of our patches it still needs."""
+
+import ast
+import re
+
+from lab.sources import requirements
+
+
+def install_facts(tree):
+    guide = (tree / "docs/getting_started/installation/cpu.x86.inc.md").read_text()
+    return {
+        "torch": next(found[1] for line in requirements(tree) if (found := re.match(r"torch==([\d.]+)\+cpu", line))),
+        "wheel_glibc": re.search(r"releases/download/\S+-manylinux_(2_\d+)_x86_64", guide)[1].replace("_", "."),
+        "needs_triton": "requires Triton (triton-cpu)" in (tree / "vllm/platforms/cpu.py").read_text(),
+        "patches": [name for name, is_needed in PATCHES.items() if is_needed(tree)],
+    }
+
+
+def _cannot_load_its_compiled_model(tree):
+    """It calls finalize_loading without asking whether the compiler's output has that method."""
+    source = (tree / "vllm/compilation/decorators.py").read_text()
+    return ".compiled_fn.finalize_loading(" in source and '"finalize_loading"' not in source
+
+
+def _slot_mapping_gets_the_wrong_arguments(tree):
+    """The fallback for a Triton kernel is called with the kernel's arguments, in the kernel's order."""
+    fallbacks = tree / "vllm/utils/cpu_triton_utils.py"
+    if not fallbacks.exists():
+        return False
+    kernel = _parameters(tree / "vllm/v1/worker/block_table.py", "kernel")
+    return _parameters(fallbacks, "_compute_slot_mapping_kernel_impl") != kernel
+
+
+def _parameters(path, name):
+    functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
+    return [argument.arg.removesuffix("_ptr") for argument in next(f for f in functions if f.name == name).args.args]
+
+
+PATCHES = {"restart": _cannot_load_its_compiled_model, "slot_mapping": _slot_mapping_gets_the_wrong_arguments}
