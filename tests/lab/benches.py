@@ -110,7 +110,6 @@ class Bench:
             "vllm_release_url": f"{self.mirror}/releases",
             "vllm_torch_index_url": f"{self.mirror}/torch",
             "vllm_download_env": inherited | {"no_proxy": f"localhost,{self.mirror_address}"},
-            "vllm_enforce_eager": True,
             "vllm_kv_cache_space": 1,
         }
 
@@ -167,6 +166,8 @@ class Crowd(Fleet):
 class RealFleet(Fleet):
     def engines(self):
         shared = self.real_engine() | {
+            # Its tests start engines a dozen times, each on one core.
+            "vllm_enforce_eager": True,
             "vllm_install_source": "bundle",
             "vllm_bundle": str(BUILD / "bundle"),
             "vllm_bundle_platforms": [f"debian-12-{wheels.ARCH}"],
@@ -182,7 +183,6 @@ SMALL = Container("small", "5g", 13, f"{SUBNET}.13")
 CROWD = [Container(f"crowd-{number}", "5g", 12, f"{SUBNET}.{100 + number}") for number in range(20)]
 SPEED = {
     "vllm_port": 18002,
-    "vllm_enforce_eager": None,
     "vllm_kv_cache_space": None,
     "vllm_concurrency": 8,
     "vllm_workload": "bench",
@@ -196,6 +196,7 @@ UNDERSIZED = {
     "vllm_metrics_port": 19401,
     "vllm_monitoring_dir": str(BUILD / "benches/measuring/monitoring"),
     "vllm_dtype": "float32",
+    "vllm_enforce_eager": True,
     "vllm_kv_cache_space": "54MiB",
     "vllm_concurrency": 8,
     "vllm_workload": "short",
@@ -209,6 +210,7 @@ BENCHES = {
             "default", [Container("host", "10g", ssh_port=22202, base_image=BASE_IMAGE)], 18092, {"vllm_port": 18000}
         ),
         Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
+        Bench("quantised", [Container("quantised", "8g", ssh_port=22205)], 18089, {"vllm_port": 18003}),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
         Crowd("install", [GATE, CROWD[0]], 18099),
         Crowd("crowd", [GATE, *CROWD], 18098),
