@@ -41,7 +41,8 @@ def main() -> None:
 
     def work(progress: job.Progress) -> dict[str, Any]:
         changed = bool(missing_files(folder, model["files"]))
-        download_model(Hub(model["name"], model["revision"], private["token"], env), folder, model["files"], progress)
+        hub = Hub(model["name"], model["revision"], private["token"], env, progress)
+        download_model(hub, folder, model["files"], progress)
         return {"changed": changed}
 
     if module.check_mode:

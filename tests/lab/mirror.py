@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import ssl
 import sys
 import threading
 from contextlib import contextmanager
@@ -23,7 +24,9 @@ class Handler(SimpleHTTPRequestHandler):
         url = urlsplit(self.path)
         self.server.requests.append((url.path, dict(self.headers)))
         api, resolve = API.fullmatch(url.path), RESOLVE.fullmatch(unquote(url.path))
-        if api:
+        if obstacle := self.server.obstacle(url.path):
+            self.reply(obstacle[0], b"", obstacle[1])
+        elif api:
             self.answer_api(*api.groups(), int(parse_qs(url.query).get("cursor", ["0"])[0]))
         elif resolve:
             self.answer_file(*resolve.groups())
@@ -87,6 +90,8 @@ class Mirror(ThreadingHTTPServer):
         super().__init__((address, port), partial(Handler, directory=folder))
         self.requests = []
         self.tamper = lambda _name, content: content
+        # Returns a status and headers to answer a path with, in place of its content.
+        self.obstacle = lambda _path: None
         self.url = f"http://{address}:{self.server_port}"
 
     def handle_error(self, *_args):
@@ -94,8 +99,14 @@ class Mirror(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, certificate=None):
+    """With a certificate from trustme, over TLS."""
     with Mirror(folder) as mirror:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            certificate.configure_cert(context)
+            mirror.socket = context.wrap_socket(mirror.socket, server_side=True)
+            mirror.url = mirror.url.replace("http:", "https:")
         threading.Thread(target=mirror.serve_forever, args=(0.01,), daemon=True).start()
         yield mirror
         mirror.shutdown()

@@ -10,16 +10,19 @@ import time
 import urllib.error
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Callable, Protocol
 from urllib.parse import quote, urlsplit
 
-from .._downloads import Client, without_credentials
+from .._downloads import Client, wanted_pause, without_credentials
 from .._errors import OperatorError
 
 DEFAULT_ENDPOINT = "https://huggingface.co"
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 RETRY_PAUSES = (1, 3)
+# Two of the Hub's five-minute windows.
+LONGEST_WAIT_SECONDS = 660
 LARGEST_LISTING = 16 << 20
+Report = Callable[[str], None]
 
 
 class Source(Protocol):
@@ -37,8 +40,14 @@ def is_folder(model: str) -> bool:
     return model.startswith(("/", "./", "../", "~"))
 
 
-def open_source(model: str, revision: str | None, token: str | None, env: Mapping[str, str]) -> Source:
-    return Folder(model) if is_folder(model) else Hub(model, revision, token, env)
+def _silent(_text: str) -> None:
+    """For callers that have nobody to tell."""
+
+
+def open_source(
+    model: str, revision: str | None, token: str | None, env: Mapping[str, str], report: Report = _silent
+) -> Source:
+    return Folder(model) if is_folder(model) else Hub(model, revision, token, env, report)
 
 
 class Folder:
@@ -71,13 +80,16 @@ class Folder:
 class Hub:
     kind = "hub"
 
-    def __init__(self, model: str, revision: str | None, token: str | None, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: str, revision: str | None, token: str | None, env: Mapping[str, str], report: Report = _silent
+    ) -> None:
         if not HUB_ID.fullmatch(model) or ".." in model:
             raise OperatorError(
                 f"The model {model!r} is neither a Hub id such as Qwen/Qwen3-0.6B nor an absolute folder path.",
                 code="model_not_found",
             )
         self.name = model
+        self.report = report
         self._endpoint = (env.get("HF_ENDPOINT") or DEFAULT_ENDPOINT).rstrip("/")
         token = (token or env.get("HF_TOKEN") or "").strip()
         if not re.fullmatch(r"[!-~]*", token):
@@ -135,7 +147,7 @@ class Hub:
     def _get(self, url: str, byte_range: str | None = None) -> http.client.HTTPResponse:
         for pause in (*RETRY_PAUSES, 0):
             try:
-                return self._client.get(url, byte_range)
+                return self._get_within_the_rate_limit(url, byte_range)
             except urllib.error.HTTPError as error:
                 error.close()
                 if error.code in (401, 403, 404):
@@ -146,6 +158,24 @@ class Hub:
             time.sleep(pause)
         raise self._unreachable(failure)
 
+    def _get_within_the_rate_limit(self, url: str, byte_range: str | None) -> http.client.HTTPResponse:
+        waited = 0
+        while True:
+            try:
+                return self._client.get(url, byte_range)
+            except urllib.error.HTTPError as error:
+                pause = wanted_pause(error)
+                if pause is None:
+                    raise
+                error.close()
+            waited += pause
+            if waited > LONGEST_WAIT_SECONDS:
+                fix = "Run again later" if self._has_token else "Set vllm_hf_token, which has a limit of its own"
+                text = f"{without_credentials(self._endpoint)} keeps limiting requests for {self.name} (HTTP 429)."
+                raise OperatorError(f"{text} {fix}, or fetch the model once with bundle.", code="hub_unreachable")
+            self.report(f"{self.name}: the Hub limits requests, so waiting {pause} s")
+            time.sleep(pause)
+
     def _denied(self, error: urllib.error.HTTPError) -> OperatorError:
         reason = error.headers.get("X-Error-Code")
         token_fix = "give vllm_hf_token access to it" if self._has_token else "set vllm_hf_token"
@@ -155,9 +185,10 @@ class Hub:
         if reason == "RevisionNotFound":
             text = f"The model {self.name} has no revision {self.revision}. Correct vllm_model_revision."
             return OperatorError(text, code="model_not_found")
+        proxy = " A proxy that blocks this host answers in the same way." if error.code == 403 and not reason else ""
         return OperatorError(
             f"The model {self.name} was not found at {without_credentials(self._endpoint)} (HTTP {error.code}). "
-            f"Check its spelling; if it is private or gated, {token_fix}.",
+            f"Check its spelling; if it is private or gated, {token_fix}.{proxy}",
             code="model_not_found",
         )
 

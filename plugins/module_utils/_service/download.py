@@ -6,9 +6,11 @@ import hashlib
 import http.client
 import os
 import shutil
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 from .._errors import OperatorError
 from .._model.sources import Hub
@@ -18,6 +20,8 @@ from .system import attempt, delete, make_folder, release_page_cache
 PARTIAL = ".partial"
 CHUNK = 1 << 20
 TRIES_WITHOUT_PROGRESS = 3
+STREAMS = 4
+REPORT_SECONDS = 1
 
 
 def missing_files(folder: Path, files: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
@@ -26,17 +30,35 @@ def missing_files(folder: Path, files: Sequence[Mapping[str, Any]]) -> list[Mapp
 
 
 def download_model(hub: Hub, folder: Path, files: Sequence[Mapping[str, Any]], progress: Progress) -> None:
-    total = sum(file["size"] for file in files)
-    for file in missing_files(folder, files):
-        done = total - sum(other["size"] for other in missing_files(folder, files))
+    total, abandoned = sum(file["size"] for file in files), threading.Event()
+    # The largest start first, so that the last stream does not run alone for long.
+    missing = sorted(missing_files(folder, files), key=lambda file: -file["size"])
 
-        def report(size: int, done: int = done) -> None:
-            progress(f"{hub.name}: {(done + size) >> 20} of {total >> 20} MiB")
-
+    def download(file: Mapping[str, Any]) -> None:
         target, partial = _places(folder, file)
-        _fetch(hub, file, partial, report)
-        _accept(partial, target, file, f"{file['path']} of {hub.name}")
+        _fetch(hub, file, partial, abandoned)
+        if not abandoned.is_set():
+            _accept(partial, target, file, f"{file['path']} of {hub.name}")
+
+    with ThreadPoolExecutor(STREAMS) as pool:
+        running, reported = {pool.submit(download, file) for file in missing}, None
+        try:
+            while running:
+                arrived = sum(_arrived(folder, file) for file in files)
+                # While nothing arrives, what the Hub had to say stays on show.
+                if arrived != reported:
+                    progress(f"{hub.name}: {arrived >> 20} of {total >> 20} MiB")
+                    reported = arrived
+                finished, running = wait(running, REPORT_SECONDS, FIRST_EXCEPTION)
+                for stream in finished:
+                    stream.result()
+        finally:
+            abandoned.set()
     release_page_cache(folder)
+
+
+def _arrived(folder: Path, file: Mapping[str, Any]) -> int:
+    return _size(folder / (file["path"] + PARTIAL)) or _size(folder / file["path"]) or 0
 
 
 def receive(folder: Path, files: Sequence[Mapping[str, Any]], arrived: Mapping[str, str]) -> None:
@@ -85,22 +107,24 @@ def checksum(path: Path, git: bool = False) -> str:
 
 
 def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.is_file() else None
+    try:
+        return path.stat().st_size
+    except OSError:
+        return None
 
 
-def _fetch(hub: Hub, file: Mapping[str, Any], partial: Path, report: Callable[[int], None]) -> None:
+def _fetch(hub: Hub, file: Mapping[str, Any], partial: Path, abandoned: threading.Event) -> None:
     partial.touch()
     stalls = 0
-    while (start := partial.stat().st_size) < file["size"]:
+    while (start := partial.stat().st_size) < file["size"] and not abandoned.is_set():
+        if stalls == TRIES_WITHOUT_PROGRESS:
+            raise OperatorError(f"The download of {file['path']} keeps breaking off. Run again to resume it.")
         response = hub.open(file["path"], f"{start}-" if start else None)
         # A server that ignores the range sends the file from its start.
         with response, partial.open("ab" if response.status == 206 else "wb") as output:
-            while output.tell() < file["size"] and (chunk := _read(response)):
+            while output.tell() < file["size"] and not abandoned.is_set() and (chunk := _read(response)):
                 _write(output, chunk, partial)
-                report(output.tell())
         stalls = 0 if partial.stat().st_size > start else stalls + 1
-        if stalls == TRIES_WITHOUT_PROGRESS:
-            raise OperatorError(f"The download of {file['path']} keeps breaking off. Run again to resume it.")
 
 
 def _read(response: http.client.HTTPResponse) -> bytes:

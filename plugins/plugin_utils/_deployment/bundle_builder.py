@@ -92,7 +92,7 @@ class BundleBuilder:
 
     def _hub(self, name: str, revision: str | None) -> Hub:
         install = self.variables.install
-        return Hub(name, revision, install.hf_token, environment(install.download_env))
+        return Hub(name, revision, install.hf_token, environment(install.download_env), self.progress)
 
     def _model_entry(self, manifest: dict[str, Any], choice: ServiceChoice) -> dict[str, Any]:
         """As on a host, an unset revision means the one that is there already."""
