@@ -1,31 +1,40 @@
-"""Resolves the dependencies of the tested vLLM version, for every supported platform and Python."""
+"""python -m lab.pins [VERSION ...] resolves a vLLM version's dependencies, for every supported platform and Python.
+
+New pins are a new installation for every host that runs that version, so without arguments only missing ones are made.
+"""
 
 import re
 import subprocess
-import zipfile
+import sys
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import PINS
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
-from lab import wheels
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.versions import known_versions, version_table
+from lab.sources import requirements, source_tree
 
-HEADER = """\
-# Written by `make pins`. What the wheel pins by itself is left to it.
-torchvision==0.28.0
-"""
+HEADER = "# Written by `make pins`. What the wheel pins by itself is left to it.\n"
+TRITON = (
+    "# vLLM has C++ kernels to use in its place, and its CPU build comes from GitHub whatever the mirror.\ntriton\n"
+)
+MEDIA = "# For audio and video, which the gateway has no routes for.\ntorchaudio\ntorchcodec\n"
 
-with zipfile.ZipFile(wheels.release_wheel()) as wheel:
-    declared = re.findall(r"^Requires-Dist: (.*)", wheel.read(f"{wheels.info()}METADATA").decode(), re.MULTILINE)
-needed = [line.replace("+cpu", "") for line in declared if "extra ==" not in line]
-exact = {match[1].lower().replace("_", "-") for line in needed if (match := re.match(r"([\w-]+)==[^;]*$", line))}
-options = ["--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--system-certs"]
-resolved = subprocess.run(
-    ["uv", "pip", "compile", "--quiet", "-", *options, f"--excludes={PINS / f'{TESTED_VERSION}-excludes.txt'}"],
-    input="\n".join(needed),
-    capture_output=True,
-    text=True,
-    check=True,
-).stdout
-# The torch that resolves here is the CUDA build, whose own libraries no CPU host gets.
-kept = [line for line in resolved.splitlines() if line.partition("==")[0] not in exact]
-kept = [line for line in kept if not line.startswith(("nvidia-", "cuda-", "torch=="))]
-(PINS / f"{TESTED_VERSION}-constraints.txt").write_text(HEADER + "\n".join(kept) + "\n")
+
+def constraints(version):
+    # The ordinary build of torch has the same dependencies, less its CUDA libraries. Triton is pinned by its URL.
+    left_out = ("triton", "torchaudio", "torchcodec")
+    needed = [line.replace("+cpu", "") for line in requirements(source_tree(version)) if not line.startswith(left_out)]
+    exact = {found[1].lower().replace("_", "-") for line in needed if (found := re.match(r"([\w-]+) *==[^;]*$", line))}
+    # The one that was released with this torch. A later one may accept it here, and not on PyTorch's own index.
+    _major, minor, patch = version_table(version).install.torch.split(".")
+    needed.append(f"torchvision==0.{int(minor) + 15}.{patch}")
+    options = ["--universal", "--python-version=3.11", "--no-header", "--no-annotate", "--system-certs"]
+    command = ["uv", "pip", "compile", "--quiet", "-", *options]
+    resolved = subprocess.run(command, input="\n".join(needed), stdout=subprocess.PIPE, text=True, check=True).stdout
+    kept = (line for line in resolved.splitlines() if line.partition("==")[0] not in {*exact, "torch", "triton"})
+    return "".join(f"{line}\n" for line in kept if not line.startswith(("nvidia-", "cuda-")))
+
+
+for version in sys.argv[1:] or [name for name in known_versions() if not (PINS / f"{name}-constraints.txt").exists()]:
+    (PINS / f"{version}-constraints.txt").write_text(HEADER + constraints(version))
+    (PINS / f"{version}-excludes.txt").write_text(
+        MEDIA if version_table(version).install.needs_triton else TRITON + MEDIA
+    )
