@@ -13,7 +13,7 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-watching test-install test-engine sanity versions
+.PHONY: test-watching test-install test-engine test-quantised sanity versions
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
 
 demo: tools system ## Serve a small model from a throw-away container
@@ -52,6 +52,9 @@ test-watching: tools system prometheus ## status, monitoring, benchmark and tune
 test-real-fleet: tools system ## An air-gapped fleet, real vLLM
 	molecule test -s real_fleet
 
+test-quantised: tools system ## INT8 and INT4 checkpoints made from a real model, on real vLLM
+	molecule test -s quantised
+
 test-measuring: tools system prometheus ## benchmark, status and monitoring, on real vLLM and Prometheus
 	molecule test -s measuring
 
@@ -87,7 +90,7 @@ versions: tools ## Read each vLLM version's table of facts out of its source arc
 
 pins: tools ## Resolve the pinned dependencies again
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate requirements-dev.in -o requirements-dev.txt
-	python -m lab.pins
+	python -m lab.pins $(VERSIONS)
 
 clean: ## Stop the containers and the mirror, and delete .build/
 	if test -x $(BUILD)/venv/bin/python; then python -m lab clean; fi
