@@ -2,6 +2,7 @@
 # A play's hosts and batches are read before it has a host of its own, so the order waits on localhost.
 - name: Order the hosts
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Note the order of the rollout # noqa: run-once[task]
@@ -15,6 +16,7 @@
 - name: Activate
   hosts: "{{ hostvars['localhost'].__vllm_order | default(vllm_hosts | default('vllm'), true) }}"
   serial: "{{ hostvars['localhost'].__vllm_batch_sizes | default(1, true) }}"
+  strategy: linear
   gather_facts: false
   become: true
   any_errors_fatal: true

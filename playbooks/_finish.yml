@@ -1,6 +1,7 @@
 ---
 - name: Keep the monitoring folder current
   hosts: "{{ vllm_hosts | default('vllm') }}{{ ':vllm_gateway' if 'vllm_gateway' in groups else '' }}"
+  strategy: linear
   gather_facts: false
   become: true
   tasks:
@@ -11,6 +12,7 @@
 
 - name: Finish
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   tasks:

@@ -1,6 +1,7 @@
 ---
 - name: Measure the deployed services
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   tasks:

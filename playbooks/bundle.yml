@@ -2,6 +2,7 @@
 # The hosts are never contacted: they only lend their variables.
 - name: Gather everything that air-gapped hosts need
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: false
   tasks:

@@ -1,6 +1,7 @@
 ---
 - name: Plan every host
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   tasks:
@@ -11,6 +12,7 @@
 
 - name: Check the fleet gateways
   hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  strategy: linear
   gather_facts: false
   become: true
   any_errors_fatal: true
@@ -22,6 +24,7 @@
 
 - name: Install and download beside the running services
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   any_errors_fatal: true
@@ -36,6 +39,7 @@
 
 - name: Set up the fleet gateways
   hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  strategy: linear
   gather_facts: false
   become: true
   serial: 1

@@ -1,6 +1,7 @@
 ---
 - name: Plan vLLM, changing nothing
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: false
   vars:

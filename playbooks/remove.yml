@@ -1,6 +1,7 @@
 ---
 - name: Remove vLLM
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   tasks:
@@ -11,6 +12,7 @@
 
 - name: Remove the fleet gateways that have no host left
   hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  strategy: linear
   gather_facts: false
   become: true
   tasks:

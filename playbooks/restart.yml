@@ -1,6 +1,7 @@
 ---
 - name: Read what runs on every host
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   vars:

@@ -1,6 +1,7 @@
 ---
 - name: Find the configuration before the last change
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   vars:

@@ -1,6 +1,7 @@
 ---
 - name: Read the fleet's status, changing nothing
   hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
   gather_facts: false
   become: true
   vars:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from typing import Any
 
+from ..module_utils._errors import OperatorError
 from ..plugin_utils._actions import HAS_PYDANTIC, Action, say
 
-if HAS_PYDANTIC:
+# uv's lock files are TOML, which Python reads from 3.11.
+READS_TOML = sys.version_info >= (3, 11)
+if HAS_PYDANTIC and READS_TOML:
     from ..plugin_utils._deployment.bundle_builder import BundleBuilder
     from ..plugin_utils._deployment.variables import read_variables
     from ..plugin_utils._planner.refusal import Refusal
@@ -20,6 +24,8 @@ class ActionModule(Action):
     _spoke = 0.0
 
     def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        if not READS_TOML:
+            raise OperatorError("Making a bundle needs Python 3.11 or later on the controller. Deploying one does not.")
         variables = read_variables(args["variables"])
         if not (variables.install.bundle and args["platforms"]):
             raise Refusal(

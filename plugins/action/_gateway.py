@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.template import trust_as_template
-
 from ..module_utils._service import paths
 from ..plugin_utils._actions import HAS_PYDANTIC, Action, native
 
@@ -34,11 +32,7 @@ class ActionModule(Action):
     def _fleet(self, args: dict[str, Any]) -> Gateway:
         recorded = args["survey"]["gateways"][paths.FLEET_GATEWAY] or {}
         pattern = args.get("hosts") or recorded["hosts"]
-        query = trust_as_template("query('ansible.builtin.inventory_hostnames', pattern)")
-        templar = self._templar.copy_with_new_env(
-            available_variables={"groups": self.task_vars["groups"], "pattern": pattern}
-        )
-        assigned = set(native(templar.evaluate_expression(query)))
+        assigned = set(self.hosts_matching(pattern))
         in_inventory = (assigned | recorded.get("members", {}).keys()) & set(self.task_vars["groups"]["all"])
         looking_ahead = args.get("check_only") or self._task.check_mode
         fresh: dict[str, Member | None] = {}

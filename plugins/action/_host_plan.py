@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any
 
 from ..plugin_utils._actions import HAS_PYDANTIC, Action, native
@@ -36,7 +36,7 @@ class ActionModule(Action):
             return {"facts": facts, "refusal": {"code": refusal.code, "text": refusal.text}, "change": "none"}
         address = variables.operation.advertise_address or self._address(variables)
         # One stamp for the whole run lets rollback tell which hosts this change reached.
-        stamp = self.cache.get(["stamp"], lambda: datetime.now(UTC).isoformat())
+        stamp = self.cache.get(["stamp"], lambda: datetime.now(timezone.utc).isoformat())
         result.setdefault("last_change", {"stamp": stamp, "undone": False})
         return {"facts": facts, "address": address, "max_unavailable": variables.operation.max_unavailable, **result}
 

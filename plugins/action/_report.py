@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..module_utils._errors import OperatorError
 from ..module_utils._service.system import to_json
 from ..plugin_utils._actions import HAS_PYDANTIC, Action, native, say
 
@@ -15,11 +16,19 @@ if HAS_PYDANTIC:
     from ..plugin_utils._reports.page import fleet_page
     from ..plugin_utils._reports.table import fleet_table, remarks
 
+UNORDERED_STRATEGIES = ("free", "host_pinned")
+
 
 class ActionModule(Action):
     _requires_connection = False
 
     def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        strategy = self._task.get_play().strategy
+        if strategy.rpartition(".")[2].removeprefix("mitogen_") in UNORDERED_STRATEGIES:
+            raise OperatorError(
+                f"The strategy {strategy} lets a host change before the others are planned. "
+                "Set strategy: linear on this play."
+            )
         # In an operator's own play with serial, the hosts of later batches have not been planned yet.
         waiting = set(self.task_vars["ansible_play_hosts"]) - set(self.task_vars["ansible_play_batch"])
         hosts = {name: self._host(name) for name in self.task_vars["ansible_play_hosts_all"] if name not in waiting}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
-import sys
 import time
 import uuid
 from pathlib import Path
@@ -11,18 +9,14 @@ from typing import Any
 
 from ansible import constants
 from ansible.plugins.action import ActionBase
+from ansible.plugins.loader import lookup_loader
 from ansible.utils.display import Display
-from ansible.utils.vars import transform_to_native_types
 
 from ..module_utils._errors import OperatorError
+from ._controller import HAS_PYDANTIC, native, pydantic_problem
 from ._run_cache import RunCache
 
-HAS_PYDANTIC = importlib.util.find_spec("pydantic") is not None
-
-
-def native(value: Any) -> Any:
-    """Pydantic and json cannot see through Ansible's lazy, tagged values."""
-    return transform_to_native_types(value, redact=False)
+__all__ = ["HAS_PYDANTIC", "Action", "native", "say"]
 
 
 def say(text: str) -> None:
@@ -37,27 +31,31 @@ class Action(ActionBase):
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
         if not HAS_PYDANTIC:
-            return {
-                "failed": True,
-                "msg": f"cpuserve.llm needs pydantic: {sys.executable} -m pip install 'pydantic>=2.7'",
-            }
+            return {"failed": True, "msg": pydantic_problem()}
         try:
-            return {"changed": False, **self.act(native(dict(self._task.args)))}
+            return {"changed": False, **self.act(self._arguments())}
         except OperatorError as error:
             return {"failed": True, "msg": f"{self.host}: {error.text}", **error.details}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def _arguments(self) -> dict[str, Any]:
+        args: dict[str, Any] = native(dict(self._task.args))
+        # Before 2.19, Ansible passes a map on as text, and reads it back only if it holds plain values.
+        if isinstance(args.get("variables"), str):
+            raise OperatorError("A vllm_ variable holds a date, or another value that is not plain. Put it in quotes.")
+        return args
 
     def act(self, args: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError
 
     @property
     def host(self) -> str:
-        return str(self._task.delegate_to or self.task_vars.get("inventory_hostname"))
+        return str(native(self._task.delegate_to or self.task_vars.get("inventory_hostname")))
 
     @property
     def address(self) -> str:
-        return str(self._templar.template(self.task_vars.get("ansible_host") or self.host))
+        return str(native(self._templar.template(self.task_vars.get("ansible_host") or self.host)))
 
     @property
     def cache(self) -> RunCache:
@@ -73,6 +71,11 @@ class Action(ActionBase):
         """Host -> its registered result, for the play's hosts that got as far as that key."""
         results = {host: self.registered(host, name) for host in self.task_vars["ansible_play_hosts_all"]}
         return dict(native({host: result for host, result in results.items() if key in result}))
+
+    def hosts_matching(self, pattern: str) -> list[str]:
+        """In the whole inventory, whatever --limit says."""
+        lookup = lookup_loader.get("ansible.builtin.inventory_hostnames", loader=self._loader, templar=self._templar)
+        return list(native(lookup.run([pattern], {"groups": self.task_vars["groups"]})))
 
     def find_file(self, name: str) -> Path:
         """A file on the controller: absolute, or beside the inventory, the playbook or the working directory.

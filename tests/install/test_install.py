@@ -1,16 +1,20 @@
 """The collection installed as users install it, away from the checkout."""
 
 import os
+import sys
 import tarfile
 import time
 
 import pytest
 
 from lab import ROOT, release
-from lab.benches import BENCHES
+from lab.benches import BENCHES, SERVED
+from lab.mirror import serving
 from lab.models import write_model
+from support import traffic
+from support.operator import Operator, Run
 
-OLDEST, NEWEST = release.SERIES
+OLDEST, MIDDLE, NEWEST = release.SERIES
 
 
 @pytest.fixture(scope="module")
@@ -44,25 +48,55 @@ def test_the_tarball_holds_no_development_files(tarball):
 
 
 @pytest.mark.parametrize(
-    ("route", "series", "pydantic"), [("tarball", OLDEST, "pydantic==2.7.0"), ("git", NEWEST, "pydantic")]
+    ("route", "series", "pydantic"),
+    [("tarball", OLDEST, "pydantic==2.7.0"), ("tarball", MIDDLE, "pydantic"), ("git", NEWEST, "pydantic")],
 )
-def test_each_route_deploys_with_no_deprecation(tmp_path, tarball, bench, route, series, pydantic):
+def test_each_controller_runs_a_fleet_with_no_deprecation(tmp_path, tarball, bench, route, series, pydantic):
     started = time.monotonic()
     command = installed(tmp_path, tarball if route == "tarball" else f"git+file://{ROOT}", series, pydantic)
     ready = time.monotonic()
-    for playbook in ("deploy", "status", "remove"):
-        done = command("ansible-playbook", "-i", bench.inventory, f"cpuserve.llm.{playbook}")
-        assert done.returncode == 0, done.stdout[-5000:]
-        # cryptography's own warning, on import, is not the collection's.
-        assert "[DEPRECATION WARNING]" not in done.stdout
+    (tmp_path / "password").write_text("vault")
+    vault = "--vault-password-file=password"
+    # Before 2.19, Ansible would take this key for a list, and the variable for a template.
+    key = command("ansible-vault", "encrypt_string", vault, "[1,2]").stdout.partition("!vault")[2].split("\nEncr")[0]
+    odd = f"vllm_extra_env: {{NOTE: !unsafe '{{{{ nothing }}}}'}}\nvllm_api_keys:\n  app: !vault{key}\n"
+    (tmp_path / "odd.yml").write_text(odd)
+
+    def play(playbook, *options):
+        done = command(
+            "ansible-playbook", "-i", bench.inventory, vault, "-e@odd.yml", f"cpuserve.llm.{playbook}", *options
+        )
+        assert (done.returncode, release.deprecations(done.stdout)) == (0, []), done.stdout[-5000:]
+        return Run(done.returncode, done.stdout)
+
+    ops = Operator(bench)
+    name = bench.containers[1].name
+    assert play("deploy", "--check", "--diff").changed[name] > 0
+    play("deploy")
+    assert traffic.ask(traffic.client(ops.url("gate"), "[1,2]", ops.ca), SERVED)
+    assert ops.instances(name)[0]["env"]["NOTE"] == "{{ nothing }}"
+    assert set(play("deploy").changed.values()) == {0}
+    play("deploy", "--limit", name, "-e", "vllm_max_model_len=1024")
+    assert ops.plan_on(name)["services"]["default"]["max_model_len"] == 1024
+    for playbook in ("rollback", "restart", "plan", "status", "benchmark", "remove"):
+        play(playbook)
     print(f"\n{route} on {series}: installed in {ready - started:.0f} s, ran in {time.monotonic() - ready:.0f} s.")
 
 
-def test_a_missing_pydantic_gives_one_line(tmp_path, tarball):
-    command = installed(tmp_path, tarball, OLDEST)
-    done = command("ansible-playbook", "-i", ROOT / "inventories/what-if", "cpuserve.llm.plan")
-    assert (done.returncode, "Traceback" in done.stdout) == (2, False)
-    assert f"cpuserve.llm needs pydantic: {tmp_path}/venv/bin/python -m pip install" in done.stdout
+@pytest.mark.parametrize(("packages", "found"), [([], ""), (["pydantic==1.10.22"], ", not 1.10.22")])
+def test_a_missing_or_old_pydantic_gives_one_line(tmp_path, tarball, packages, found):
+    command = installed(tmp_path, tarball, OLDEST, *packages)
+    for playbook in ("plan", "bundle"):
+        done = command("ansible-playbook", "-i", ROOT / "inventories/what-if", f"cpuserve.llm.{playbook}")
+        assert (done.returncode, "Traceback" in done.stdout) == (2, False)
+        assert f"needs pydantic 2.7 or later{found}: {tmp_path}/venv/bin/python -m pip install" in done.stdout
+
+
+def test_an_unquoted_date_is_named_on_the_oldest_ansible_core(tmp_path, tarball):
+    command = installed(tmp_path, tarball, OLDEST, "pydantic")
+    (tmp_path / "date.yml").write_text("vllm_extra_env: {SINCE: 2024-01-09}\nvllm_hf_token: hf_secret")
+    done = command("ansible-playbook", "-i", ROOT / "inventories/what-if", "-e@date.yml", "cpuserve.llm.plan")
+    assert ("holds a date" in done.stdout, "hf_secret" in done.stdout) == (True, False)
 
 
 def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(tmp_path):
@@ -76,7 +110,21 @@ def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(t
     release.succeed(python, "-B", "-c", "; ".join(f"import {'.'.join(file.parts)}" for file in files), cwd=ROOT)
 
 
-def test_the_unit_tests_on_the_newest_ansible_core(tmp_path):
-    programs = release.controller(tmp_path / "venv", NEWEST, "pydantic", "pytest", "hypothesis", "openai", "trustme")
+def test_the_oldest_python_follows_a_permanent_redirect(tmp_path):
+    python = release.succeed("uv", "python", "find", "--no-project", release.OLDEST_HOST_PYTHON).strip()
+    (tmp_path / "new").write_text("moved")
+    script = "import sys; from plugins.module_utils._downloads import Client; print(Client({}).get(sys.argv[1]).read())"
+    with serving(tmp_path) as mirror:
+        mirror.obstacle = lambda path: path == "/old" and (308, {"Location": "/new"})
+        assert release.succeed(python, "-B", "-c", script, f"{mirror.url}/old", cwd=ROOT) == "b'moved'\n"
+
+
+@pytest.mark.parametrize(
+    ("series", "tests"), [(OLDEST, "tests/unit/collection/test_playbooks.py"), (NEWEST, "tests/unit")]
+)
+def test_the_unit_tests_on_other_versions_of_ansible_core(tmp_path, series, tests):
+    """The tests themselves need Python 3.11, so the oldest gives only its commands."""
+    programs = release.controller(tmp_path / "venv", series, "pydantic", "pytest", "hypothesis", "openai", "trustme")
     env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
-    print(release.succeed(programs / "pytest", "-q", cwd=ROOT, env=env).splitlines()[-1])
+    python = programs / "python" if series == NEWEST else sys.executable
+    print(release.succeed(python, "-m", "pytest", "-q", tests, cwd=ROOT, env=env).splitlines()[-1])

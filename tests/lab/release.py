@@ -1,11 +1,12 @@
 """The collection as users get it, and the versions of ansible-core that it supports."""
 
+import re
 import subprocess
 
 from lab import BUILD, ROOT
 
 # A series of ansible-core -> a Python that it runs on.
-SERIES = {"2.19": "3.11", "2.22": "3.13"}
+SERIES = {"2.16": "3.10", "2.18": "3.11", "2.22": "3.13"}
 OLDEST_HOST_PYTHON = "3.9"
 
 
@@ -19,6 +20,12 @@ def succeed(*command, **options):
     if done.returncode:
         raise RuntimeError(done.stdout[-5000:])
     return done.stdout
+
+
+def deprecations(output):
+    """ansible-core 2.16 warns of its own task that validates any role's arguments, which is no fault of ours."""
+    warnings = re.findall(r"\[DEPRECATION WARNING\]: (.*)", output)
+    return [text for text in warnings if not text.startswith("Using a mapping for `action`")]
 
 
 def tarball():

@@ -15,7 +15,8 @@ __vllm_gateway_variables:
   max_request_size: "{{ vllm_max_request_size | default(none) }}"
   open_firewall: "{{ vllm_open_firewall | default(none) }}"
 
-__vllm_gateway_key: "{{ (vllm_api_keys | default({}, true)).values() | map('trim') | first | default(none) }}"
+# Without the last filter, ansible-core before 2.19 would turn a key such as [1,2] into a list.
+__vllm_gateway_key: "{{ (vllm_api_keys | default({}, true)).values() | map('trim') | first | default('') | string }}"
 # The engines have been proven by now, so a longer silence is a closed port or a wrong address.
 __vllm_gateway_health_timeout: 30
 __vllm_gateway_answer_timeout: "{{ vllm_start_timeout | default(1800) }}"

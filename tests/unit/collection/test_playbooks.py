@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from lab import BUILD, ROOT, reference, shapes
+from lab import BUILD, ROOT, reference, release, shapes
 from lab.mirror import serving
 from lab.models import publish, write_model
 from support.docs import yaml_blocks
@@ -45,7 +45,7 @@ def ansible(folder, *arguments, **env):
     env = os.environ | {"ANSIBLE_COLLECTIONS_PATH": str(BUILD / "collections"), "ANSIBLE_NOCOLOR": "1"} | env
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     done = subprocess.run(arguments, cwd=folder, env=env, text=True, **streams)
-    assert "DEPRECATION" not in done.stdout
+    assert release.deprecations(done.stdout) == []
     return done.returncode, done.stdout
 
 
@@ -97,6 +97,34 @@ def test_plan_goes_on_past_refused_and_unreachable_hosts_and_can_be_repeated_fro
     again = {"rack": {"vllm_host_facts": "vllm-report/plan.json"}}
     status, _output, replanned = plan_fleet(tmp_path, again, vllm_model=model, vllm_workload="rag")
     assert (status, replanned["rack"]["plan"]) == (0, planned["rack"]["plan"])
+
+
+def what_if(tmp_path):
+    variables = {"vllm_model": str(write_model(tmp_path / "model")), "vllm_host_facts": host()}
+    inventory = {"vllm": {"hosts": {f"host-{number}": None for number in range(3)}, "vars": variables}}
+    (tmp_path / "hosts.yml").write_text(yaml.safe_dump(inventory))
+    return ["ansible-playbook", "-i", "hosts.yml"]
+
+
+def test_the_wrapper_for_awx_plans_every_host_even_where_the_default_strategy_is_free(tmp_path):
+    wrapper = next(block for block in yaml_blocks(ROOT / "docs/installation.md") if isinstance(block, list))
+    (tmp_path / "site.yml").write_text(yaml.safe_dump(wrapper).replace(".deploy", ".plan"))
+    status, output = ansible(tmp_path, *what_if(tmp_path), "site.yml", "--forks=1", ANSIBLE_STRATEGY="free")
+    planned = json.loads((tmp_path / "vllm-report/plan.json").read_text())["hosts"]
+    assert (status, ["plan" in one for one in planned.values()], output.count("KV CACHE")) == (0, [True] * 3, 1)
+
+
+def test_every_play_names_the_linear_strategy():
+    plays = [play for path in (ROOT / "playbooks").iterdir() for play in yaml.safe_load(path.read_text())]
+    assert {play.get("strategy") for play in plays if "hosts" in play} == {"linear"}
+
+
+def test_the_role_refuses_an_operators_play_with_the_free_strategy(tmp_path):
+    role = {"import_role": {"name": "cpuserve.llm.vllm", "tasks_from": "plan"}}
+    play = {"hosts": "vllm", "strategy": "free", "gather_facts": False, "vars": {"__vllm_playbook": "plan"}}
+    (tmp_path / "site.yml").write_text(yaml.safe_dump([play | {"tasks": [role]}]))
+    status, output = ansible(tmp_path, *what_if(tmp_path), "site.yml")
+    assert (status, "Set strategy: linear on this play." in output) == (2, True)
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "inventories").iterdir()))
