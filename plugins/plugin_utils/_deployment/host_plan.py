@@ -51,8 +51,10 @@ class HostPlanner:
         ports = {name: instance["port"] for name, (_service, instance) in configs.instances_of(before).items()}
         plan = self._plan(models, Deployed(kept, ports, preflight.foreign_ports(survey)))
         runtime = runtime_spec(variables.install, survey["platform"], self.facts["arch"], self.bundle) if models else {}
-        configuration = build_configuration(plan, models, runtime, variables, before)
+        configuration = build_configuration(plan, models, runtime, variables, survey)
         record = configuration["record"]
+        if models and all(record["uses"][name]["runtime"] != runtime["id"] for name in models):
+            runtime["id"] = runtime["id_in_0_1"]  # no service moves to the new one, so it is not built
         problems = list(preflight.host_problems(self.facts, survey, record, runtime, list(models))) if models else []
         problems += listener_problems(paths.HOST_GATEWAY, variables.gateway, survey)
         if problems and only_looking:

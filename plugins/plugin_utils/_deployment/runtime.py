@@ -10,6 +10,7 @@ from .._planner.refusal import Refusal
 from .._planner.versions import version_table
 from .._templates import ROLES
 from .bundle import Bundle
+from .meaning import code_in, settings_in
 from .variables import Install
 
 PINS = ROLES / "vllm" / "files" / "pins"
@@ -67,21 +68,20 @@ def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: 
     if source in NEEDS and not getattr(install, NEEDS[source]):
         raise Refusal("invalid_setting", f"vllm_install_source is {source}, so vllm_{NEEDS[source]} must be set.")
     bundled = bundle.platform(f"{platform['name']}-{arch}", install.version) if bundle and source == "bundle" else {}
-    # The pins were resolved for the official wheel. Another build has dependencies of its own.
-    pinned = pins(install.version if source == "release" else "")
-    contents = {
-        "release": [
-            install.release_sha256,
-            *([line for line in text.splitlines() if line[:1] != "#"] for text in pinned.values()),
-        ],
-        "pip": install.pip_packages,
-        "existing": install.existing_path,
-        "bundle": bundled.get("wheels"),
-    }[source]
-    patches = [_source(patch) for patch in _patches(install.version)]
-    digest = fingerprint([json.dumps([source, platform["python"], contents, patches])])
+
+    def name(pinned: dict[str, str], patches: object) -> str:
+        contents = {
+            # The pins were resolved for the official wheel. Another build has dependencies of its own.
+            "release": [install.release_sha256, *map(settings_in, pinned.values())],
+            "pip": install.pip_packages,
+            "existing": install.existing_path,
+            "bundle": bundled.get("wheels"),
+        }[source]
+        return f"{install.version}-{fingerprint([json.dumps([source, platform['python'], contents, patches])])[:8]}"
+
     return {
-        "id": f"{install.version}-{digest[:8]}",
+        "id": name(pins(install.version), [code_in(_source(patch)) for patch in _patches(install.version)]),
+        "id_in_0_1": name(*_additions_in_0_1(install.version)),
         "source": source,
         "version": install.version,
         "python": platform["python"],
@@ -89,6 +89,13 @@ def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: 
         "existing_path": install.existing_path if source == "existing" else None,
         **({"bundled_in": bundled["folder"], "wheels": bundled["wheels"]} if bundled else {}),
     }
+
+
+def _additions_in_0_1(version: str) -> tuple[dict[str, str], str]:
+    """The pins and the plugin with which release 0.1.0 of the collection installed, and so named, that version."""
+    if version != "0.32.0":
+        return pins(""), ""
+    return pins(version), (PINS / "0.1.0-plugin.txt").read_text(encoding="utf-8")
 
 
 def runtime_origin(install: Install) -> dict[str, Any]:
