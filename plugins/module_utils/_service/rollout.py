@@ -109,7 +109,7 @@ class Rollout:
                 instances.uninstall(instance)
                 self.removed.append(instance)
                 self.changed = True
-        for instance in _restart_order(wanted):
+        for instance in _restart_order(wanted, self._rotation):
             service = wanted[instance][0]
             if states[service] == "stopped":
                 self._stop(config, instance)
@@ -179,8 +179,8 @@ class Rollout:
         self._notes += [f"{instance}: {note}" for note in proof["notes"]]
 
 
-def _restart_order(wanted: Mapping[str, tuple[str, dict[str, Any]]]) -> list[str]:
-    """Those that are down come first, so that a healthy replica is never drained beside a dead one.
+def _restart_order(wanted: Mapping[str, tuple[str, dict[str, Any]]], rotation: Rotation) -> list[str]:
+    """Those that are down or drained come first, so that the last one that serves is never drained beside them.
 
     Then those that shrink, so that there is memory for those that grow, and last the new ones.
     """
@@ -189,6 +189,7 @@ def _restart_order(wanted: Mapping[str, tuple[str, dict[str, Any]]]) -> list[str
 
     def rank(instance: str) -> tuple[bool, bool, int, str]:
         growth = wanted[instance][1]["memory_bytes"] - before.get(instance, wanted[instance])[1]["memory_bytes"]
-        return instance not in installed, systemd.is_active(paths.engine_unit(instance)), growth, instance
+        serves = systemd.is_active(paths.engine_unit(instance)) and not rotation.is_out(instance)
+        return instance not in installed, serves, growth, instance
 
     return sorted(wanted, key=rank)

@@ -1,0 +1,87 @@
+"""The job runner, with real processes and real locks."""
+
+import os
+import signal
+
+import pytest
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import job, paths
+from support.local import wait_until
+
+
+@pytest.fixture(autouse=True)
+def _private_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "RUN", tmp_path / "run")
+    monkeypatch.setattr(paths, "LOCK", tmp_path / "run/lock")
+    monkeypatch.setattr(job, "SLICE_SECONDS", 0.05)
+
+
+def start(name, work):
+    return job.run_slice({"job": name, "job_started": False}, work)
+
+
+def ask(name):
+    return job.run_slice({"job": name, "job_started": True}, None)
+
+
+def until(name, wanted):
+    return wait_until(lambda: (answer := ask(name)) and wanted(answer) and answer)
+
+
+def result_of(work):
+    first = start("only", work)
+    return until("only", lambda answer: "pending" not in answer) if "pending" in first else first
+
+
+def held_by(gate):
+    def work(progress):
+        progress("holding")
+        wait_until(gate.exists)
+        return {"changed": True}
+
+    return work
+
+
+def raising(error):
+    def work(_progress):
+        raise error
+
+    return work
+
+
+def test_a_long_step_reports_its_progress_then_its_result_and_leaves_nothing(tmp_path):
+    start("long", held_by(tmp_path / "gate"))
+    until("long", lambda answer: answer == {"pending": "holding"})
+    (tmp_path / "gate").touch()
+    assert until("long", lambda answer: "pending" not in answer) == {"changed": True}
+    assert [path.name for path in paths.RUN.iterdir()] == ["lock"]
+
+
+def test_a_second_run_waits_for_a_step_that_nobody_asks_about_any_more(tmp_path):
+    start("abandoned", held_by(tmp_path / "gate"))
+    until("abandoned", lambda answer: answer == {"pending": "holding"})
+    start("next", lambda _progress: {"after_the_first": (tmp_path / "gate").exists()})
+    until("next", lambda answer: "waiting for another run" in answer["pending"])
+    (tmp_path / "gate").touch()
+    assert until("next", lambda answer: "pending" not in answer) == {"after_the_first": True}
+
+
+@pytest.mark.parametrize(
+    ("work", "words"),
+    [
+        (raising(OperatorError("The disk is full.")), "The disk is full."),
+        (raising(PermissionError("denied")), "denied. Put that right"),
+        (raising(KeyError("slip")), "Unexpected KeyError('slip')"),
+        (lambda _progress: os.kill(os.getpid(), signal.SIGKILL), "The step was killed"),
+    ],
+    ids=["refusal", "system", "bug", "killed"],
+)
+def test_each_way_of_failing_is_a_result_and_frees_the_lock(work, words):
+    result = result_of(work)
+    assert (result["failed"], words in result["msg"]) == (True, True)
+    assert result_of(lambda _progress: {"changed": False}) == {"changed": False}
+
+
+def test_a_reboot_between_two_slices_is_reported():
+    assert "the host rebooted" in ask("gone")["msg"]

@@ -1,0 +1,39 @@
+import pytest
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, paths
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def deploy_with(host, checksum_digit):
+    """Each checksum is another installation of vLLM, with a compile cache of its own."""
+    config = host.deploy(release_sha256=checksum_digit * 64)
+    return config, configs.record_of(config)["uses"]["default"]
+
+
+def test_what_rollback_needs_stays_and_what_is_older_goes(host):
+    _oldest, *kept = (deploy_with(host, digit) for digit in "abc")
+    assert names(paths.CONFIGS) == {config for config, _uses in kept}
+    assert names(paths.RUNTIMES) == {uses["runtime"] for _config, uses in kept}
+    assert names(paths.CACHES) == {uses["cache"] for _config, uses in kept}
+
+
+def test_only_models_that_we_downloaded_are_deleted(host):
+    for name in (f"lab--unused@{'a' * 40}", "the-operators-own"):
+        (paths.MODELS / name).mkdir(parents=True)
+    host.deploy()
+    assert names(paths.MODELS) == {"the-operators-own"}
+
+
+def test_a_failed_change_deletes_nothing(host):
+    for digit in "ab":
+        deploy_with(host, digit)
+    before = names(paths.RUNTIMES)
+    config = host.stage(release_sha256="c" * 64, max_model_len=1024)
+    host.flaws["--max-model-len=1024"] = "dies"
+    with pytest.raises(OperatorError):
+        host.activate(config)
+    assert before < names(paths.RUNTIMES)
