@@ -13,6 +13,7 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
+.PHONY: test-upgrade released-samples
 .PHONY: test-watching test-install test-engine test-quantised sanity versions
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
 
@@ -49,6 +50,9 @@ test-faults: tools system ## That fleet under faults
 test-watching: tools system prometheus ## status, monitoring, benchmark and tune across that fleet
 	molecule test -s watching
 
+test-upgrade: tools system ## From the last release to the working tree and back, under load
+	molecule test -s upgrade
+
 test-real-fleet: tools system ## An air-gapped fleet, real vLLM
 	molecule test -s real_fleet
 
@@ -84,6 +88,9 @@ bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 
 docs: tools ## Write the reference of variables and modules
 	python -m lab.reference
+
+released-samples: tools system ## Store what the release in tests/lab/released.py writes, and its public surface
+	python -m lab.samples
 
 versions: tools ## Read each vLLM version's table of facts out of its source archive
 	python -m lab.versions

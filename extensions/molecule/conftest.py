@@ -15,4 +15,4 @@ def ops():
 @pytest.fixture(scope="session")
 def api(ops):
     """The official client, at the fleet gateway."""
-    return traffic.client(ops.url("gate"), API_KEY, ops.ca)
+    return traffic.client(ops.url(ops.bench.containers[0].name), API_KEY, ops.ca)

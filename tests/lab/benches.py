@@ -12,7 +12,7 @@ from pathlib import Path
 import trustme
 import yaml
 
-from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, wheels
+from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, released, wheels
 from lab.containers import CA_INSIDE, KEY, NETWORK, SUBNET, Container, build_images, podman
 
 INDEX_AND_PROXY = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HF_ENDPOINT", "http_proxy", "https_proxy")
@@ -131,9 +131,10 @@ class Fleet(Bench):
         front = {"vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}, "vllm_metrics_port": 9400}
         front["vllm_monitoring_dir"] = str(self.folder / "monitoring")
         trust = {"vllm_gateway_ca": authority.cert_pem.bytes().decode()}
+        gateway = self.containers[0].name
         return {
             "vllm": {"hosts": {name: tls[name] | own[name] for name in own}, "vars": front | shared},
-            "vllm_gateway": {"hosts": {"gate": tls["gate"]}, "vars": front | trust},
+            "vllm_gateway": {"hosts": {gateway: tls[gateway]}, "vars": front | trust},
         }
 
     def engines(self):
@@ -163,6 +164,19 @@ class Crowd(Fleet):
         return super().engines()[0], {container.name: {} for container in self.containers[1:]}
 
 
+class Upgrade(Fleet):
+    """A host with two replicas and a host with one, for the last release to deploy."""
+
+    def engines(self):
+        released.offer_released_engine()
+        shared = super().engines()[0] | {
+            "vllm_download_env": {"PIP_INDEX_URL": f"{self.mirror}/{released.INDEX.name}", "HF_ENDPOINT": self.mirror},
+            "vllm_workload": "brief",
+            "vllm_custom_workloads": {"brief": {"isl": 192, "osl": 8, "shared_prefix_tokens": 128}},
+        }
+        return shared, {"pair": {"vllm_replicas": 2}, "single": {}}
+
+
 class RealFleet(Fleet):
     def engines(self):
         shared = self.real_engine() | {
@@ -181,6 +195,11 @@ LARGE = Container("large", "12g", 12, f"{SUBNET}.11")
 MEDIUM = Container("medium", "6g", 12, f"{SUBNET}.12")
 SMALL = Container("small", "5g", 13, f"{SUBNET}.13")
 CROWD = [Container(f"crowd-{number}", "5g", 12, f"{SUBNET}.{100 + number}") for number in range(20)]
+UPGRADED = [
+    Container("front", "1g", 12, f"{SUBNET}.30"),
+    Container("pair", "12g", 12, f"{SUBNET}.31"),
+    Container("single", "6g", 12, f"{SUBNET}.32"),
+]
 SPEED = {
     "vllm_port": 18002,
     "vllm_kv_cache_space": None,
@@ -214,6 +233,7 @@ BENCHES = {
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
         Crowd("install", [GATE, CROWD[0]], 18099),
         Crowd("crowd", [GATE, *CROWD], 18098),
+        Upgrade("upgrade", UPGRADED, 18088),
         Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
         Fleet("watching", [GATE, LARGE, MEDIUM, SMALL], 18090),

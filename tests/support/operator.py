@@ -1,6 +1,7 @@
 """What an operator does with a bench: runs playbooks, and looks at hosts."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -29,9 +30,10 @@ class Run:
 
 
 class Operator:
-    def __init__(self, bench):
+    def __init__(self, bench, environment=None):
         bench.containers[0].require_local()
         self.bench = bench
+        self.environment = environment or {}
         self.ca = str(bench.folder / "ca.pem")
 
     def url(self, name):
@@ -55,7 +57,7 @@ class Operator:
                 f"@{file.name}",
             ]
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            with running([*command, *options], text=True, **streams) as process:
+            with running([*command, *options], env=os.environ | self.environment, text=True, **streams) as process:
                 yield process
 
     def attempt(self, playbook, *options, **variables):
