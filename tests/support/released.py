@@ -1,0 +1,184 @@
+"""The working tree's own readers, pointed at the last release's samples.
+
+Every import of private code that those tests need is here, so that moving a module means editing one file.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from functools import cache
+
+import pytest
+import trustme
+import yaml
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._measure.capacity import basis, read_capacity
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, gateway, instances, paths, usage
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.bundle import open_bundle
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.rollback import describe_rollback, newest_change
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import runtime_spec
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import read_variables
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring import folder as monitoring
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.schema import Plan
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.runbook import runbook_page
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._run_cache import RunCache
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._tuning_file import load_tuning, tuning_text
+from lab import BUILD, ROOT
+from lab.benches import API_KEY
+from lab.released import SAMPLES
+from lab.samples import GATEWAY, HOST
+from support import deployment
+from support.fake_host import Engine, FakeHost
+
+ADDRESS = "192.0.2.1"
+# The bench's inventory had a Hub. Here nothing may ask one.
+NO_HUB = {"HF_ENDPOINT": "http://127.0.0.1:1"}
+
+
+def sample(path):
+    return json.loads((SAMPLES / path).read_text())
+
+
+def stored(path, host=HOST):
+    """A file in that host's /etc/cpuserve."""
+    return SAMPLES / "hosts" / host / "etc/cpuserve" / path
+
+
+def lost(old, new, path=""):
+    """The places in ``old`` that ``new`` lacks, or where it has another value. It may have more keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        missing = [f"{path}.{key}" for key in old if key not in new]
+        return missing + [place for key in old if key in new for place in lost(old[key], new[key], f"{path}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [place for at, pair in enumerate(zip(old, new, strict=True)) for place in lost(*pair, f"{path}[{at}]")]
+    return [] if old == new else [f"{path}: {old!r} became {new!r}"]
+
+
+def play(folder, *arguments):
+    env = os.environ | {"ANSIBLE_COLLECTIONS_PATH": str(BUILD / "collections"), "ANSIBLE_PIPELINING": "1"}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(["ansible-playbook", *arguments], cwd=folder, env=env, text=True, **streams)
+    assert done.returncode == 0, done.stdout
+
+
+@cache
+def variables():
+    """The sample host's, as the role hands them on, with secrets in place of those that were left out."""
+    issued = trustme.CA().issue_cert(HOST)
+    given = yaml.safe_load((ROOT / "roles/vllm/defaults/main.yml").read_text()) | sample("variables.json")[HOST]
+    return {name.removeprefix("vllm_"): value for name, value in given.items()} | {
+        "api_keys": {"app": API_KEY},
+        "tls_certificate": issued.cert_chain_pems[0].bytes().decode(),
+        "tls_key": issued.private_key_pem.bytes().decode(),
+        "download_env": NO_HUB,
+    }
+
+
+class ChatHost(FakeHost):
+    """The sample's model is proved with a chat request."""
+
+    def _http(self, endpoint, path):
+        status, text = super()._http(endpoint, path)
+        return status, text.replace('"text": "Paris"', '"message": {"content": "Paris"}')
+
+
+def boot(root, monkeypatch, name=HOST):
+    """A fake host with a copy of the sample's files, whose engines run."""
+    shutil.copytree(SAMPLES / "hosts" / name, root, symlinks=True)
+    host = ChatHost(root).take_over(monkeypatch)
+    for instance in instances.installed_instances():
+        host.engines[instance] = Engine((paths.UNITS / paths.engine_unit(instance)).read_text(), 0, "released")
+        host.enabled.add(instance)
+        host.routed.append(instance)
+    return host
+
+
+def survey(root, name=HOST):
+    """What is stored comes through the host's own readers. Disks, packages and the like are made up."""
+    with pytest.MonkeyPatch.context() as patch:
+        boot(root, patch, name)
+        links = {link: configs.linked(link) for link in configs.LINKS}
+        named = set(filter(None, links.values()))
+        return deployment.survey(
+            links=links,
+            record=configs.record_of(links["current"]),
+            records={config: configs.record_of(config) for config in named},
+            intact=sorted(filter(configs.is_intact, named)),
+            last_change=configs.read_last_change(),
+            states=configs.read_states(),
+            runtimes=[marker.parent.name for marker in paths.RUNTIMES.glob(f"*/{paths.COMPLETE}")],
+            instances={instance: instances.observe(instance) for instance in instances.installed_instances()},
+            gateways={kind: gateway.read_state(kind) for kind in (paths.HOST_GATEWAY, paths.FLEET_GATEWAY)},
+        )
+
+
+def deploy(found, facts=None, **changes):
+    facts = facts or sample("controller/plan.json")["hosts"][HOST]["facts"]
+    return deployment.deploy(found, facts, **variables() | changes)
+
+
+def rollback(found):
+    return describe_rollback(found, read_variables(variables()), newest_change([found]))
+
+
+def reread_plan(plan):
+    return Plan(**plan).model_dump(mode="json")
+
+
+def rewritten_tuning():
+    """As the next run of tune would leave the file."""
+    return tuning_text(load_tuning(SAMPLES / "controller/tuning.yml"), [])
+
+
+def bundle(cache_folder):
+    return open_bundle(SAMPLES / "controller/bundle", RunCache(cache_folder))
+
+
+def runtime_from(opened, platform):
+    install = read_variables(variables() | {"install_source": "bundle", "bundle": str(opened.root)}).install
+    system, _, arch = platform.rpartition("-")
+    return runtime_spec(install, describe_platform(system), arch, opened)
+
+
+def capacity(root):
+    """The host's record, and what a record would have to say to be current."""
+    with pytest.MonkeyPatch.context() as patch:
+        boot(root, patch)
+        return read_capacity("default"), basis(configs.record_of(configs.linked("current")), "default")
+
+
+def capacity_page(found, record):
+    return runbook_page(HOST, "default", found, record)
+
+
+def host_gateway_files(found):
+    """As a rollback renders them: from the record and gateway.json, with no variable."""
+    return host_gateway(rollback(found | {"last_change": None}) | {"address": ADDRESS}, {}).files()
+
+
+def fleet_gateway_files(found):
+    """As a run that reached none of its hosts renders them: from gateway.json alone."""
+    state = found["gateways"][paths.FLEET_GATEWAY]
+    members = Membership(state["hosts"], state["members"], {}, limited=True)
+    return fleet_gateway(GATEWAY, ADDRESS, found, None, members).files()
+
+
+def monitoring_files(found):
+    return monitoring.shared_files() | monitoring.host_files(HOST, ADDRESS, found)
+
+
+def usage_page():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(usage, "RECORD", stored("current/record.json"))
+        patch.setattr(subprocess, "run", lambda command, **_options: subprocess.CompletedProcess(command, 0, "0\n"))
+        return usage.metrics_page()
+
+
+def unit_names(found):
+    gateways = map(paths.gateway_unit, (paths.HOST_GATEWAY, paths.FLEET_GATEWAY))
+    return [*map(paths.engine_unit, found["record"]["fingerprints"]), *gateways, *map(paths.helper_unit, paths.HELPERS)]

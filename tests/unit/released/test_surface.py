@@ -1,0 +1,73 @@
+"""Nothing that the last release offered its users is taken away. Additions pass."""
+
+import json
+import shutil
+
+import pytest
+
+from lab import ROOT, models, surface
+from lab.mirror import serving
+from lab.released import SAMPLES
+from support import released
+from support.released import lost, sample
+
+PROMISED = set((SAMPLES / "surface.txt").read_text().splitlines())
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """Of the public modules. The plan is made from the release's facts and metadata, so it is the same anywhere."""
+    folder, saved = tmp_path_factory.mktemp("modules"), sample("modules.json")
+    models.publish(folder, "lab/tiny")
+    with serving(folder) as mirror:
+        variables = {
+            "results_file": str(folder / "results.json"),
+            "vllm_download_env": {"HF_ENDPOINT": mirror.url},
+            "saved_facts": saved["host_facts"]["ansible_facts"]["cpuserve_host"],
+            "saved_model": saved["model_info"]["model"],
+        }
+        released.play(folder, surface.PUBLIC_MODULES, "-e", json.dumps(variables))
+    return json.loads((folder / "results.json").read_text())
+
+
+@pytest.fixture
+def produced(results, found, found_on_gateway):
+    return {
+        *surface.returned(results),
+        *surface.routes("gateway", released.host_gateway_files(found)["haproxy.cfg"]),
+        *surface.routes("fleet-gateway", released.fleet_gateway_files(found_on_gateway)["haproxy.cfg"]),
+        *surface.metrics(released.usage_page()),
+        *surface.monitoring(released.monitoring_files(found)),
+        *surface.units(released.unit_names(found)),
+    }
+
+
+def test_every_promise_of_the_release_is_kept(produced):
+    broken = sorted(PROMISED - produced - set(surface.declared(ROOT)))
+    assert not broken, "\n".join(["Users may rely on these, which no longer hold:", *broken])
+
+
+def test_the_releases_facts_and_metadata_give_the_engines_that_they_gave(results):
+    before, now = (one["plan"]["plan"]["services"]["default"] for one in (sample("modules.json"), results))
+    assert lost(before["instances"], now["instances"]) == []
+
+
+def test_a_removal_is_noticed_and_an_addition_is_not(tmp_path, produced):
+    for part in ("playbooks", "roles", "plugins/modules"):
+        shutil.copytree(ROOT / part, tmp_path / part)
+    (tmp_path / "playbooks/restart.yml").rename(tmp_path / "playbooks/reboot.yml")
+    for file, old, new in (
+        ("roles/vllm/defaults/main.yml", "vllm_port: 8000", "vllm_port: 8080\nvllm_added: 1"),
+        ("roles/vllm/meta/argument_specs.yml", "vllm_cores:", "vllm_cpus:"),
+        ("plugins/modules/plan.py", "[throughput, latency]", "[throughput, thrift]"),
+        ("plugins/modules/plan.py", "kv_exact:", "exact:"),
+    ):
+        (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    assert sorted(PROMISED - produced - set(surface.declared(tmp_path))) == [
+        "module plan documents plan.services.kv_exact",
+        "module plan option goal accepts latency",
+        "playbook restart",
+        "role vllm sets vllm_port to 8000",
+        "role vllm variable vllm_cores",
+        "role vllm variable vllm_cores defaults to null",
+    ]
