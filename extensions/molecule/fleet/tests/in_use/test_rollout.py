@@ -48,7 +48,8 @@ def test_rollback_needs_no_hub_and_revives_no_key(ops, api):
 def test_an_engine_that_cannot_start_stops_the_rollout_at_its_canary(ops, api):
     before = ops.starts("medium", "small")
     with traffic.steady_load(api, SERVED, 3) as (_answers, failures):
-        run = ops.fail("large: .*unrecognized arguments: --no-such-flag", "deploy", vllm_extra_args=["--no-such-flag"])
+        # vLLM has this flag, so the plan lets it through. The stand-in does not.
+        run = ops.fail("large: .*unrecognized arguments: --seed", "deploy", vllm_extra_args=["--seed=1"])
     assert "The last good configuration is back" in run.output
     assert (failures, ops.starts("medium", "small")) == ({}, before)
     assert set(ops.rotation("large").values()) == {"UP", "no check"}
