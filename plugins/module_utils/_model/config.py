@@ -20,11 +20,17 @@ MOST_LAYERS = 4096
 
 class Config:
     def __init__(self, document: dict[str, Any], origin: str) -> None:
+        # Qwen's Omni models nest a whole multimodal config, beside one for speech that vLLM does not run.
+        thinker = document.get("thinker_config")
+        if isinstance(thinker, dict):
+            document = {**document, **thinker, "architectures": document.get("architectures")}
         self.document = document
         self.origin = origin
         nested = next((document[key] for key in NESTED_KEYS if isinstance(document.get(key), dict)), None)
         values = dict(document if nested is None else nested)
         self.model_type = str(values.get("model_type") or document.get("model_type") or "")
+        for part in ("attn_config", "ffn_config"):
+            values = {**values[part], **values} if isinstance(values.get(part), dict) else values
         for key, aliases in families.ALIASES.items():
             spelling = next((name for name in (key, *aliases) if values.get(name) is not None), None)
             if spelling:
@@ -41,8 +47,8 @@ class Config:
         if self.layers > MOST_LAYERS:
             raise self.invalid("num_hidden_layers", f"at most {MOST_LAYERS}")
 
-    def get(self, key: str) -> Any:
-        return self._values.get(key)
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._values.get(key, default)
 
     def count(self, *keys: str) -> int:
         """The first of the keys that is set, or 0. Of a value for each layer, the largest."""
@@ -87,6 +93,10 @@ class Config:
         return self.model_type in families.ENCODERS or bidirectional
 
     @property
+    def is_encoder_decoder(self) -> bool:
+        return self.flag("is_encoder_decoder") or is_encoder_decoder(self.document)
+
+    @property
     def heads(self) -> int:
         return self.count("num_attention_heads") or 1
 
@@ -118,6 +128,20 @@ class Config:
         if not isinstance(factor, (int, float)) or not 0 < factor < 1e6:
             raise self.invalid("rope_scaling", "an object whose factor is a number above 0")
         return factor
+
+
+def is_encoder_decoder(document: dict[str, Any]) -> bool:
+    """A config is saved without is_encoder_decoder where that is its class's default."""
+    parts = [document, *(document[key] for key in NESTED_KEYS if isinstance(document.get(key), dict))]
+    return any(part.get("is_encoder_decoder", _has_both_halves(part)) is True for part in parts)
+
+
+def _has_both_halves(part: dict[str, Any]) -> bool:
+    return (
+        str(part.get("model_type")) in families.ENCODER_DECODERS
+        or {"encoder_layers", "decoder_layers"} <= part.keys()
+        or all(isinstance(part.get(half), dict) for half in ("encoder", "decoder"))
+    )
 
 
 def is_count(value: Any) -> bool:

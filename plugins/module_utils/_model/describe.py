@@ -2,95 +2,101 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from .._errors import OperatorError
-from . import families, layers
-from .config import Config
+from . import formats, mistral
+from .config import Config, is_encoder_decoder
 from .documents import Documents
-from .estimate import dense_width, estimate_parameters
 from .selection import needed_files, weight_files
+from .shape import describe_config, essentials, max_context
 from .sources import Source
-from .weights import read_quantization, read_weights
+from .weights import read_weights
 
 FORMAT_VERSION = 1
+ENCODER_DECODER = "it is an encoder-decoder model, and only decoders and encoders are served. Choose another model."
 
 
 def describe(source: Source) -> dict[str, Any]:
     documents = Documents(source)
-    if "config.json" not in documents.files:
-        gguf = any(path.endswith(".gguf") for path in documents.files)
-        hint = "vLLM's CPU back end does not run GGUF files. " if gguf else ""
-        text = f"{source.name} has no config.json. {hint}Name a model in Hugging Face Transformers format."
-        raise OperatorError(text, code="model_invalid")
-    config = Config(documents.optional("config.json"), f"{source.name}/config.json")
     weights = weight_files(documents)
-    caches = layers.attention_caches(config)
-    task = _task(config, documents)
+    formats.refuse_adapter(documents, weights)
+    own_format = mistral.is_mistral_format(documents)
+    name = mistral.CONFIG if own_format else "config.json"
+    if name not in documents.files:
+        raise formats.missing_config(documents)
+    document = mistral.as_config(documents.optional(name)) if own_format else documents.optional(name)
+    foreign = formats.foreign_format(documents, weights)
+    try:
+        config = Config(document, f"{source.name}/{name}")
+        shape = describe_config(config)
+    except OperatorError as error:
+        raise _truer_cause(source, document, foreign) or error from None
+    pools = _pools_sentences(documents)
+    task = _task(config, pools)
+    tokenizer = documents.optional("tokenizer_config.json")
+    sentence_limit = _limit(documents.optional("sentence_bert_config.json"), "max_seq_length")
+    limits = {
+        "sentence_limit": None if task == "generate" else sentence_limit,
+        "tokenizer_limit": _limit(tokenizer, "model_max_length") if config.is_encoder else None,
+    }
+    template_files = {"chat_template.jinja", "chat_template.json"} & documents.files.keys()
+    built_in_template = own_format and any(map(mistral.TOKENIZER.fullmatch, documents.files))
     return {
         "format_version": FORMAT_VERSION,
         "name": source.name,
         "source": source.kind,
         "revision": source.revision,
-        "model_type": config.model_type,
-        "architecture": config.architecture,
+        **shape,
         "task": task,
-        "encoder": config.is_encoder,
-        "max_context": _max_context(config, documents, task),
-        "kv_bytes_per_token": sum(_bytes_per_token(cache) for cache in caches),
-        "caches": caches,
-        "recurrent_state": layers.recurrent_state(config),
-        "cache_exact": layers.is_sized_exactly(config),
-        **_shape(config),
+        "pools_sentences": pools,
+        "max_context": max_context(config, **limits),
+        **limits,
         **read_weights(documents, weights, config),
-        "quantization": read_quantization(config),
         "has_weights": bool(weights),
-        "chat_template": _has_chat_template(documents),
+        "foreign_format": foreign,
+        "config_code": _config_code(document),
+        "tokenizer_code": bool(tokenizer.get("auto_map")),
+        "chat_template": bool(template_files or tokenizer.get("chat_template") or built_in_template),
         "files": needed_files(documents, weights),
+        "config": essentials(document),
     }
 
 
-def _shape(config: Config) -> dict[str, Any]:
-    expert_width = config.count("num_experts_per_tok") * config.count("moe_intermediate_size", "intermediate_size")
-    return {
-        "layers": config.layers,
-        "hidden_size": config.hidden_size,
-        "attention_heads": config.heads,
-        "feed_forward_size": max(dense_width(config), expert_width),
-        "vocab_size": config.required("vocab_size"),
-        "tied_embeddings": config.flag("tie_word_embeddings"),
-        "experts": config.count("num_experts") if estimate_parameters(config).experts else 0,
-        "gated": config.model_type not in families.UNGATED,
-        "multimodal": bool(config.section("vision_config") or config.section("audio_config")),
-        "sparse_attention": bool(config.count("index_topk")),
-        "encoder_decoder": config.flag("is_encoder_decoder"),
-    }
+def _truer_cause(source: Source, document: dict[str, Any], foreign: str | None) -> OperatorError | None:
+    """A key that we miss is no fault in a model that is simply of another kind."""
+    if is_encoder_decoder(document):
+        return OperatorError(f"{source.name} cannot run here: {ENCODER_DECODER}", code="unsupported_model")
+    if foreign:
+        text = f"{source.name} cannot run here: its weights are in {foreign} format. {formats.FIX}"
+        return OperatorError(text, code="unsupported_model")
+    return None
 
 
-def _bytes_per_token(cache: dict[str, Any]) -> int:
-    tensors = 1 if cache["kind"] == "latent" else 2
-    return int(cache["layers"] * tensors * cache["kv_heads"] * cache["head_size"] * 2)
+def _config_code(document: dict[str, Any]) -> str | None:
+    """The class that reads this config, as "module.Class" or "org/repository--module.Class"."""
+    classes = document.get("auto_map")
+    name = classes.get("AutoConfig") if isinstance(classes, dict) else None
+    return name if isinstance(name, str) and re.fullmatch(r"[\w./-]{1,200}", name) else None
 
 
-def _task(config: Config, documents: Documents) -> str:
-    if config.architecture.endswith(("Classification", "RewardModel")):
+def _pools_sentences(documents: Documents) -> bool:
+    """Sentence-transformers also packages rerankers, which have no pooling step."""
+    steps = documents.optional_list("modules.json")
+    return any(isinstance(step, dict) and str(step.get("type")).endswith(".Pooling") for step in steps)
+
+
+def _task(config: Config, pools_sentences: bool) -> str:
+    """By the name alone. The planner knows better for the architectures that vLLM lists."""
+    name = config.architecture
+    if name.endswith(("Classification", "RewardModel")):
         return "classify"
-    bare = config.architecture.endswith("Model") and not config.architecture.endswith(("LMHeadModel", "GLMModel"))
-    return "embed" if config.is_encoder or bare or "modules.json" in documents.files else "generate"
+    bare = name.endswith("Model") and not name.endswith(("LMHeadModel", "GLMModel", "ChatModel"))
+    return "embed" if config.is_encoder or bare or pools_sentences else "generate"
 
 
-def _max_context(config: Config, documents: Documents, task: str) -> int:
-    if task == "generate":
-        return config.max_context
-    sentence_limit = documents.optional("sentence_bert_config.json").get("max_seq_length")
-    if isinstance(sentence_limit, int) and sentence_limit > 0:
-        return sentence_limit
-    tokenizer_limit = documents.optional("tokenizer_config.json").get("model_max_length")
-    if config.is_encoder and isinstance(tokenizer_limit, int) and tokenizer_limit > 0:
-        return min(config.max_context, tokenizer_limit)
-    return config.max_context
-
-
-def _has_chat_template(documents: Documents) -> bool:
-    own_file = {"chat_template.jinja", "chat_template.json"} & documents.files.keys()
-    return bool(own_file or documents.optional("tokenizer_config.json").get("chat_template"))
+def _limit(document: dict[str, Any], key: str) -> int | None:
+    # Transformers writes 1e30 for no limit.
+    value = document.get(key)
+    return value if isinstance(value, int) and 0 < value < 1 << 31 else None

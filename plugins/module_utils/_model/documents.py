@@ -20,21 +20,28 @@ class Documents:
 
     def optional(self, path: str, limit: int = LARGEST_CONFIG) -> dict[str, Any]:
         """The JSON object in the file; empty if the model has no such file."""
-        if path not in self.files:
-            return {}
+        document = self._parsed(path, limit) if path in self.files else {}
+        if not isinstance(document, dict):
+            raise self.invalid(path, "does not hold a JSON object")
+        return document
+
+    def optional_list(self, path: str) -> list[Any]:
+        document = self._parsed(path, LARGEST_CONFIG) if path in self.files else []
+        if not isinstance(document, list):
+            raise self.invalid(path, "does not hold a JSON list")
+        return document
+
+    def _parsed(self, path: str, limit: int) -> Any:
         size = self.files[path]["size"]
         if size > limit:
             raise self.invalid(path, f"is {size} bytes long, over the limit of {limit >> 20} MiB")
         text = decode(self.source.read(path, 0, size)) if size else ""
         try:
-            document = json.loads(text, object_pairs_hook=_unambiguous)
+            return json.loads(text, object_pairs_hook=_unambiguous)
         except RecursionError:
             raise self.invalid(path, "is nested too deeply") from None
         except ValueError as error:
             raise self.invalid(path, f"is not valid JSON ({error})") from None
-        if not isinstance(document, dict):
-            raise self.invalid(path, "does not hold a JSON object")
-        return document
 
     def invalid(self, path: str, problem: str) -> OperatorError:
         text = f"{self.source.name}/{path} {problem}. Restore it from the model's publisher."

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 ALIASES = {
-    "num_hidden_layers": ("n_layer", "n_layers", "num_layers"),
-    "num_attention_heads": ("n_head", "n_heads"),
+    "num_hidden_layers": ("n_layer", "n_layers", "num_layers", "decoder_layers"),
+    "num_attention_heads": ("n_head", "n_heads", "num_heads", "decoder_attention_heads"),
     "hidden_size": ("n_embd", "n_embed", "d_model", "dim"),
-    "intermediate_size": ("ffn_dim", "n_inner", "hidden_dim", "ffn_hidden_size"),
-    "num_key_value_heads": ("n_head_kv", "num_kv_heads", "multi_query_group_num", "num_attention_groups"),
+    "intermediate_size": ("ffn_dim", "n_inner", "hidden_dim", "ffn_hidden_size", "block_ff_dim"),
+    "num_key_value_heads": ("n_head_kv", "num_kv_heads", "multi_query_group_num", "num_attention_groups", "kv_n_heads"),
     "head_dim": ("hidden_size_per_head", "attention_head_dim"),
-    "num_experts": ("num_local_experts", "n_routed_experts"),
-    "num_experts_per_tok": ("top_k_experts",),
+    "num_experts": ("num_local_experts", "n_routed_experts", "moe_num_experts"),
+    "num_experts_per_tok": ("top_k_experts", "moe_k", "moe_top_k"),
     "vocab_size": ("padded_vocab_size",),
     "torch_dtype": ("dtype",),
 }
@@ -62,6 +62,10 @@ NESTED_DEFAULTS: dict[str, dict[str, Any]] = {
 ENCODERS = {
     *("bert", "camembert", "distilbert", "gte", "modernbert", "mpnet", "new", "nomic_bert"),
     *("roberta", "xlm-roberta"),
+}
+ENCODER_DECODERS = {
+    *("bart", "blenderbot", "florence2", "led", "longt5", "m2m_100", "marian", "mbart", "moonshine", "mt5"),
+    *("pegasus", "pix2struct", "seamless_m4t", "seamless_m4t_v2", "speecht5", "t5", "t5gemma", "umt5", "whisper"),
 }
 # Their position ids start after the padding token, so two positions are never usable.
 OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet"}

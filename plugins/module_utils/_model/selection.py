@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from . import mistral
 from .documents import LARGEST_INDEX, Documents
 
 SUPPORT_FILE = re.compile(r"[^/.][^/]*\.(json|txt|model|tiktoken|jinja|py)")
@@ -31,8 +32,12 @@ def weight_files(documents: Documents) -> list[str]:
 
 
 def needed_files(documents: Documents, weights: list[str]) -> list[dict[str, Any]]:
+    own_format = mistral.is_mistral_format(documents)
     return [
         file
         for path, file in sorted(documents.files.items())
-        if path in weights or SUPPORT_FILE.fullmatch(path) or MODULE_FILE.fullmatch(path)
+        if path in weights
+        or SUPPORT_FILE.fullmatch(path)
+        or MODULE_FILE.fullmatch(path)
+        or (own_format and mistral.TOKENIZER.fullmatch(path))
     ]

@@ -13,6 +13,7 @@ from .._errors import OperatorError
 from .config import Config
 from .documents import Documents
 from .estimate import estimate_parameters
+from .quantization import Quantization, read_quantization
 
 LARGEST_HEADER = 100_000_000  # the format's own limit
 FLOATS = ("F64", "F32", "F16", "BF16")
@@ -22,36 +23,15 @@ SCALE_TENSOR = re.compile(r"(qzeros|scales|g_idx|weight_shape|_scale|_scale_inv|
 SCALE_OVERHEAD = {4: 1.16, 8: 1.02}
 
 
-def read_quantization(config: Config) -> dict[str, Any] | None:
-    section = config.section("quantization_config")
-    if not section:
-        return None
-    method = str(section.get("quant_method") or "unknown").lower()
-    groups = section.get("config_groups")
-    group = next(iter(groups.values())) if isinstance(groups, dict) and groups else None
-    weights = group.get("weights") if isinstance(group, dict) else None
-    scheme = weights if isinstance(weights, dict) else {}
-    four_bit = "fp4" in f"{method} {section.get('quant_algo')}".lower() or section.get("load_in_4bit")
-    bits = scheme.get("num_bits") or section.get("bits") or section.get("w_bit") or (4 if four_bit else 8)
-    if not isinstance(bits, int) or not 1 <= bits <= 16:
-        raise config.invalid("quantization_config", "an object whose number of bits is from 1 to 16")
-    cache_scheme = section.get("kv_cache_scheme") or section.get("kv_cache_quant_algo")
-    return {
-        "method": method,
-        "bits": bits,
-        "float": scheme.get("type") == "float" or "fp" in method or method == "modelopt",
-        "activations": isinstance(group, dict) and bool(group.get("input_activations")),
-        "fp8_kv": bool(cache_scheme),
-    }
-
-
 def read_weights(documents: Documents, paths: list[str], config: Config) -> dict[str, Any]:
     """``float_parameters`` grow and shrink with the serving dtype; ``quantized_bytes`` do not."""
-    quantization = read_quantization(config)
+    quantization = read_quantization(config, documents)
     if not paths or not all(path.endswith(".safetensors") for path in paths):
-        return _estimated(config, quantization)
+        return estimated_weights(config, quantization)
     with ThreadPoolExecutor(8) as pool:
         tensors = [tensor for header in pool.map(lambda path: _tensors(documents, path), paths) for tensor in header]
+    if quantization and quantization["needs_flag"] and not any(PACKED_TENSOR.search(tensor[0]) for tensor in tensors):
+        quantization = None  # the file was left behind by an earlier save
     parameters = floats = quantized = 0
     for name, dtype, elements, size in tensors:
         if dtype in FLOATS:
@@ -68,6 +48,7 @@ def read_weights(documents: Documents, paths: list[str], config: Config) -> dict
         "weights_estimated": False,
         "float_parameters": floats,
         "quantized_bytes": quantized,
+        "quantization": quantization,
     }
 
 
@@ -97,12 +78,14 @@ def _tensors(documents: Documents, path: str) -> list[tuple[str, str, int, int]]
     return tensors
 
 
-def _estimated(config: Config, quantization: dict[str, Any] | None) -> dict[str, Any]:
+def estimated_weights(config: Config, quantization: Quantization | None) -> dict[str, Any]:
     parameters = estimate_parameters(config)
     packed = quantized = 0
     if quantization:
-        packed = parameters.experts + (0 if quantization["method"] == "mxfp4" else parameters.dense)
-        quantized = int(packed * quantization["bits"] / 8 * SCALE_OVERHEAD.get(quantization["bits"], 1.3))
+        packed = 0 if quantization["plain_experts"] else parameters.experts
+        packed += 0 if quantization["method"] == "mxfp4" else parameters.dense
+        bits = max(scheme["bits"] for scheme in quantization["schemes"])
+        quantized = int(packed * bits / 8 * SCALE_OVERHEAD.get(bits, 1.3))
     floats = parameters.total - packed
     stored = config.get("torch_dtype") or config.document.get("torch_dtype") or config.document.get("dtype")
     return {
@@ -111,4 +94,5 @@ def _estimated(config: Config, quantization: dict[str, Any] | None) -> dict[str,
         "weights_estimated": True,
         "float_parameters": floats,
         "quantized_bytes": quantized,
+        "quantization": quantization,
     }
