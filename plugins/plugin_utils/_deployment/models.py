@@ -13,7 +13,7 @@ from ...module_utils._model.describe import FORMAT_VERSION, describe
 from ...module_utils._model.sources import is_folder, open_source
 from .._planner.refusal import Refusal
 from .._run_cache import RunCache
-from .bundle import Bundle
+from .bundle import Bundle, model_folder
 from .variables import Install, ServiceChoice
 
 Info = dict[str, Any]
@@ -42,11 +42,27 @@ class ModelFinder:
         revision = choice.model_revision or (recorded[0]["revision"] if recorded else self._fleet_revision(name))
         for info in recorded:
             if info["revision"] == revision and info["format_version"] == FORMAT_VERSION:
-                return info
+                return self._up_to_date(info)
         if self.bundle:
-            return self.bundle.model(name, revision)
+            return self._up_to_date(self.bundle.model(name, revision))
+        return _model(self._from_hub(name, revision))
+
+    def _from_hub(self, name: str, revision: str | None) -> dict[str, Any]:
         endpoint = environment(self.install.download_env).get("HF_ENDPOINT")
-        return _model(self.cache.get(["model", endpoint, name, revision], lambda: self._read(name, revision)))
+        answer: dict[str, Any] = self.cache.get(["model", endpoint, name, revision], lambda: self._read(name, revision))
+        return answer
+
+    def _up_to_date(self, stored: Info) -> Info:
+        """The first release stored too little for some checks. Where the model cannot be read again, it must do."""
+        if "config" in stored:
+            return stored
+        if self.bundle:
+            folder = str(model_folder(self.bundle.root, stored))
+            answer = self.cache.get(["bundled model", folder], lambda: self._read(folder, None))
+        else:
+            answer = self._from_hub(stored["name"], stored["revision"])
+        kept = {key: stored[key] for key in ("name", "source", "revision", "files")}
+        return answer["model"] | kept if "model" in answer else stored
 
     def _fleet_revision(self, name: str) -> str | None:
         def commonest() -> str | None:

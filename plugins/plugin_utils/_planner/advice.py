@@ -10,20 +10,31 @@ from .host import Host
 from .kv_budget import working_set
 from .machine import Machine
 from .placement import Placed
-from .settings import TESTED_VERSION, Request
-from .support import weight_scheme
+from .settings import Request
 from .units import format_size, round_up
+from .versions import MEASURED_VERSIONS, known_versions, release
 
 Advice = Iterator[tuple[str, str]]
 # They change the cache or the weights in ways that the planner does not model.
 UNMODELLED_FLAGS = (
-    *("--speculative-config", "--hf-overrides", "--disable-sliding-window", "--disable-hybrid-kv-cache-manager"),
-    *("--mamba-", "--kv-cache-dtype-skip-layers", "--enable-lora", "--quantization", "--kv-transfer-config"),
+    *("--speculative-config", "--spec-", "--disable-sliding-window", "--disable-hybrid-kv-cache-manager", "--mamba-"),
+    *("--kv-cache-dtype-skip-layers", "--enable-lora", "--quantization-config", "--kv-transfer-config"),
+    *("--hf-config-path", "--safetensors-load-strategy", "--cpu-offload-", "--offload-", "--use-replayssm"),
+    *("--ec-transfer-config", "--enable-return-routed-experts", "--mm-encoder-only"),
 )
 
 
 def unmodelled_flags(service: Placed) -> list[str]:
-    return [flag for flag in service.engine.wishes.other_args if flag.startswith(UNMODELLED_FLAGS)]
+    wishes = service.engine.wishes
+    model, stored = wishes.model, wishes.settings.model
+    # An override of the cache's shape may mean more to vLLM than we know, so the engine is not held to the plan.
+    reshaped = not model.config or (stored is not None and model.caches != stored.caches)
+    prefixes = (*UNMODELLED_FLAGS, *["--hf-overrides"] * reshaped, *["--quantization"] * (not model.quantization))
+    return [flag for flag in wishes.other_args if flag.startswith(prefixes) and wishes.other_args.is_on(flag)]
+
+
+def hides_metrics(service: Placed) -> bool:
+    return "--disable-log-stats" in service.engine.wishes.other_args
 
 
 def service_advice(service: Placed) -> Advice:
@@ -39,14 +50,11 @@ def _model_advice(service: Placed) -> Advice:
     if not model.cache_exact:
         text = f"The architecture {model.model_type or '(unnamed)'} cannot be sized exactly"
         yield "kv_upper_bound", f"{text}. Its cache is an upper bound, with every layer counted as full attention."
-    if model.quantization and not weight_scheme(model.quantization):
-        yield (
-            "unknown_quantization",
-            f"vLLM may have no CPU kernel for this model's {model.quantization.method} weights.",
-        )
     if unmodelled_flags(service):
         yield "unmodelled_argument", f"The plan's memory and blocks leave out {', '.join(unmodelled_flags(service))}."
-    if model.task == "generate" and wishes.traffic.embedding:
+    if hides_metrics(service):
+        yield "no_metrics", "With --disable-log-stats, status, the alerts and the check of the cache have no figures."
+    if model.task == "generate" and wishes.task == "embed" and wishes.traffic.embedding:
         yield "not_an_embedding_model", f"{model.name} was made to generate text, and will serve embeddings instead."
 
 
@@ -54,7 +62,12 @@ def _dtype_advice(service: Placed) -> Advice:
     host, dtype, wishes = service.engine.host, service.sizing.dtype, service.engine.wishes
     if wishes.sources.get("dtype") == "tuning":
         return  # a measurement outranks the rule
-    if dtype == "float32" and host.has_bf16:
+    if dtype == "bfloat16" and host.lacks_arm_bf16:
+        text = "This Arm CPU has no BF16 instructions. In bfloat16, a vLLM that was built with them dies of SIGILL"
+        yield "arm_without_bf16", f"{text}, and any other is slow. Prefer float16, or build vLLM on this CPU."
+    elif dtype == "float16" and host.lacks_arm_bf16:
+        return  # these CPUs compute it natively
+    elif dtype == "float32" and host.has_bf16:
         yield "slow_dtype", "float32 is the slow dtype on a CPU with native bf16, and doubles weights and KV."
     elif dtype != "float32" and not host.has_bf16:
         if service.engine.try_float32:
@@ -105,8 +118,12 @@ def host_advice(request: Request, machine: Machine) -> Advice:
     idle = [node.id for node in machine.nodes if node.cores and not node.used]
     if idle:
         yield "idle_nodes", f"NUMA node(s) {format_list(idle)} stay idle: no rank was placed there."
-    if request.version != TESTED_VERSION:
-        yield "untested_version", f"The sizing rules were checked on vLLM {TESTED_VERSION}, not on {request.version}."
+    if request.version not in MEASURED_VERSIONS:
+        measured = " and ".join(MEASURED_VERSIONS)
+        yield "untested_version", f"The sizing rules were checked on vLLM {measured}, not on {request.version}."
+    if not release(request.version).is_known:
+        text = f"The collection has no facts of vLLM {request.version}, only of {', '.join(known_versions())}"
+        yield "unknown_version", f"{text}. Flags and architectures are not checked, so the engine may refuse them."
     if host.cpu_quota and machine.core_allowance < sum(len(node.cores) for node in machine.nodes):
         yield "cpu_quota", f"A CPU quota of {host.cpu_quota:g} limits the services to {machine.core_allowance} core(s)."
     yield from _unused_cpus(host)

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from . import command, memory
-from .advice import service_advice, unmodelled_flags
+from .advice import hides_metrics, service_advice, unmodelled_flags
 from .engine import BLOCK_SIZE
 from .kv_budget import working_set
 from .kv_layout import NULL_BLOCKS
@@ -71,7 +71,7 @@ def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Servi
         block_waste_tokens=waste,
         longest_request_blocks=max(0, sizing.layout.blocks_in(sizing.floor) - NULL_BLOCKS),
         kv_capacity_requests=holds and holds * len(instances),
-        kv_exact=model.cache_exact and not unmodelled_flags(service),
+        kv_exact=model.cache_exact and not unmodelled_flags(service) and not hides_metrics(service),
         reasons=dict(sorted(wishes.reasons.items())),
         instances=instances,
     )
@@ -153,7 +153,7 @@ def _instance(
 def _api(service: Placed) -> Literal["chat", "completion", "embedding", "classify"]:
     wishes = service.engine.wishes
     if not command.generates(service):
-        return "classify" if wishes.model.task == "classify" else "embedding"
+        return "classify" if wishes.task == "classify" else "embedding"
     return "chat" if wishes.model.chat_template or "--chat-template" in wishes.other_args else "completion"
 
 

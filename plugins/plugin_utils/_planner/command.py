@@ -7,6 +7,7 @@ from ...module_utils._downloads import USERINFO
 from ...module_utils._secrets import SECRET_NAME
 from .layouts import Seat
 from .placement import Placed
+from .tasks import would_generate_unasked
 from .units import GIB
 from .wishes import BIND_VARIABLE, KV_VARIABLE, PROCESSES_VARIABLE
 
@@ -17,11 +18,14 @@ ENCODER_MEMORY_SHARE = 0.001
 
 def arguments(service: Placed, names: list[str], port: int, requests: int, drain_timeout: int) -> list[str]:
     engine, wishes = service.engine, service.engine.wishes
+    quantization = wishes.model.quantization
+    pools = wishes.traffic.embedding or wishes.model.task != "generate"
     replaceable = {
         "--shutdown-timeout": drain_timeout,
         "--disable-access-log-for-endpoints": "/health,/metrics",
         "--gpu-memory-utilization": None if service.kv_bytes else ENCODER_MEMORY_SHARE,
-        "--runner": "pooling" if wishes.traffic.embedding and wishes.model.task == "generate" else None,
+        "--runner": "pooling" if pools and would_generate_unasked(wishes.model, wishes.release.table.models) else None,
+        "--quantization": quantization.method if quantization and quantization.needs_flag else None,
         "--enable-auto-tool-choice": True if wishes.get("tool_parser") and generates(service) else None,
     }
     chunking_chosen = wishes.get("chunked_prefill") is not None
@@ -44,13 +48,11 @@ def arguments(service: Placed, names: list[str], port: int, requests: int, drain
     }
     words = [_word(flag, value) for flag, value in planned.items() if value is not None]
     words += [f"--served-model-name={names[0]}"] if len(names) == 1 else ["--served-model-name", *names]
-    return words + [word for flag_words in wishes.other_args.values() for word in flag_words]
+    return words + list(wishes.other_args.words())
 
 
 def generates(service: Placed) -> bool:
-    wishes = service.engine.wishes
-    pooling = wishes.other_args.get("--runner") == ["--runner=pooling"]
-    return wishes.model.task == "generate" and not (wishes.traffic.embedding or pooling)
+    return service.engine.wishes.task == "generate"
 
 
 def environment(service: Placed, seats: list[Seat], step_timeout: int) -> tuple[dict[str, str], list[str]]:

@@ -5,10 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from . import support
+from .architectures import check_architecture
+from .dtypes import dtype_problem, workable_dtypes
 from .host import Host
 from .kv_layout import CacheOptions, KvLayout, kv_layout
+from .passed_flags import check_passed_flags
+from .quantization import check_quantization
 from .refusal import Refusal
 from .settings import LONGEST_THAT_FITS
+from .tasks import served_task
 from .units import round_up
 from .versions import MEASURED_VERSIONS
 from .wishes import PROCESSES_VARIABLE, Wishes
@@ -21,6 +26,7 @@ FLOAT32_BILLIONS = 4
 # In float32, one token of a lone answer loses the time that this many of its prompt gain.
 FLOAT32_PROMPT_RATIO = 2
 BATCH_TOKENS_PER_RANK = 2048
+LONG_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 
 @dataclass(frozen=True)
@@ -54,8 +60,12 @@ class Engine:
         return tokens if self.chunked_prefill else max(tokens, length)
 
 
-def choose_engine(wishes: Wishes, host: Host, version: str) -> Engine:
-    support.check_model(wishes.model, host)
+def choose_engine(wishes: Wishes, host: Host) -> Engine:
+    check_architecture(wishes)
+    support.check_model(wishes.model)
+    check_quantization(wishes, host)
+    wishes.task = served_task(wishes.model, wishes.other_args, wishes.release.table.models, wishes.traffic.embedding)
+    check_passed_flags(wishes)
     kv_cache_dtype = _kv_cache_dtype(wishes, host)
     dtype, try_float32 = _dtype(wishes, host, kv_cache_dtype)
     obstacle = _whole_prompt_obstacle(wishes, host)
@@ -70,7 +80,7 @@ def choose_engine(wishes: Wishes, host: Host, version: str) -> Engine:
         prefix_caching=_feature(wishes, "prefix_caching", obstacle),
         chunked_prefill=_feature(wishes, "chunked_prefill", obstacle),
         eager=_eager(wishes),
-        may_be_one_process=_may_be_one_process(wishes, host, version),
+        may_be_one_process=_may_be_one_process(wishes, host),
         max_model_len=_length(wishes, block_size),
     )
 
@@ -78,9 +88,17 @@ def choose_engine(wishes: Wishes, host: Host, version: str) -> Engine:
 def _dtype(wishes: Wishes, host: Host, kv_cache_dtype: str) -> tuple[str, bool]:
     """The dtype to place the service in, and whether float32 should replace it if there is room."""
     if wishes.get("dtype"):
-        support.check_dtype(wishes.get("dtype"), wishes.model)
+        problem = dtype_problem(wishes.get("dtype"), wishes, host)
+        if problem:
+            workable = workable_dtypes(wishes, host)
+            text = f"{wishes.origin('dtype')} asks for {wishes.get('dtype')}, but {problem}. Use {workable[0]}."
+            raise Refusal("unsupported_dtype", text, [{"dtype": workable[0]}])
         return str(wishes.obey("dtype")), False
     reason = _reason_for_bfloat16(wishes, host, kv_cache_dtype)
+    if host.lacks_arm_bf16:
+        dtype = next(dtype for dtype in ("float16", "float32", "bfloat16") if not dtype_problem(dtype, wishes, host))
+        wishes.explain("dtype", "rule", f"This Arm CPU has no BF16 instructions, and the model can run in {dtype}.")
+        return dtype, dtype == "float16" and not reason
     if reason:
         wishes.explain("dtype", "rule", reason)
     return "bfloat16", not reason
@@ -170,12 +188,12 @@ def _eager(wishes: Wishes) -> bool:
     return False
 
 
-def _may_be_one_process(wishes: Wishes, host: Host, version: str) -> bool:
+def _may_be_one_process(wishes: Wishes, host: Host) -> bool:
     """We must then bind the threads ourselves, in a way that has been run only on x86-64 and those versions."""
     overruled = "--distributed-executor-backend" in wishes.other_args or any(
         name.startswith(("OMP_", "KMP_AFFINITY", PROCESSES_VARIABLE)) for name in wishes.other_env
     )
-    return host.arch == "x86_64" and version in MEASURED_VERSIONS and not overruled
+    return host.arch == "x86_64" and wishes.release.version in MEASURED_VERSIONS and not overruled
 
 
 def _length(wishes: Wishes, block_size: int) -> int:
@@ -183,10 +201,15 @@ def _length(wishes: Wishes, block_size: int) -> int:
     if wishes.get("max_model_len") == LONGEST_THAT_FITS:
         return LONGEST_THAT_FITS
     length: int = wishes.obey("max_model_len") if wishes.get("max_model_len") else _workload_length(wishes, block_size)
-    if length <= limit or wishes.other_env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN") == "1":
+    if length <= limit or wishes.other_env.get(LONG_VARIABLE, "").strip().lower() in ("1", "true"):
         return length
     if wishes.is_exact("max_model_len"):
         text = f"{wishes.origin('max_model_len')} is {length}, but {wishes.model.name} reads at most {limit} tokens."
+        if wishes.task == "generate":
+            text += (
+                " If its publisher describes a longer context, put that max_position_embeddings and rope_parameters"
+                f" in --hf-overrides. {LONG_VARIABLE}=1 in vllm_extra_env lifts the limit, but answers beyond it decay."
+            )
         raise Refusal("context_too_long", text, [{"max_model_len": limit}])
     text = f"The workload {wishes.traffic.name} wants {length} tokens, and is cut to the model's {limit}."
     wishes.warn("length_cut", text)

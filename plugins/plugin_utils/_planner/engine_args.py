@@ -10,10 +10,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from .flags import Given, Passed, check_values, full_spelling
 from .refusal import Refusal, closest
 from .settings import EngineSettings
 from .units import parse_engine_number
 from .validation import Count, validated
+from .versions import Release
 
 SHORT_FLAGS = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size", "-dp": "--data-parallel-size"}
 SHORT_FLAGS |= {"-q": "--quantization", "-sc": "--speculative-config"}
@@ -47,6 +49,16 @@ RESERVED_FLAGS = {
     "--data-parallel-size": "use vllm_replicas",
     "--pipeline-parallel-size": "use vllm_tensor_parallel_size",
     "--kv-offloading-size": "the CPU back end cannot offload its cache. Raise vllm_kv_cache_space",
+    **dict.fromkeys(("--headless", "--grpc"), "the gateway needs each engine's HTTP server. Remove it"),
+    "--help": "vLLM would print its help and exit. Remove it",
+}
+DROPPED_AT_ONE = ("--data-parallel-size", "--pipeline-parallel-size")
+# Any other value starts more workers than the plan has placed, or none that serves.
+ONLY_ONE = {
+    "--data-parallel-size-local": "use vllm_replicas",
+    "--nnodes": "a replica stays on one host. List more hosts in the inventory",
+    "--prefill-context-parallel-size": "use vllm_tensor_parallel_size",
+    "--decode-context-parallel-size": "use vllm_tensor_parallel_size",
 }
 
 EngineCount = Annotated[int, BeforeValidator(lambda value: parse_engine_number(str(value)))]
@@ -64,29 +76,51 @@ class FlagSettings(EngineSettings):
 @dataclass
 class Arguments:
     settings: dict[str, Any] = field(default_factory=dict)
-    # A flag's name, less any "no-" -> its words on the command line.
-    others: dict[str, list[str]] = field(default_factory=dict)
+    others: Passed = field(default_factory=Passed)
 
 
-def parse_arguments(items: Sequence[str], where: str) -> Arguments:
+def parse_arguments(items: Sequence[str], where: str, release: Release) -> Arguments:
     parsed = Arguments()
     for flag, values in _flags(items, where):
         name = "--" + flag.removeprefix("--no-") if flag.startswith("--no-") else flag
-        if name.endswith("-parallel-size") and name in RESERVED_FLAGS and values == ["1"]:
-            continue
-        if name in RESERVED_FLAGS:
-            raise Refusal("reserved_argument", f"{where} may not hold {flag}: {RESERVED_FLAGS[name]}.")
         if name in SWITCHES or name in VALUE_FLAGS:
             key = SWITCHES.get(name) or VALUE_FLAGS[name]
             _set_once(parsed.settings, key, _value(flag, name, values, where), flag, where)
-        else:
-            _refuse_near_miss(name, where)
-            words = [f"{flag}={values[0]}"] if len(values) == 1 and flag.startswith("--") else [flag, *values]
-            _set_once(parsed.others, name, words, flag, where)
+        elif not (name in DROPPED_AT_ONE and values == ["1"]):
+            name, given = _passed(flag, values, where, release)
+            _set_once(parsed.others, name, given, flag, where)
     if parsed.settings:
         checked = validated(FlagSettings, parsed.settings, f"{where}: ")
         parsed.settings = {key: getattr(checked, key) for key in parsed.settings if getattr(checked, key) is not None}
     return parsed
+
+
+def _passed(flag: str, values: list[str], where: str, release: Release) -> tuple[str, Given]:
+    """A flag that the planner does not set keeps its words, and is filed under its full name."""
+    words = [f"{flag}={values[0]}"] if len(values) == 1 and flag.startswith("--") else [flag, *values]
+    if flag.startswith("-O"):
+        flag, values = "--optimization-level", [flag[2:], *values] if flag[2:] else values
+    written, dot, key = flag.partition(".")
+    _refuse_reserved("--" + written.removeprefix("--no-") if written.startswith("--no-") else written, values, where)
+    spelling = full_spelling(written, release, where)
+    if spelling is None:
+        _refuse_near_miss(written, where)
+        return flag.replace("--no-", "--", 1), Given(words, values, written.startswith("--no-"))
+    name = release.table.spellings[spelling]
+    if spelling != written and name in (*VALUE_FLAGS, *SWITCHES, *RESERVED_FLAGS):
+        _refuse_near_miss(written, where)
+    _refuse_reserved(name, values, where)
+    if release.is_known or name in (*VALUE_FLAGS, *SWITCHES):
+        check_values(flag, name, values, release, where)
+    if name in (*VALUE_FLAGS, *SWITCHES):
+        raise Refusal("invalid_setting", f"{where} holds {flag:.80}, which the plan cannot read. Write {name} in full.")
+    return name + dot + key, Given(words, values, spelling.startswith("--no-") and not name.startswith("--no-"))
+
+
+def _refuse_reserved(name: str, values: list[str], where: str) -> None:
+    advice = RESERVED_FLAGS.get(name) or (values != ["1"] and ONLY_ONE.get(name))
+    if advice:
+        raise Refusal("reserved_argument", f"{where} may not hold {name}: {advice}.")
 
 
 def _flags(items: Sequence[str], where: str) -> list[tuple[str, list[str]]]:

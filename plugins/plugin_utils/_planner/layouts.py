@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .engine import Engine
 from .machine import Core, Machine, Node
+from .quantization import split_unit
 from .refusal import Refusal
 from .sizing import Shape
 from .support import parallel_sizes
@@ -77,10 +78,12 @@ def _parallel_sizes(engine: Engine) -> list[int]:
     if not wanted:
         return legal[::-1] if wishes.settings.goal == "latency" else legal
     if wanted not in legal:
+        unit = split_unit(wishes.model)
+        groups = f" and its quantisation groups of {unit}" if unit > 1 else ""
         raise Refusal(
             "tensor_parallel_size",
             f"{wishes.origin('tensor_parallel_size')} asks for {wanted} ranks, but on a CPU {wishes.model.name}, with "
-            f"its {wishes.model.attention_heads} heads, splits only into {', '.join(map(str, legal))}.",
+            f"its {wishes.model.attention_heads} heads{groups}, splits only into {', '.join(map(str, legal))}.",
             [{"tensor_parallel_size": size} for size in sorted(legal, key=lambda size: abs(size - wanted))[:2]],
         )
     return [wanted]

@@ -40,6 +40,8 @@ class Machine:
         cores = sum(len(node.cores) for node in self.nodes)
         if not cores:
             text = "The host's cores are unknown, or none may be used. Give physical_cores in its facts."
+            if host.numa_nodes and host.physical_cores:
+                text = "No node in numa_nodes has cores. Give each a list of CPUs for each core: cores: [[0], [1]]."
             raise Refusal("unknown_cores", text)
         # More threads than the quota pays for are throttled together, which is slower than fewer threads.
         self.core_allowance = min(cores, max(1, int(host.cpu_quota))) if host.cpu_quota else cores

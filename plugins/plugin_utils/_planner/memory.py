@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .engine import Engine
+from .flags import Passed
 from .kv_layout import DTYPE_BYTES
 from .units import GIB, MIB, ceil_div
 
@@ -49,11 +50,14 @@ def rank_footprint(
     # Repacking frees the largest matrix's first copy, and tcmalloc keeps what is freed.
     largest_matrix = max(embedding if generates else 0, 2 * model.feed_forward_size * model.hidden_size * element)
     per_token = 3 * model.feed_forward_size // parallel + 6 * model.hidden_size
-    shared = (
+    front_end = (
         API_SERVER
-        + (0 if one_process else SCHEDULER)
-        + (0 if "--skip-tokenizer-init" in flags else TOKENIZER_PER_ENTRY * model.vocab_size)
+        + (0 if flags.is_on("--skip-tokenizer-init") else TOKENIZER_PER_ENTRY * model.vocab_size)
         + (_media_cache(flags) if model.multimodal else 0)
+    )
+    shared = (
+        front_end * max(1, int(flags.number("--api-server-count") or 1))
+        + (0 if one_process else SCHEDULER)
         + (largest_matrix if repacks else 0)
     )
     runtime = (
@@ -83,10 +87,8 @@ def shared_memory(parallel: int, threads: int) -> int:
     return (160 + 240 * parallel + (4 * threads if parallel > 1 else 0)) * MIB
 
 
-def _media_cache(flags: dict[str, list[str]]) -> int:
-    if "--language-model-only" in flags:
+def _media_cache(flags: Passed) -> int:
+    if flags.is_on("--language-model-only"):
         return 0
-    try:
-        return max(0, int(float(flags["--mm-processor-cache-gb"][0].partition("=")[2]) * GIB))
-    except (KeyError, ValueError, OverflowError):
-        return MEDIA_CACHE
+    size = flags.number("--mm-processor-cache-gb")
+    return MEDIA_CACHE if size is None else max(0, int(size * GIB))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -29,12 +29,36 @@ class RecurrentState(BaseModel):
     ssm_float32: bool
 
 
+class Scheme(BaseModel):
+    bits: int
+    float: bool
+    activations: bool
+    group_size: int | None = Field(None, gt=0)
+    symmetric: bool = True
+    reordered: bool = False
+
+
 class Quantization(BaseModel):
     method: str
     bits: int
     float: bool
     activations: bool
     fp8_kv: bool
+    schemes: list[Scheme] = []
+    packing: str | None = None
+    plain_experts: bool = False
+    needs_flag: bool = False
+
+    @property
+    def all_schemes(self) -> list[Scheme]:
+        """The first release stored one scheme, and no details. Of the FP8 ones, block has the most kernels."""
+        block = 128 if self.float and self.bits == 8 else None
+        first = Scheme(bits=self.bits, float=self.float, activations=self.activations or self.float, group_size=block)
+        return self.schemes or [first]
+
+
+class File(BaseModel):
+    path: str
 
 
 class Model(BaseModel):
@@ -66,10 +90,27 @@ class Model(BaseModel):
     weights_estimated: bool
     quantization: Quantization | None
     chat_template: bool
+    architecture: str = ""
+    has_weights: bool = True
+    files: list[File] = []
+    # Hosts and bundles hold metadata from the first release, which lacks the rest.
+    config: dict[str, Any] = {}
+    config_code: str | None = None
+    tokenizer_code: bool = False
+    foreign_format: str | None = None
+    pools_sentences: bool = False
+    sentence_limit: int | None = None
+    tokenizer_limit: int | None = None
+    split_widths: list[int] = []
 
     @property
     def latent(self) -> bool:
         return any(cache.kind == "latent" for cache in self.caches)
+
+    @property
+    def linear_attention(self) -> bool:
+        """Gated DeltaNet, which unlike Mamba keeps no checkpoint."""
+        return self.recurrent_state is not None and not self.recurrent_state.checkpoint_blocks
 
     @property
     def has_cache(self) -> bool:

@@ -54,6 +54,25 @@ def place_services(engines: list[Engine], machine: Machine) -> list[Placed]:
     return placed
 
 
+def check_memory_share(service: Placed, machine: Machine) -> None:
+    """With no cache size to go by, a worker wants this share of its node to be free before it loads its weights."""
+    wishes = service.engine.wishes
+    share = wishes.other_args.number("--gpu-memory-utilization")
+    if share is None:
+        return
+    if service.kv_bytes:
+        wishes.warn(
+            "ignored_argument", "--gpu-memory-utilization does nothing here: vllm_kv_cache_space sizes the cache."
+        )
+        return
+    for node in (seat.node for seat in service.layout.seats):
+        free = min(node.free, machine.free) + service.sizing.footprint.weights
+        if share * node.memory > free:
+            sizes = f"{format_size(int(share * node.memory))} is free, and the plan leaves {format_size(free)}"
+            text = f"--gpu-memory-utilization is {share:g}, so vLLM starts only if {sizes}."
+            raise Refusal("invalid_setting", f"{text} Remove the flag: an encoder has no cache for it to size.")
+
+
 def _core_share(engine: Engine, machine: Machine, services_left: int) -> int:
     wanted, free = engine.wishes.settings.cores, machine.free_core_count
     if engine.wishes.get("binding"):

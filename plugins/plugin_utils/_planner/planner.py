@@ -11,7 +11,7 @@ from .assembly import assemble_service, node_accounts
 from .engine import choose_engine
 from .kv_budget import tier_of
 from .machine import Machine
-from .placement import place_services
+from .placement import check_memory_share, place_services
 from .ports import Ports
 from .refusal import Refusal, blamed_on
 from .schema import Hardware, Plan, Service, Warning
@@ -19,6 +19,7 @@ from .settings import DEFAULT_SERVICE, Request, ServiceSettings, Tuned
 from .suggestions import Change, describe, workable_changes
 from .support import check_host
 from .validation import validated
+from .versions import release
 from .wishes import gather_wishes
 from .workloads import Catalogue
 
@@ -75,16 +76,14 @@ def _plan(
         with blamed_on(name):
             settings = _settings(request, options, name)
             if settings.state != "absent":
-                engines.append(
-                    choose_engine(
-                        gather_wishes(name, settings, catalogue, tuned.get(name)), request.host, request.version
-                    )
-                )
+                wishes = gather_wishes(name, settings, catalogue, tuned.get(name), release(request.version))
+                engines.append(choose_engine(wishes, request.host))
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
     services = dict(deployed.kept)
     for placed in sorted(place_services(engines, machine), key=lambda placed: placed.engine.wishes.name):
         with blamed_on(placed.engine.wishes.name):
             wishes = placed.engine.wishes
+            check_memory_share(placed, machine)
             services[wishes.name] = assemble_service(placed, ports, request.drain_timeout)
     _check_names(services)
     return Plan(

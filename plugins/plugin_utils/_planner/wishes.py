@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from ...module_utils._cpulist import parse_list
 from .engine_args import SWITCHES, VALUE_FLAGS, parse_arguments
+from .flags import Passed
 from .model import Model
+from .overrides import overridden
 from .refusal import Refusal
 from .schema import Reason, Source, Warning
 from .settings import EngineSettings, ServiceSettings, Tuned
+from .tasks import Served, own_task
 from .units import GIB
+from .versions import Release
 from .workloads import EMBEDDING, Catalogue, Traffic
 
 KV_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
@@ -33,12 +37,20 @@ class Wishes:
     settings: ServiceSettings
     model: Model
     traffic: Traffic
+    release: Release
+    task: Served = "generate"
     values: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
-    other_args: dict[str, list[str]] = field(default_factory=dict)
+    other_args: Passed = field(default_factory=Passed)
     other_env: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, Reason] = field(default_factory=dict)
     warnings: list[Warning] = field(default_factory=list)
+
+    @property
+    def reaches_hub_files(self) -> bool:
+        """Whether the operator has given the engine a cache of the Hub, or the Hub itself."""
+        online = self.other_env.get("HF_HUB_OFFLINE", "1").lower() not in ("1", "true", "yes", "on")
+        return online or bool(self.other_env.keys() & {"HF_HOME", "HF_HUB_CACHE", "VLLM_MODEL_REDIRECT_PATH"})
 
     def get(self, key: str) -> Any:
         return self.values.get(key)
@@ -70,26 +82,29 @@ class Wishes:
         self.sources.update(dict.fromkeys(values, source))
 
 
-def gather_wishes(name: str, settings: ServiceSettings, catalogue: Catalogue, tuned: Tuned | None) -> Wishes:
+def gather_wishes(
+    name: str, settings: ServiceSettings, catalogue: Catalogue, tuned: Tuned | None, release: Release
+) -> Wishes:
     if settings.model is None:
         raise Refusal("invalid_setting", "No model is named. Set vllm_model to a Hub id or a folder on the host.")
+    extra = parse_arguments(settings.extra_args, "vllm_extra_args", release)
     workload = settings.workload
-    if settings.model.task != "generate" and workload == "chat":
+    if workload == "chat" and _as_served(settings.model, extra.others, release).task != "generate":
         workload = EMBEDDING  # chat is only the default, and means nothing to a model that cannot generate
-    wishes = Wishes(name, settings, settings.model, catalogue.traffic(workload))
+    wishes = Wishes(name, settings, settings.model, catalogue.traffic(workload), release)
     for items, where in (
         (wishes.traffic.definition.vllm_args, f"vllm_args of the workload {workload}"),
         (catalogue.mode_arguments(settings.caching_mode), f"vllm_args of the caching mode {settings.caching_mode}"),
     ):
-        arguments = parse_arguments(items, where)
+        arguments = parse_arguments(items, where, release)
         wishes.add(arguments.settings, "workload")
         wishes.other_args.update(arguments.others)
     if tuned:
         wishes.add(
             tuned.model_dump(exclude_none=True, exclude={"max_num_seqs"} if settings.concurrency else None), "tuning"
         )
-    extra = parse_arguments(settings.extra_args, "vllm_extra_args")
     wishes.other_args.update(extra.others)
+    wishes.model = _as_served(settings.model, wishes.other_args, release)
     extras = _agreed(extra.settings, _read_environment(wishes), "vllm_extra_env")
     names = (*EngineSettings.model_fields, "replicas")
     variables = {key: value for key in names if (value := getattr(settings, key)) not in (None, [])}
@@ -97,6 +112,12 @@ def gather_wishes(name: str, settings: ServiceSettings, catalogue: Catalogue, tu
     wishes.add(extras, "extra")
     wishes.add(variables, "variable")
     return wishes
+
+
+def _as_served(model: Model, flags: Passed, release: Release) -> Model:
+    model = overridden(model, flags)
+    task = own_task(model, release.table.models)
+    return model if task == model.task or task not in get_args(Served) else model.model_copy(update={"task": task})
 
 
 def _agreed(flags: dict[str, Any], others: dict[str, Any], other_name: str) -> dict[str, Any]:

@@ -25,10 +25,11 @@ def test_an_extra_argument_feeds_the_plan_and_is_written_once(written):
     ("written", "passed"),
     [
         (['--override-generation-config {"top_k": 5}'], ['--override-generation-config={"top_k": 5}']),
-        (["--chat-template", "a 'b' %c $d"], ["--chat-template=a 'b' %c $d"]),
+        (["--chat-template", "{{ 'b' }} %c $d"], ["--chat-template={{ 'b' }} %c $d"]),
         (["--chat-template=/a b/c.jinja"], ["--chat-template=/a b/c.jinja"]),
-        (["--lora-modules", "a=b", "c=d"], ["--lora-modules", "a=b", "c=d"]),
-        (["--compilation_config.use_inductor=1"], ["--compilation-config.use_inductor=1"]),
+        (["--enable-lora --lora-modules", "a=/b", "c=/d"], ["--lora-modules", "a=/b", "c=/d"]),
+        (["--compilation_config.cache_dir=/a"], ["--compilation-config.cache_dir=/a"]),
+        (["--trust-remote", "-O3", "-cc.mode=0"], ["--trust-remote", "-O3", "-cc.mode", "0"]),
         (["--seed", "-1"], ["--seed=-1"]),
     ],
 )
@@ -85,6 +86,6 @@ def test_tool_calling_takes_two_flags():
 
 
 def test_an_argument_that_changes_the_cache_makes_the_plan_inexact():
-    options = {"extra_args": ["--speculative-config", '{"method": "ngram"}']}
+    options = {"extra_args": ["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 3}']}
     assert "unmodelled_argument" in codes(**options)
     assert not service(**options).kv_exact
