@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from lab import CHAT_MODEL, oracle
 from lab.benches import BENCHES
+from lab.engine import PLUGIN
 from lab.speed import grid, limits, llama, rig
 from support import traffic
 from support.local import free_port
@@ -34,6 +35,8 @@ def plain_vllm(arguments, env):
     command = ["vllm", "serve", rig.MODEL, f"--served-model-name={CHAT_MODEL}", "--host=127.0.0.1", f"--port={port}"]
     with tempfile.TemporaryDirectory() as home:
         private = {"HOME": home, "TMPDIR": home, "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+        # Upstream's own files cannot answer without this one patch.
+        private |= {"PYTHONPATH": str(PLUGIN), "VLLM_PLUGINS": "cpuserve_slot_mapping"}
         with rig.serving([oracle.VENV / "bin" / command[0], *command[1:], *arguments], port, private | env) as start:
             yield f"http://127.0.0.1:{port}", start
 
