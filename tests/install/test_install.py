@@ -100,7 +100,7 @@ def test_an_unquoted_date_is_named_on_the_oldest_ansible_core(tmp_path, tarball)
 
 
 def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(tmp_path):
-    python = release.succeed("uv", "python", "find", "--no-project", release.OLDEST_HOST_PYTHON).strip()
+    python = release.python(release.OLDEST_HOST_PYTHON)
     for module, arguments in (("host_facts", ""), ("model_info", f"model={write_model(tmp_path)}"), ("_survey", "")):
         interpreter = f"ansible_python_interpreter={python}"
         assert "SUCCESS" in release.succeed(
@@ -111,7 +111,7 @@ def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(t
 
 
 def test_the_oldest_python_follows_a_permanent_redirect(tmp_path):
-    python = release.succeed("uv", "python", "find", "--no-project", release.OLDEST_HOST_PYTHON).strip()
+    python = release.python(release.OLDEST_HOST_PYTHON)
     (tmp_path / "new").write_text("moved")
     script = "import sys; from plugins.module_utils._downloads import Client; print(Client({}).get(sys.argv[1]).read())"
     with serving(tmp_path) as mirror:

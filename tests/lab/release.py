@@ -1,7 +1,10 @@
 """The collection as users get it, and the versions of ansible-core that it supports."""
 
+import os
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 from lab import BUILD, ROOT
 
@@ -33,9 +36,19 @@ def tarball():
     return max((BUILD / "release").glob("cpuserve-llm-*.tar.gz"), key=lambda path: path.stat().st_mtime)
 
 
+def python(version):
+    """One on the path or among pyenv's, else one that uv fetches."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    found = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
+    if found[0]:
+        return found[0]
+    succeed("uv", "python", "install", "--no-bin", version)
+    return succeed("uv", "python", "find", "--no-project", version).strip()
+
+
 def controller(folder, series, *packages):
     """A virtual environment with that ansible-core. Returns its bin folder."""
-    succeed("uv", "venv", "--system-certs", f"--python={SERIES[series]}", folder)
+    succeed("uv", "venv", "--system-certs", f"--python={python(SERIES[series])}", folder)
     succeed(
         "uv",
         "pip",

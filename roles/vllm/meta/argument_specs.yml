@@ -1,4 +1,5 @@
 ---
+# No option has no_log. Validation prints no values, and before ansible-core 2.19 that key rejects inline vault values.
 argument_specs:
   main:
     short_description: Plan, install, start and prove vLLM on a CPU host
@@ -12,7 +13,6 @@ argument_specs:
         description: A branch, tag or commit. Unset means the one on the host, else the fleet's, else the Hub's head.
       vllm_hf_token:
         type: str
-        no_log: true
         description: A Hub token, for gated and private models. The service never sees it.
       vllm_served_names:
         type: raw
@@ -83,7 +83,6 @@ argument_specs:
       vllm_extra_env:
         type: dict
         default: {}
-        no_log: true
         description: More environment variables for the engine.
       vllm_services:
         type: dict
@@ -101,7 +100,6 @@ argument_specs:
       vllm_api_keys:
         type: dict
         default: {}
-        no_log: true
         description: Label -> key. Only a hash of each key is stored on hosts.
       vllm_allow_no_keys:
         type: bool
@@ -112,7 +110,6 @@ argument_specs:
         description: The certificate chain as PEM text. Turns TLS on.
       vllm_tls_key:
         type: str
-        no_log: true
         description: Its private key, as PEM text.
       vllm_overflow:
         type: str
@@ -180,7 +177,6 @@ argument_specs:
       vllm_download_env:
         type: dict
         default: {}
-        no_log: true
         description: Proxy, CA, index and HF_ENDPOINT settings for every download. The service never sees them.
       vllm_state:
         type: str

@@ -114,6 +114,16 @@ def test_the_wrapper_for_awx_plans_every_host_even_where_the_default_strategy_is
     assert (status, ["plan" in one for one in planned.values()], output.count("KV CACHE")) == (0, [True] * 3, 1)
 
 
+def test_secrets_may_be_inline_vault_values_and_a_wrong_type_does_not_print_them(tmp_path):
+    (tmp_path / "password").write_text("vault")
+    vault = "--vault-password-file=password"
+    secret = "!vault" + ansible(tmp_path, "ansible-vault", "encrypt_string", vault, "s3cr3t")[1].partition("!vault")[2]
+    for keys, wanted in (("\n  app: ", 0), ("", 2)):
+        (tmp_path / "secrets.yml").write_text(f"vllm_hf_token: {secret}\nvllm_api_keys: {keys}{secret}")
+        status, output = ansible(tmp_path, *what_if(tmp_path), vault, "-e@secrets.yml", "cpuserve.llm.plan", "-vvv")
+        assert (status, "s3cr3t" in output) == (wanted, False), output
+
+
 def test_every_play_names_the_linear_strategy():
     plays = [play for path in (ROOT / "playbooks").iterdir() for play in yaml.safe_load(path.read_text())]
     assert {play.get("strategy") for play in plays if "hosts" in play} == {"linear"}
