@@ -1,0 +1,4 @@
+---
+# There is no converge step, because the first deployment is the last release's.
+scenario:
+  test_sequence: [create, verify, destroy]
