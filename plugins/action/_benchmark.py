@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._service import paths
-from ..plugin_utils._actions import HAS_PYDANTIC, Action
+from ..module_utils._base import paths
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.batches import kind_of
-    from ..plugin_utils._deployment.variables import Variables, read_variables
-    from ..plugin_utils._gateway.settings import Listener
-    from ..plugin_utils._measure.conditions import describe_service, load_conditions
-    from ..plugin_utils._measure.settings import measurable_services
-    from ..plugin_utils._planner.refusal import Refusal
+    from ..plugin_utils._analysis.conditions import describe_service, load_conditions
+    from ..plugin_utils._base.refusal import Refusal
+    from ..plugin_utils._deploy.batches import kind_of
     from ..plugin_utils._reports.runbook import runbook_page
+    from ..plugin_utils._settings.gateway import Listener
+    from ..plugin_utils._settings.measuring import measurable_services
+    from ..plugin_utils._settings.variables import Variables, read_variables
 
 
 class ActionModule(Action):

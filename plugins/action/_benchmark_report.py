@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._service.system import to_json
-from ..plugin_utils._actions import HAS_PYDANTIC, Action, say
+from ..module_utils._base.system import to_json
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
     from ..plugin_utils._reports.benchmark import benchmark_files, benchmark_text

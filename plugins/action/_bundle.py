@@ -6,15 +6,15 @@ import sys
 import time
 from typing import Any
 
-from ..module_utils._errors import OperatorError
-from ..plugin_utils._actions import HAS_PYDANTIC, Action, say
+from ..module_utils._base.errors import OperatorError
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 # uv's lock files are TOML, which Python reads from 3.11.
 READS_TOML = sys.version_info >= (3, 11)
 if HAS_PYDANTIC and READS_TOML:
-    from ..plugin_utils._deployment.bundle_builder import BundleBuilder
-    from ..plugin_utils._deployment.variables import read_variables
-    from ..plugin_utils._planner.refusal import Refusal
+    from ..plugin_utils._base.refusal import Refusal
+    from ..plugin_utils._deploy.bundle_builder import BundleBuilder
+    from ..plugin_utils._settings.variables import read_variables
 
 QUIET_SECONDS = 10
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._actions import HAS_PYDANTIC, Action
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.configuration import secret_files
-    from ..plugin_utils._deployment.variables import read_variables
+    from ..plugin_utils._deploy.configuration import secret_files
+    from ..plugin_utils._settings.variables import read_variables
 
 
 class ActionModule(Action):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._service import paths
-from ..plugin_utils._actions import HAS_PYDANTIC, Action, native
+from ..module_utils._base import paths
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native
 
 if HAS_PYDANTIC:
     from ..plugin_utils._gateway.fleet import fleet_gateway
     from ..plugin_utils._gateway.gateway import Gateway, host_gateway, provable_services
     from ..plugin_utils._gateway.members import Member, Membership, member_of
-    from ..plugin_utils._gateway.settings import Listener
+    from ..plugin_utils._settings.gateway import Listener
 
 
 class ActionModule(Action):

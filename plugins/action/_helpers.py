@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ..module_utils._service import paths, usage
-from ..plugin_utils._actions import Action
-from ..plugin_utils._templates import ROLES
+from ..module_utils._base import paths
+from ..module_utils._service import usage
+from ..plugin_utils._base.action import Action
+from ..plugin_utils._base.templates import ROLES
 
 FILES = ROLES / "vllm" / "files"
 SCRIPTS = {"watchdog": FILES / "watchdog.py", "exporter": Path(usage.__file__)}

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any
 
-from ..plugin_utils._actions import HAS_PYDANTIC, Action, native
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.activation import describe_restart
-    from ..plugin_utils._deployment.bundle import open_bundle
-    from ..plugin_utils._deployment.host_plan import HostPlanner
-    from ..plugin_utils._deployment.models import ModelFinder
-    from ..plugin_utils._deployment.rollback import describe_rollback, newest_change
-    from ..plugin_utils._deployment.saved_facts import read_saved_facts
-    from ..plugin_utils._deployment.variables import Variables, read_variables
-    from ..plugin_utils._planner.refusal import Refusal
-    from ..plugin_utils._tuning_file import load_tuning
-    from ..plugin_utils._workloads_file import load_catalogue
+    from ..plugin_utils._base.refusal import Refusal
+    from ..plugin_utils._deploy.activation import describe_restart
+    from ..plugin_utils._deploy.bundle import open_bundle
+    from ..plugin_utils._deploy.host_plan import HostPlanner
+    from ..plugin_utils._deploy.models import ModelFinder
+    from ..plugin_utils._deploy.rollback import describe_rollback, newest_change
+    from ..plugin_utils._settings.saved_facts import read_saved_facts
+    from ..plugin_utils._settings.tuning_file import load_tuning
+    from ..plugin_utils._settings.variables import Variables, read_variables
+    from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
 class ActionModule(Action):

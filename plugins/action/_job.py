@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._actions import Action
+from ..plugin_utils._base.action import Action
 
 
 class ActionModule(Action):

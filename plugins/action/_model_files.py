@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._service import paths
-from ..plugin_utils._upload import UploadingAction
+from ..module_utils._base import paths
+from ..plugin_utils._base.upload import UploadingAction
 
 
 class ActionModule(UploadingAction):

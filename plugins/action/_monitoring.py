@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._errors import OperatorError
-from ..plugin_utils._actions import HAS_PYDANTIC, Action, native
+from ..module_utils._base.errors import OperatorError
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native
 
 if HAS_PYDANTIC:
     from ..plugin_utils._monitoring.folder import HOST_FILES, host_file_names, host_files, shared_files

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._errors import OperatorError
-from ..module_utils._service.system import to_json
-from ..plugin_utils._actions import HAS_PYDANTIC, Action, native, say
+from ..module_utils._base.errors import OperatorError
+from ..module_utils._base.system import to_json
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native, say
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.batches import rollout_batches
-    from ..plugin_utils._gateway.settings import GatewaySettings
+    from ..plugin_utils._deploy.batches import rollout_batches
     from ..plugin_utils._reports.document import fleet_document, summary
     from ..plugin_utils._reports.output import write_reports
     from ..plugin_utils._reports.page import fleet_page
     from ..plugin_utils._reports.table import fleet_table, remarks
+    from ..plugin_utils._settings.gateway import GatewaySettings
 
 UNORDERED_STRATEGIES = ("free", "host_pinned")
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._service import paths
-from ..plugin_utils._actions import HAS_PYDANTIC
-from ..plugin_utils._upload import UploadingAction
+from ..module_utils._base import paths
+from ..plugin_utils._base.action import HAS_PYDANTIC
+from ..plugin_utils._base.upload import UploadingAction
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.runtime import runtime_origin
-    from ..plugin_utils._deployment.variables import read_variables
+    from ..plugin_utils._engines.vllm.runtime import runtime_origin
+    from ..plugin_utils._settings.variables import read_variables
 
 
 class ActionModule(UploadingAction):

@@ -5,15 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ..plugin_utils._actions import HAS_PYDANTIC, Action
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.replanning import Replanner
-    from ..plugin_utils._deployment.variables import read_variables
-    from ..plugin_utils._measure import health
-    from ..plugin_utils._measure.recommendation import recommend
-    from ..plugin_utils._planner.schema import Service
-    from ..plugin_utils._workloads_file import load_catalogue
+    from ..plugin_utils._analysis import health
+    from ..plugin_utils._analysis.recommendation import recommend
+    from ..plugin_utils._deploy.replanning import Replanner
+    from ..plugin_utils._plan.schema import Service
+    from ..plugin_utils._settings.variables import read_variables
+    from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
 class ActionModule(Action):

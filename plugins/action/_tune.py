@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._actions import HAS_PYDANTIC, Action
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deployment.replanning import Replanner
-    from ..plugin_utils._deployment.variables import read_variables
-    from ..plugin_utils._measure.experiment import plan_experiment
-    from ..plugin_utils._measure.settings import measurable_services
-    from ..plugin_utils._tuning_file import load_tuning, tuning_path
-    from ..plugin_utils._workloads_file import load_catalogue
+    from ..plugin_utils._analysis.experiment import plan_experiment
+    from ..plugin_utils._deploy.replanning import Replanner
+    from ..plugin_utils._settings.measuring import measurable_services
+    from ..plugin_utils._settings.tuning_file import load_tuning, tuning_path
+    from ..plugin_utils._settings.variables import read_variables
+    from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
 class ActionModule(Action):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ..module_utils._service.system import to_json
-from ..plugin_utils._actions import HAS_PYDANTIC, Action, say
+from ..module_utils._base.system import to_json
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._planner.tuning import FORMAT_VERSION, Result
+    from ..plugin_utils._plan.tuning import FORMAT_VERSION, Result
     from ..plugin_utils._reports.output import service_label, write_reports
     from ..plugin_utils._reports.tuning import tuning_run_text
-    from ..plugin_utils._tuning_file import load_tuning, tuning_text
+    from ..plugin_utils._settings.tuning_file import load_tuning, tuning_text
 
 
 class ActionModule(Action):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._actions import HAS_PYDANTIC, Action
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._planner.planner import NOTHING_DEPLOYED
-    from ..plugin_utils._planner.refusal import Refusal
-    from ..plugin_utils._planner.tuning import plan_tuned
-    from ..plugin_utils._tuning_file import load_tuning
-    from ..plugin_utils._workloads_file import load_catalogue
+    from ..plugin_utils._base.refusal import Refusal
+    from ..plugin_utils._plan.planner import NOTHING_DEPLOYED
+    from ..plugin_utils._plan.tuning import plan_tuned
+    from ..plugin_utils._settings.tuning_file import load_tuning
+    from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
 class ActionModule(Action):

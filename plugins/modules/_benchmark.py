@@ -18,10 +18,11 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._measure.benchmark import benchmark
-from ..module_utils._measure.capacity import record_capacity
-from ..module_utils._outcome import finish
-from ..module_utils._service import configs, job
+from ..module_utils._base import job
+from ..module_utils._base.outcome import finish
+from ..module_utils._load.benchmark import benchmark
+from ..module_utils._load.capacity import record_capacity
+from ..module_utils._service import configs
 from ..module_utils._service.proof import Endpoint
 from ..module_utils._service.rollout import Rollout
 

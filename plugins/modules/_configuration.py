@@ -17,8 +17,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
-from ..module_utils._secrets import take_private_options
+from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.secrets import take_private_options
 from ..module_utils._service import configs
 
 

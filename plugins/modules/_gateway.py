@@ -17,10 +17,12 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
-from ..module_utils._secrets import take_private_options
-from ..module_utils._service import firewall, gateway, job
+from ..module_utils._base import job
+from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.secrets import take_private_options
+from ..module_utils._service import gateway
 from ..module_utils._service.rotation import Rotation
+from ..module_utils._system import firewall
 
 
 def main() -> None:

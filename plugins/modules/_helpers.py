@@ -17,7 +17,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
+from ..module_utils._base.outcome import finish, outcome
 from ..module_utils._service.helpers import set_helper
 
 

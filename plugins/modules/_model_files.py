@@ -17,12 +17,12 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._downloads import environment
+from ..module_utils._base import job, paths
+from ..module_utils._base.downloads import environment
+from ..module_utils._base.outcome import finish
+from ..module_utils._base.secrets import take_private_options
+from ..module_utils._install.model_files import download_model, missing_files
 from ..module_utils._model.sources import Hub
-from ..module_utils._outcome import finish
-from ..module_utils._secrets import take_private_options
-from ..module_utils._service import job, paths
-from ..module_utils._service.download import download_model, missing_files
 
 
 def main() -> None:

@@ -18,8 +18,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
-from ..module_utils._service.system import delete, file_diff, read_text, write_text
+from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.system import delete, file_diff, read_text, write_text
 
 
 def main() -> None:

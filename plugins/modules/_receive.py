@@ -18,8 +18,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
-from ..module_utils._service.download import missing_files, receive
+from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._install.model_files import missing_files, receive
 
 
 def main() -> None:

@@ -15,8 +15,8 @@ EXAMPLES = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish
-from ..module_utils._service import job
+from ..module_utils._base import job
+from ..module_utils._base.outcome import finish
 from ..module_utils._service.removal import doomed, other_gateway_exists, policy_is_doomed, remove
 
 

@@ -17,8 +17,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish
-from ..module_utils._service import job
+from ..module_utils._base import job
+from ..module_utils._base.outcome import finish
 from ..module_utils._service.rollout import Rollout
 
 

@@ -15,10 +15,10 @@ EXAMPLES = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish
-from ..module_utils._secrets import take_private_options
-from ..module_utils._service import job, paths
-from ..module_utils._service.runtime import install_runtime
+from ..module_utils._base import job, paths
+from ..module_utils._base.outcome import finish
+from ..module_utils._base.secrets import take_private_options
+from ..module_utils._install.runtime import install_runtime
 
 
 def main() -> None:

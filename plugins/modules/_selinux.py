@@ -18,9 +18,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
-from ..module_utils._service import selinux
-from ..module_utils._service.system import file_diff
+from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.system import file_diff
+from ..module_utils._system import selinux
 
 
 def main() -> None:

@@ -15,8 +15,8 @@ EXAMPLES = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._measure.status import read_status
-from ..module_utils._outcome import finish, outcome
+from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._load.status import read_status
 
 
 def main() -> None:

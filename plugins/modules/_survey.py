@@ -15,7 +15,7 @@ EXAMPLES = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
+from ..module_utils._base.outcome import finish, outcome
 from ..module_utils._service.survey import survey
 
 

@@ -18,10 +18,11 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._measure.trials import Tuner
-from ..module_utils._outcome import finish
-from ..module_utils._secrets import take_private_options
-from ..module_utils._service import configs, job
+from ..module_utils._base import job
+from ..module_utils._base.outcome import finish
+from ..module_utils._base.secrets import take_private_options
+from ..module_utils._load.trials import Tuner
+from ..module_utils._service import configs
 from ..module_utils._service.rollout import Rollout
 
 

@@ -56,8 +56,8 @@ ansible_facts:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._base.outcome import finish, outcome
 from ..module_utils._host.facts import read_host
-from ..module_utils._outcome import finish, outcome
 
 
 def main() -> None:

@@ -60,11 +60,11 @@ import os
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._downloads import environment
+from ..module_utils._base.downloads import environment
+from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.secrets import take_private_options
 from ..module_utils._model.describe import describe
 from ..module_utils._model.sources import open_source
-from ..module_utils._outcome import finish, outcome
-from ..module_utils._secrets import take_private_options
 
 
 def main() -> None:

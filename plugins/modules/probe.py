@@ -93,7 +93,7 @@ import re
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._outcome import finish, outcome
+from ..module_utils._base.outcome import finish, outcome
 from ..module_utils._service.proof import REQUESTS, Endpoint, Expected, prove
 
 

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.versions import TABLES, version_table
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import TABLES, version_table
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab import ROOT
 from lab.engine import VENV, engine_environment
 from lab.versions import read_table

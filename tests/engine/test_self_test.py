@@ -2,11 +2,11 @@
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import runtime_environment, write_plugin
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.self_test import self_test
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import plugin
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import runtime_environment, write_plugin
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.self_test import self_test
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab.engine import PLUGIN, VENV
 
 

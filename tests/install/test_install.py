@@ -113,7 +113,9 @@ def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(t
 def test_the_oldest_python_follows_a_permanent_redirect(tmp_path):
     python = release.python(release.OLDEST_HOST_PYTHON)
     (tmp_path / "new").write_text("moved")
-    script = "import sys; from plugins.module_utils._downloads import Client; print(Client({}).get(sys.argv[1]).read())"
+    script = (
+        "import sys; from plugins.module_utils._base.downloads import Client; print(Client({}).get(sys.argv[1]).read())"
+    )
     with serving(tmp_path) as mirror:
         mirror.obstacle = lambda path: path == "/old" and (308, {"Location": "/new"})
         assert release.succeed(python, "-B", "-c", script, f"{mirror.url}/old", cwd=ROOT) == "b'moved'\n"

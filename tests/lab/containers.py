@@ -10,9 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._cpulist import format_list
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.cpulist import format_list
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
 from lab import BUILD
 
 SUDO = [] if os.geteuid() == 0 else ["sudo", "--preserve-env=http_proxy,https_proxy,no_proxy"]

@@ -2,9 +2,9 @@
 
 import subprocess
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import runtime_environment, write_plugin
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import PINS, plugin
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import runtime_environment, write_plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import PINS, plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab import BUILD, wheels
 
 VENV = BUILD / "engine"

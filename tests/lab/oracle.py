@@ -16,8 +16,8 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import re
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import Deployed, plan_host
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed, plan_host
 from lab import BUILD, shapes
 from lab.engine import VENV, engine_environment, install_engine
 from support.local import free_port

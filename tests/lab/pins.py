@@ -7,8 +7,8 @@ import re
 import subprocess
 import sys
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import PINS
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.versions import known_versions, version_table
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import PINS
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import known_versions, version_table
 from lab.sources import requirements, source_tree
 
 HEADER = "# Written by `make pins`. What the wheel pins by itself is left to it.\n"

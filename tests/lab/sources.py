@@ -10,9 +10,9 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._downloads import Client
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.download import checksum
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.uv import download_environment
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.downloads import Client
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import checksum
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.uv import download_environment
 from lab import BUILD
 
 SOURCE_SHA256 = {

@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
 from lab import BUILD
 from lab.containers import BARE_PACKAGES, KEY, SUDO, SUITES, TOOLS, public_key
 

@@ -13,11 +13,11 @@ import sys
 import zipfile
 from itertools import chain
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import uv
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.requirements import wheel_name
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.locked_wheels import fetch_locked_wheels
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import TESTED_VERSION
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.versions import version_table
+from ansible_collections.cpuserve.llm.plugins.module_utils._install import uv
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements import wheel_name
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.locked_wheels import fetch_locked_wheels
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import version_table
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab import BUILD, ROOT
 from lab.sources import SOURCE_SHA256, requirements, source_tree
 

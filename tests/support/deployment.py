@@ -2,13 +2,13 @@
 
 import tempfile
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.host_plan import HostPlanner
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.models import ModelFinder
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.replanning import Replanner
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import read_variables
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.workloads import Catalogue
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._run_cache import RunCache
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache import RunCache
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.host_plan import HostPlanner
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.models import ModelFinder
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.replanning import Replanner
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
 from support.planning import EIGHT_B, ENCODER, GIB, SMALL, host
 
 FOLDERS = {"/srv/small": SMALL, "/srv/encoder": ENCODER, "/srv/encoder2": ENCODER, '/home/a "b" %h $c': SMALL}

@@ -1,6 +1,6 @@
 """Every flag and variable that the collection can hand to vLLM, with one of each that it cannot."""
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.generator import Load
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.generator import Load
 from support.planning import ENCODER, SMALL, host, instance
 
 

@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, haproxy, paths, proof, system
+from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths, system
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, proof
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.rollout import Rollout
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.configuration import SECRETS_HEADER
+from ansible_collections.cpuserve.llm.plugins.module_utils._system import haproxy
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.configuration import SECRETS_HEADER
 from support.deployment import after, deploy
 
 START_SECONDS, REQUEST_SECONDS = 3, 10

@@ -2,7 +2,7 @@
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership, member_of
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from support.deployment import survey
 from support.planning import SMALL, plan
 

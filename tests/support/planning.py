@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from lab import shapes
 
 GIB = 1 << 30

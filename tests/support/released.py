@@ -13,21 +13,22 @@ import pytest
 import trustme
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.capacity import basis, read_capacity
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, gateway, instances, paths, usage
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.bundle import open_bundle
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.rollback import describe_rollback, newest_change
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import runtime_spec
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import read_variables
+from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.capacity import basis, read_capacity
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, gateway, instances, usage
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache import RunCache
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.bundle import open_bundle
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import runtime_spec
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring import folder as monitoring
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.schema import Plan
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.schema import Plan
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.runbook import runbook_page
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._run_cache import RunCache
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._tuning_file import load_tuning, tuning_text
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
 from lab import BUILD, ROOT
 from lab.benches import API_KEY
 from lab.released import SAMPLES

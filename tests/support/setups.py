@@ -6,10 +6,10 @@ The unit tests hold the planner to these outcomes, and tests/engine holds the ou
 import json
 from dataclasses import dataclass, field
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from lab.shapes import ENCODER, EXPERTS, INTERLEAVED, LATENT, LINEAR_HYBRID, SLIDING, TINY, family
 from support.planning import host
 

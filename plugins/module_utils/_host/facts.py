@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import OperatorError
+from .._base.errors import OperatorError
 from . import topology
 from .cgroups import Limits, read_limits
 from .isa import read_isa

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Callable
 
-from .._cpulist import parse_list, parse_mask
+from .._base.cpulist import parse_list, parse_mask
 
 
 class Tree:

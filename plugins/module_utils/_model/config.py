@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import OperatorError
+from .._base.errors import OperatorError
 from . import families
 
 NESTED_KEYS = ("text_config", "llm_config", "language_config")

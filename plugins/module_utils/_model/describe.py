@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._errors import OperatorError
+from .._base.errors import OperatorError
 from . import formats, mistral
 from .config import Config, is_encoder_decoder
 from .documents import Documents

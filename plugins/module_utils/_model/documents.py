@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .._errors import OperatorError
-from .._text import decode
+from .._base.errors import OperatorError
+from .._base.text import decode
 from .sources import Source
 
 LARGEST_CONFIG = 4 << 20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .._errors import OperatorError
+from .._base.errors import OperatorError
 from .documents import Documents
 
 # The first whose pattern matches a file names the format.

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, Callable, Protocol
 from urllib.parse import quote, urlsplit
 
-from .._downloads import Client, wanted_pause, without_credentials
-from .._errors import OperatorError
+from .._base.downloads import Client, wanted_pause, without_credentials
+from .._base.errors import OperatorError
 
 DEFAULT_ENDPOINT = "https://huggingface.co"
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)

@@ -9,7 +9,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from .._errors import OperatorError
+from .._base.errors import OperatorError
 from .config import Config
 from .documents import Documents
 from .estimate import estimate_parameters

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._errors import OperatorError
-from . import paths
-from .system import delete, make_folder, read_record, read_text, to_json, write_text
+from .._base import paths
+from .._base.errors import OperatorError
+from .._base.system import delete, make_folder, read_record, read_text, to_json, write_text
 
 FORMAT_VERSION = 1
 RECORD = "record.json"

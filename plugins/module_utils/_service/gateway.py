@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._errors import OperatorError
-from . import firewall, instances, paths, systemd
+from .._base import paths
+from .._base.errors import OperatorError
+from .._base.system import children, delete, file_diff, read_record, read_text, run, write_text
+from .._system import firewall, systemd
+from .._system.haproxy import Haproxy
+from .._system.names import follow_names
+from . import instances
 from .gateway_process import GatewayProcess
-from .haproxy import Haproxy
-from .names import follow_names
 from .rotation import Rotation
-from .system import children, delete, file_diff, read_record, read_text, run, write_text
 
 FORMAT_VERSION = 1
 STATE = "gateway.json"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from . import paths, selinux, systemd
-from .system import read_text, write_text
+from .._base import paths
+from .._base.system import read_text, write_text
+from .._system import selinux, systemd
 
 # systemd takes these up at a daemon-reload. Any other setting waits for the service's next start.
 TAKEN_UP_AT_ONCE = re.compile(r"#|ExecReload=|$")

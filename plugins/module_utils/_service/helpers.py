@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from . import paths, systemd
-from .system import delete, read_text, write_text
+from .._base import paths
+from .._base.system import delete, read_text, write_text
+from .._system import systemd
 
 BROKEN = "broken"
 

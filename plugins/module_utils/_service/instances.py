@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from . import configs, paths, systemd
-from .system import attempt, delete, read_text, write_text
+from .._base import paths
+from .._base.system import attempt, delete, read_text, write_text
+from .._system import systemd
+from . import configs
 
 
 def installed_instances() -> list[str]:

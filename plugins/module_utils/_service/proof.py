@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._errors import OperatorError
-from . import systemd
-from .diagnosis import diagnose, plain, slow_signs
-from .job import Progress
+from .._base.diagnosis import diagnose, plain, slow_signs
+from .._base.errors import OperatorError
+from .._base.job import Progress
+from .._system import systemd
 
 QUESTION = "What is the capital of France?"
 # Sampled, not greedy: the sampler is compiled separately, and can fail where greedy decoding works.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from . import configs, paths
-from .system import children, delete
+from .._base import paths
+from .._base.system import children, delete
+from . import configs
 
 
 def prune() -> None:

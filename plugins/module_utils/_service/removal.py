@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from . import firewall, gateway, instances, paths, selinux, systemd
-from .job import Progress
+from .._base import paths
+from .._base.job import Progress
+from .._base.system import attempt, children, delete
+from .._system import firewall, selinux, systemd
+from . import gateway, instances
 from .rotation import Rotation
-from .system import attempt, children, delete
 
 
 def doomed(fleet: bool, models: bool) -> list[Path]:

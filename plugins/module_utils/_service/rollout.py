@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import OperatorError
-from . import configs, instances, paths, systemd
+from .._base import paths
+from .._base.errors import OperatorError
+from .._base.job import Progress
+from .._system import systemd
+from . import configs, instances
 from .configs import CURRENT, LAST_GOOD, PREVIOUS
-from .job import Progress
 from .proof import Endpoint, Expected, prove
 from .prune import prune
 from .rotation import Rotation

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 
-from . import paths
-from .haproxy import ANNOUNCE, Haproxy, backend_name
-from .job import Progress
+from .._base import paths
+from .._base.job import Progress
+from .._system.haproxy import ANNOUNCE, Haproxy, backend_name
 
 # A fleet gateway checks each second, and believes two failures or one success.
 NOTICE_SECONDS = 4

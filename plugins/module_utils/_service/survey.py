@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._errors import OperatorError
+from .._base import paths
+from .._base.errors import OperatorError
+from .._base.system import attempt, children, read_text
 from .._model.describe import describe
 from .._model.sources import Folder, is_folder
-from . import configs, execution, gateway, instances, paths, platforms, selinux
+from .._system import execution, platforms, selinux
+from . import configs, gateway, instances
 from .helpers import helper_state
-from .system import attempt, children, read_text
 
 GATEWAY_PACKAGE = "haproxy"
 SELINUX_PACKAGE = "policycoreutils"

@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...module_utils._service import paths
+from ...module_utils._base import paths
+from .._settings.gateway import GatewaySettings, Listener
 from .members import Member
-from .settings import GatewaySettings, Listener
 
 Problems = Iterator[tuple[str, str]]
 WILDCARDS = ("0.0.0.0", "::")

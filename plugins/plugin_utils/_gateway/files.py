@@ -7,14 +7,15 @@ import json
 import re
 from typing import Any
 
-from ...module_utils._service import gateway, paths
-from ...module_utils._service.haproxy import ANNOUNCE
-from ...module_utils._service.system import to_json
-from .._planner.units import GIB, MIB, round_up
-from .._templates import render
+from ...module_utils._base import paths
+from ...module_utils._base.system import to_json
+from ...module_utils._service import gateway
+from ...module_utils._system.haproxy import ANNOUNCE
+from .._base.templates import render
+from .._base.units import GIB, MIB, round_up
+from .._settings.gateway import GatewaySettings, Listener
 from .pools import Pool
 from .scrapes import host_scrapes
-from .settings import GatewaySettings, Listener
 
 ROUTES = (
     *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"),

@@ -5,14 +5,14 @@ from __future__ import annotations
 from itertools import chain
 from typing import Any
 
-from ...module_utils._service import paths
-from .._deployment.preflight import refuse_first, system_problems
-from .._planner.validation import Input, validated
+from ...module_utils._base import paths
+from .._base.validation import Input, validated
+from .._deploy.preflight import refuse_first, system_problems
+from .._settings.gateway import Certificate, GatewaySettings, Listener
 from .checks import key_problems, listener_problems, member_problems
 from .gateway import Gateway
 from .members import Member, Membership
 from .pools import address_from, fleet_pools, health_path
-from .settings import Certificate, GatewaySettings, Listener
 
 
 class Trust(Input):

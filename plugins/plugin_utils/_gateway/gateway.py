@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import Any
 
-from ...module_utils._service import paths
-from .._planner.validation import validated
+from ...module_utils._base import paths
+from .._base.validation import validated
 from .._reports.table import curl_line
+from .._settings.gateway import GatewaySettings, Listener
 from .files import gateway_files, gateway_unit
 from .pools import Pool, health_path, host_pools
-from .settings import GatewaySettings, Listener
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from .settings import Listener
+from .._settings.gateway import Listener
 
 # Nominal matrix rate of one core, against AVX2's. Native bf16 doubles it.
 CORE_RATE = {"amx": 4, "avx512": 2}

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils._service.haproxy import backend_name
+from ...module_utils._system.haproxy import backend_name
 from .members import Member, Offer
 
 HEAVIEST = 256

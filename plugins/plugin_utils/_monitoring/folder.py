@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from ...module_utils._service.system import to_json
+from ...module_utils._base.system import to_json
+from .._base.templates import ROLES
 from .._reports.output import file_stem
-from .._templates import ROLES
 from .dashboard import dashboard
 from .host_files import plan_rules, scrape_targets
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...module_utils._service import configs
+from .._base.units import ceil_div
 from .._gateway.scrapes import GATEWAY_PATH, USAGE_PATH, replica_path
-from .._gateway.settings import Listener
-from .._planner.units import ceil_div
+from .._settings.gateway import Listener
 
 # The cache is nearly full when it lacks room for one more typical request, within these bounds.
 NEARLY_FULL = (0.8, 0.95)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...module_utils._service.system import to_json
-from .._planner.units import format_size
-from .._templates import render
+from ...module_utils._base.system import to_json
+from .._base.templates import render
+from .._base.units import format_size
 from .output import columns, service_label
 from .plots import line_plot
 

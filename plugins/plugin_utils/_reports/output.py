@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from ...module_utils._errors import OperatorError
+from ...module_utils._base.errors import OperatorError
 
 MOST_HOSTS_NAMED = 4
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...module_utils._cpulist import format_list
-from .._planner.units import format_size
-from .._templates import render
+from ...module_utils._base.cpulist import format_list
+from .._base.templates import render
+from .._base.units import format_size
 from .document import ports_of, summary
 from .table import HEADINGS, Hosts, host_remarks, host_rows
 

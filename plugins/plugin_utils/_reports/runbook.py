@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .._analysis.conditions import describe_service
+from .._base.templates import render
+from .._base.units import format_size
 from .._gateway.files import queue_length
 from .._gateway.pools import host_pools
-from .._gateway.settings import Listener
-from .._measure.conditions import describe_service
-from .._planner.units import format_size
-from .._templates import render
+from .._settings.gateway import Listener
 from .benchmark import load_cells
 
 

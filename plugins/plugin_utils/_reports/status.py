@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._planner.units import GIB
+from .._base.units import GIB
 from .output import columns, grouped
 from .table import Hosts
 

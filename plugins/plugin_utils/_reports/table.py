@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils._service.proof import REQUESTS
-from .._planner.units import GIB, format_size
+from .._base.units import GIB, format_size
 from .output import columns, grouped, service_label
 
 HEADINGS = ("HOST", "CPU", "RAM", "LAYOUT", "DTYPE", "CONTEXT", "KV CACHE", "SERVES", "MEMORY", "CHANGE")

@@ -4,8 +4,8 @@ import gc
 import random
 import time
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from support.planning import EIGHT_B, ENCODER, SEVENTY_B, SMALL, host
 
 SETTINGS = [

@@ -6,12 +6,12 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._cpulist import parse_list
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.generator import Load, generator_process
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.meter import client_figures
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.cpulist import parse_list
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import download_model
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.generator import Load, generator_process
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import client_figures
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Hub
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.download import download_model
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
 from lab import BUILD, CHAT_MODEL, oracle
 from lab.containers import two_cores

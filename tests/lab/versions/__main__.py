@@ -3,7 +3,7 @@
 import json
 import sys
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.versions import TABLES
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import TABLES
 from lab.sources import SOURCE_SHA256
 from lab.versions import read_table
 

@@ -4,14 +4,10 @@ import pytest
 import yaml
 
 from ansible_collections.cpuserve.llm.plugins.modules.plan import DOCUMENTATION
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import (
-    Install,
-    Operation,
-    ServiceChoice,
-)
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._measure.settings import Measuring
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.settings import Request, ServiceSettings
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.measuring import Measuring
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import Request, ServiceSettings
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import Install, Operation, ServiceChoice
 from lab import ROOT, reference
 
 

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.workloads import Catalogue
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.table import fleet_table
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
 from lab import ROOT, reference
 from support.deployment import deploy
 from support.docs import PAGES, yaml_blocks

@@ -1,4 +1,4 @@
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.batches import rollout_batches
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.batches import rollout_batches
 from support.deployment import deploy
 from support.planning import host
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.diagnosis import diagnose
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.diagnosis import diagnose
 
 WORKER = "(Worker pid=7) ERROR 01-02 03:04:05 [executor.py:9] "
 AFTERMATH = "(APIServer pid=5) RuntimeError: Engine core initialization failed."

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform, platform_name
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform, platform_name
 from lab.mirror import serving
 from lab.models import publish
 from support.deployment import after, deploy, disk, survey

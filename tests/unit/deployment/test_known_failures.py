@@ -4,14 +4,14 @@ import re
 
 import pytest
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.diagnosis import diagnose, slow_signs
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.diagnosis import diagnose, slow_signs
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import DEFAULT_PYTHONS, describe_platform
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements import Target, resolver_arguments
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import preloads
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import REQUESTS
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.requirements import Target, resolver_arguments
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import preloads
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import DEFAULT_PYTHONS, describe_platform
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.files import ROUTES
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
 from lab import shapes
 from support.deployment import deploy, disk, survey
 from support.planning import GIB, SMALL, host, instance, model, plan, refusal, service

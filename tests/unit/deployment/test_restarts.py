@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils import _templates
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment import host_plan, runtime
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base import templates as _templates
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy import host_plan
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm import runtime
 from support.deployment import after, deploy
 
 UNIT, ENV, PATCH = "templates/vllm.service.j2", "templates/vllm.env.j2", "files/cpuserve_vllm/restart.py"

@@ -1,5 +1,5 @@
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.rollback import describe_rollback, newest_change
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import read_variables
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
 from support.deployment import after, deploy
 
 

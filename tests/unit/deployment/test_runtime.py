@@ -4,15 +4,15 @@ import importlib.metadata
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.requirements import (
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements import (
     Target,
     find_release_wheel,
     wheel_name,
 )
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.runtime import write_plugin
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.runtime import pins, plugin
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.versions import known_versions
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import write_plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import pins, plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import known_versions
 from lab.mirror import serving
 from support.deployment import deploy
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 import trustme
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import uv
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.system import attempt
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.system import attempt
+from ansible_collections.cpuserve.llm.plugins.module_utils._install import uv
 from lab import BUILD
 from lab.mirror import serving
 from lab.wheels import write_wheel

@@ -3,7 +3,7 @@ import trustme
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.checks import listener_problems
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from support.deployment import survey
 from support.gateways import gateway, member
 from support.planning import Refusal, host

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import names
+from ansible_collections.cpuserve.llm.plugins.module_utils._system import names
 from support import local
 from support.gateways import KEY, gateway, member
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import openai
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint, Expected, prove
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from lab.models import TINY, write_model
 from support import contract, local, planning, traffic
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import execution, paths, systemd
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.diagnosis import diagnose
+from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.diagnosis import diagnose
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.gateway_process import GatewayProcess
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.platforms import describe_platform, platform_name
+from ansible_collections.cpuserve.llm.plugins.module_utils._system import execution, systemd
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform, platform_name
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.files import gateway_unit
 from support.deployment import after, deploy, survey
 from support.planning import Refusal

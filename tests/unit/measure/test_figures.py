@@ -2,13 +2,13 @@
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.meter import client_figures, workload_load
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.metrics import Metrics
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deployment.variables import read_variables
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._measure.conditions import describe_service, load_conditions
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import client_figures, workload_load
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.metrics import Metrics
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.conditions import describe_service, load_conditions
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.benchmark import benchmark_files, benchmark_text
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.output import file_stem
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
 from support.deployment import after, deploy
 from support.planning import ENCODER, SMALL, host, service
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._measure import health
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis import health
 from support.deployment import after, deploy
 from support.planning import GIB, host
 

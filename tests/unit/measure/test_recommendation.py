@@ -3,8 +3,8 @@ from functools import partial
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._measure.recommendation import recommend
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.schema import Service
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.recommendation import recommend
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.schema import Service
 from support.deployment import replanner
 from support.planning import host
 

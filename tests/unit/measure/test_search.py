@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.meter import OutOfTime
-from ansible_collections.cpuserve.llm.plugins.module_utils._measure.search import key_of, search
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import OutOfTime
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.search import key_of, search
 
 AXES = [[{"dtype": "float32"}], [{"replicas": 2}, {"front_end_cores": 1}], [{"enforce_eager": True}]]
 EVERY = [{k: v for part in choice for k, v in part.items()} for choice in itertools.product(*([{}, *a] for a in AXES))]

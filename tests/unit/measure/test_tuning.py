@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._measure.experiment import plan_experiment
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import NOTHING_DEPLOYED, PRESETS_ONLY
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.tuning import (
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.experiment import plan_experiment
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import NOTHING_DEPLOYED, PRESETS_ONLY
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.tuning import (
     Result,
     TuningFile,
     conditions_of,
     plan_tuned,
 )
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._tuning_file import load_tuning, tuning_text
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
 from support.deployment import replanner
 from support.planning import EIGHT_B, ENCODER, SMALL, host, plan
 

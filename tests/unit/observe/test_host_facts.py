@@ -2,8 +2,8 @@ import tarfile
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._cpulist import format_list, parse_list
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.cpulist import format_list, parse_list
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from support.data import cases
 from support.planning import GIB, SMALL, Refusal, plan

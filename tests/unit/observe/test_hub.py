@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._downloads import Client
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.downloads import Client
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import download_model
 from ansible_collections.cpuserve.llm.plugins.module_utils._model import sources
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.download import download_model
 from lab.mirror import serving
 from lab.models import publish
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from lab import shapes

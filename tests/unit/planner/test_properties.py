@@ -5,7 +5,7 @@ import copy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from lab import shapes
 from support.planning import EIGHT_B, ENCODER, GIB, SEVENTY_B, SMALL, Refusal, host, model
 

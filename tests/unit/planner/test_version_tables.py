@@ -2,14 +2,14 @@
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.engine_args import (
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.engine_args import (
     ONLY_ONE,
     RESERVED_FLAGS,
     SWITCHES,
     VALUE_FLAGS,
 )
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.flags import RETIRED
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.versions import all_tables, known_versions
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.flags import RETIRED
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import all_tables, known_versions
 from support.emitted import everything
 
 each_table = pytest.mark.parametrize("table", all_tables(), ids=known_versions())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from lab import shapes
 from support.field import field_case, field_names
 from support.planning import GIB, codes, host, instance, model, plan, refusal, service

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import plan_host
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._workloads_file import load_catalogue
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads_file import load_catalogue
 from lab import shapes
 from support.planning import EIGHT_B, ENCODER, GIB, Refusal, codes, host, model, plan, refusal, service
 

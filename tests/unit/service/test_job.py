@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import job, paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._base import job, paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from support.local import wait_until
 
 

@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._errors import OperatorError
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs
 from support.fake_host import FakeHost, Killed
 
 NEW = {"max_model_len": 1024}

@@ -1,0 +1,58 @@
+"""What a host is told to install, and a bundle's manifest.json."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from .model import File, ModelInfo
+
+BUNDLE_FORMAT_VERSION = 1
+InstallSource = Literal["release", "bundle", "pip", "existing"]
+
+
+class Runtime(TypedDict):
+    """One installation of the engine. It holds no secret."""
+
+    id: str
+    source: InstallSource
+    version: str
+    python: str
+    own_python: bool
+    existing_path: str | None
+    # For the source bundle: the controller's folder, and the files in it.
+    bundled_in: str | None
+    wheels: list[File]
+
+
+class Origin(TypedDict):
+    """Where an installation comes from. These URLs may hold passwords."""
+
+    release_url: str
+    release_sha256: str | None
+    torch_index_url: str | None
+    packages: list[str]
+    wheel_glibc: str
+    constraints: str
+    excludes: str
+    # Added to the message when the installer fails.
+    advice: str
+    # Path -> text of the package that runs inside the engine.
+    plugin: dict[str, str]
+
+
+class BundledPlatform(TypedDict):
+    recipe: str
+    os_packages: list[str]
+    wheels: list[File]
+
+
+class BundledModel(TypedDict):
+    asked_as: str | None
+    model: ModelInfo
+
+
+class Manifest(TypedDict):
+    format_version: int
+    version: str
+    platforms: dict[str, BundledPlatform]
+    models: list[BundledModel]

@@ -1,0 +1,120 @@
+"""A host's plan: plain JSON without secrets, stored on hosts, and kept readable by every later release."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from .interface import Api, Interface
+from .model import ModelName
+
+FORMAT_VERSION = 1
+Source = Literal["variable", "extra", "tuning", "workload", "formula", "tier", "model", "rule"]
+Goal = Literal["throughput", "latency"]
+
+
+class Reason(TypedDict):
+    source: Source
+    text: str
+
+
+class Warning(TypedDict):
+    code: str
+    text: str
+    service: str | None
+
+
+class Rank(TypedDict):
+    numa_node: int
+    cpus: list[int]
+    weights_bytes: int
+    runtime_bytes: int
+
+
+class Instance(TypedDict):
+    """One replica."""
+
+    name: str
+    port: int
+    cpus: list[int]
+    allowed_cpus: list[int]
+    front_end_cores: int
+    numa_nodes: list[int]
+    ranks: list[Rank]
+    kv_cache_bytes: int
+    kv_blocks: int
+    max_requests: int
+    memory_bytes: int
+    memory_limit_bytes: int
+    shared_memory_bytes: int
+    longest_silence_seconds: int
+    stop_timeout_seconds: int
+    args: list[str]
+    env: dict[str, str]
+    secret_env: list[str]
+
+
+class FirstTurn(TypedDict):
+    input_tokens: int
+    output_tokens: int
+    shared_prefix_tokens: int
+    shared_prefixes: int
+
+
+class _ServiceEngine(TypedDict, total=False):
+    """Plans that release 0.1.0 stored lack these, and mean vLLM."""
+
+    engine: str
+    interface: Interface
+
+
+class Service(_ServiceEngine):
+    model: ModelName
+    served_names: list[str]
+    api: Api
+    workload: str
+    traffic: FirstTurn
+    goal: Goal
+    dtype: str
+    kv_cache_dtype: str
+    max_model_len: int
+    block_size: int
+    prefix_caching: bool
+    enforce_eager: bool
+    tensor_parallel_size: int
+    request_tokens: int
+    block_waste_tokens: int
+    longest_request_blocks: int
+    kv_capacity_requests: int | None
+    kv_exact: bool
+    reasons: dict[str, Reason]
+    instances: list[Instance]
+
+
+class NodeUse(TypedDict):
+    id: int
+    cores: list[list[int]]
+    memory_bytes: int
+    weights_bytes: int
+    kv_cache_bytes: int
+    runtime_bytes: int
+    os_bytes: int
+    free_bytes: int
+
+
+class Hardware(TypedDict):
+    arch: str
+    isa: str
+    native_bf16: bool
+    cpu_model: str | None
+    physical_cores: int
+    memory_bytes: int
+
+
+class Plan(TypedDict):
+    format_version: int
+    tier: int | None
+    memory_bytes: int
+    host: Hardware
+    nodes: list[NodeUse]
+    services: dict[str, Service]
+    warnings: list[Warning]

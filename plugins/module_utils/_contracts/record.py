@@ -1,0 +1,48 @@
+"""What a host stores about its deployment: record.json in each configuration, states.json and last-change.json."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from .model import ModelInfo
+from .plan import Plan
+
+FORMAT_VERSION = 1
+State = Literal["present", "drained", "stopped", "absent"]
+# Service -> its state.
+States = dict[str, State]
+
+
+class Uses(TypedDict):
+    """What one service needs on disk, and so what pruning must keep."""
+
+    runtime: str
+    version: str
+    model: str
+    cache: str
+
+
+class Record(TypedDict):
+    format_version: int
+    plan: Plan
+    # These two by service.
+    models: dict[str, ModelInfo]
+    uses: dict[str, Uses]
+    # Replica -> a digest of its unit, its environment and its secrets.
+    fingerprints: dict[str, str]
+    # Variable -> a digest of its value, by which rollback tells the hosts that one edit reached.
+    asked: dict[str, str]
+
+
+class LastChange(TypedDict):
+    stamp: str
+    undone: bool
+
+
+class Probe(TypedDict):
+    """One of the operator's own test requests."""
+
+    name: str | None
+    path: str | None
+    body: dict[str, object]
+    contains: str | None

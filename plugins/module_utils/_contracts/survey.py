@@ -1,0 +1,82 @@
+"""What is installed and free on a host: all that the controller learns of it besides its hardware."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from .gateway import GatewayState
+from .model import ModelInfo
+from .record import LastChange, Record, States
+
+
+class Platform(TypedDict):
+    name: str
+    family: str | None
+    python: str
+    own_python: bool
+    packages: list[str]
+
+
+class Disk(TypedDict):
+    path: str
+    device: int
+    free: int
+    size: int
+
+
+class ListeningSocket(TypedDict):
+    address: str
+    port: int
+    # The user of ours that holds it.
+    ours: str | None
+
+
+class Failure(TypedDict):
+    code: str
+    text: str
+
+
+class ModelAnswer(TypedDict, total=False):
+    """Either the model or the error."""
+
+    model: ModelInfo
+    error: Failure
+    # Why the engines' user could not read it.
+    problem: str | None
+
+
+class InstalledReplica(TypedDict):
+    # The fingerprint of the files that it was started with.
+    running: str | None
+    files: dict[str, str | None]
+
+
+class Survey(TypedDict):
+    platform: Platform
+    os_version: str
+    glibc: str | None
+    systemd: bool
+    selinux: bool
+    selinux_module: str | None
+    needrestart_rule: str | None
+    noexec: list[str]
+    fapolicyd_blocks: bool
+    missing_packages: list[str]
+    missing_gateway_packages: list[str]
+    users: list[str]
+    disks: dict[str, Disk]
+    listeners: list[ListeningSocket]
+    runtimes: list[str]
+    # Folder -> file -> its size, partial downloads included.
+    models: dict[str, dict[str, int]]
+    folders: dict[str, ModelAnswer]
+    existing_problem: str | None
+    links: dict[str, str | None]
+    record: Record | None
+    intact: list[str]
+    records: dict[str, Record | None]
+    last_change: LastChange | None
+    states: States
+    instances: dict[str, InstalledReplica]
+    helpers: dict[str, str | None]
+    gateways: dict[str, GatewayState | None]

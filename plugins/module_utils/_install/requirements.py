@@ -1,0 +1,91 @@
+"""What to ask uv for, to get a CPU build of vLLM with the same dependencies on every host."""
+
+from __future__ import annotations
+
+import http.client
+import urllib.error
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._base.downloads import Client, without_credentials
+from .._base.errors import OperatorError
+from .._base.system import write_text
+
+# A wheel's name holds the oldest glibc that it runs on. vLLM's build works that out anew for each release.
+GLIBC_TAGS = [f"2.{minor}" for minor in range(24, 45)]
+
+
+class Target(NamedTuple):
+    arch: str
+    glibc: str
+
+
+def wheel_name(version: str, arch: str, glibc: str) -> str:
+    return f"vllm-{version}+cpu-cp38-abi3-manylinux_{glibc.replace('.', '_')}_{arch}.whl"
+
+
+def find_release_wheel(spec: Mapping[str, Any], target: Target, env: Mapping[str, str]) -> str:
+    """Asks for each possible name, because a mirror need not list its files."""
+    version, client = spec["version"], Client(env)
+    folder = f"{spec['release_url'].rstrip('/')}/v{version}"
+
+    def too_new(tag: str) -> bool:
+        return int(tag.split(".")[1]) > int(target.glibc.split(".")[1])
+
+    for tag in sorted(GLIBC_TAGS, key=lambda tag: (too_new(tag), tag != spec["wheel_glibc"])):
+        url = f"{folder}/{wheel_name(version, target.arch, tag)}"
+        if not _exists(client, url):
+            continue
+        if too_new(tag):
+            raise OperatorError(
+                f"The wheel of vLLM {version} needs glibc {tag}, and this system has {target.glibc}. "
+                "Choose another vllm_version, or a newer operating system."
+            )
+        return url
+    raise OperatorError(
+        f"{without_credentials(folder)} gives no wheel named {wheel_name(version, target.arch, '*')}. "
+        "Check vllm_version and vllm_release_url, and that no proxy blocks it."
+    )
+
+
+def _exists(client: Client, url: str) -> bool:
+    try:
+        client.get(url, "0-0").close()
+    except urllib.error.HTTPError as error:
+        error.close()
+        # An object store answers 403 for a missing file, to those who may not list it.
+        if error.code in (403, 404):
+            return False
+        failure: object = f"HTTP {error.code}"
+    except (OSError, http.client.HTTPException) as error:
+        failure = getattr(error, "reason", error)
+        if isinstance(failure, FileNotFoundError):
+            return False
+    else:
+        return True
+    raise OperatorError(
+        without_credentials(f"Cannot fetch {url}: {failure}. ")
+        + "Check vllm_release_url, and https_proxy and SSL_CERT_FILE in vllm_download_env."
+    )
+
+
+def resolver_arguments(
+    spec: Mapping[str, Any], target: Target, download_env: Mapping[str, str], folder: Path
+) -> tuple[Path, list[str], dict[str, str]]:
+    """A requirements file, and uv's options and environment. URLs may hold passwords, so none is an argument."""
+    if spec["source"] == "pip":
+        wanted = spec["packages"]
+    else:
+        checksum = f"#sha256={spec['release_sha256']}" if spec.get("release_sha256") else ""
+        wanted = [f"vllm @ {find_release_wheel(spec, target, download_env)}{checksum}"]
+    files = {"requirements": "\n".join(wanted), "constraints": spec["constraints"], "excludes": spec["excludes"]}
+    for name, text in files.items():
+        write_text(folder / f"{name}.txt", f"{text}\n", 0o600)
+    options = [f"--{name}={folder / name}.txt" for name in ("constraints", "excludes") if files[name]]
+    if spec.get("torch_index_url"):
+        # PyTorch's index has old copies of common packages, so the first index to know a name must not win.
+        env = {"UV_INDEX": spec["torch_index_url"], "UV_INDEX_STRATEGY": "unsafe-best-match"}
+    else:
+        env = {"UV_TORCH_BACKEND": "cpu"} if target.arch in ("x86_64", "aarch64") else {}
+    return folder / "requirements.txt", options, env

@@ -1,0 +1,43 @@
+"""The conditions without which a figure cannot be compared with another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._base.units import format_size
+from .._engines.vllm.kv_layout import DTYPE_BYTES
+
+
+def describe_service(record: Mapping[str, Any], name: str) -> dict[str, Any]:
+    plan = record["plan"]
+    service, host = plan["services"][name], plan["host"]
+    fp8 = service["kv_cache_dtype"] != "auto"
+    # The model's own figure is for 16 bits.
+    token_bytes = record["models"][name]["kv_bytes_per_token"] * (1 if fp8 else DTYPE_BYTES[service["dtype"]]) // 2
+    ranks = sum(len(instance["ranks"]) for instance in service["instances"])
+    cache = service["instances"][0]["kv_cache_bytes"]
+    return {
+        "model": service["model"],
+        "dtype": service["dtype"],
+        "kv_bytes_per_token": token_bytes,
+        "kv_precision": service["kv_cache_dtype"] if fp8 else service["dtype"],
+        "cache_location": f"RAM, {ranks} x {format_size(cache)}; no other tier" if cache else "none: an encoder",
+        "hardware": f"{host['cpu_model'] or host['arch']}, {host['isa']}{' with bf16' if host['native_bf16'] else ''}, "
+        f"{host['physical_cores']} cores, {format_size(host['memory_bytes'])}",
+        "vllm_version": record["uses"][name]["version"],
+        "planned_memory_bytes": sum(instance["memory_bytes"] for instance in service["instances"]),
+    }
+
+
+def load_conditions(service: Mapping[str, Any], load: Mapping[str, Any]) -> dict[str, str]:
+    shared = f"{load['shared_prefix_tokens']} of {load['input_tokens']} prompt tokens shared"
+    evicted = f"at least {load['least_evicted_blocks']} blocks" if load["least_evicted_blocks"] else "none forced"
+    return {
+        "model": f"{service['model']['name']}, {service['kv_bytes_per_token']} KV bytes a token",
+        "prefix_overlap": f"{shared}; {load['prefix_hit_share']:.0%} hit",
+        "kv_precision": service["kv_precision"],
+        "concurrency": f"{load['concurrency']} at once; warm engine, cold prefix cache",
+        "cache_location": service["cache_location"],
+        "evictions_and_preemptions": f"evictions: {evicted}; preemptions: {load['preemptions']}",
+    }

@@ -1,0 +1,97 @@
+"""Plans, ahead of time, every set of settings that tune may come to try on a host."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from ...module_utils._base import paths
+from ...module_utils._load.search import Settings, key_of
+from .._base.refusal import Refusal
+from .._deploy.configuration import instance_files, secret_file, uses_of
+from .._deploy.replanning import Replanner
+from .._plan.schema import Service
+from .._plan.tuning import conditions_of
+from .._settings.measuring import Measuring
+from .._settings.service import Tuned
+
+SMALL_BATCH_TOKENS = 512
+
+
+def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> dict[str, Any]:
+    _require_deployed(replanner, name)
+    untuned = replanner.plan(name)
+    base = untuned.services[name]
+    axes = search_axes(base, measuring)
+    candidates: dict[str, dict[str, Any]] = {}
+    seen = set()
+    # Fewest changes first, so that a setting which a variable overrides, and which so changes nothing, drops out.
+    combinations = (_merged(choice) for choice in itertools.product(*([{}, *axis] for axis in axes)))
+    for settings in sorted(combinations, key=len):
+        try:
+            plan = replanner.plan(name, tuned=Tuned(**settings)).model_dump(mode="json")
+        except Refusal:
+            continue
+        engines = repr([(instance["args"], instance["env"]) for instance in plan["services"][name]["instances"]])
+        if engines not in seen:
+            seen.add(engines)
+            candidates[key_of(settings)] = _candidate(replanner, name, plan)
+    return {
+        "when": conditions_of(untuned, name, replanner.variables.install.version).model_dump(),
+        "goal": base.goal,
+        "axes": axes,
+        "candidates": candidates,
+    }
+
+
+def search_axes(base: Service, measuring: Measuring) -> list[list[Settings]]:
+    """What tends to matter most comes first, since the time may run out."""
+    replicas, parallel, first = len(base.instances), base.tensor_parallel_size, base.instances[0]
+    layouts: list[Settings] = [{"front_end_cores": 0 if first.front_end_cores else 1}]
+    if base.goal == "throughput":
+        layouts.insert(0, {"replicas": 2 * replicas})
+    if replicas * parallel > 1:
+        layouts.append({"tensor_parallel_size": 1 if parallel > 1 else replicas})
+    batches: list[Settings] = [{"batch_tokens": SMALL_BATCH_TOKENS}]
+    if base.goal == "throughput":
+        batches.append(
+            {"max_num_seqs": max(1, first.max_requests // 2) if measuring.targets else 2 * first.max_requests}
+        )
+    return [
+        [{"dtype": "bfloat16" if base.dtype == "float32" else "float32"}],
+        layouts,
+        *([batch] for batch in batches),
+        [{"enforce_eager": not base.enforce_eager}],
+        [{"kv_cache_dtype": "fp8"}] if measuring.tune_fp8_cache else [],
+    ]
+
+
+def _merged(changes: tuple[Settings, ...]) -> Settings:
+    return {key: value for change in changes for key, value in change.items()}
+
+
+def _require_deployed(replanner: Replanner, name: str) -> None:
+    record, variables = replanner.survey["record"], replanner.variables
+    deployed = (record["models"][name]["name"], record["uses"][name]["version"])
+    if ((variables.choices[name].model or "").rstrip("/"), variables.install.version) != deployed:
+        text = (
+            f"The service {name} runs {deployed[0]} on vLLM {deployed[1]}, and the inventory asks for something else."
+        )
+        raise Refusal("not_deployed", f"{text} Run deploy first.")
+
+
+def _candidate(replanner: Replanner, name: str, plan: dict[str, Any]) -> dict[str, Any]:
+    service, deployed = plan["services"][name], replanner.survey["record"]["uses"][name]
+    runtime = {
+        "id": deployed["runtime"],
+        "version": deployed["version"],
+        "existing_path": replanner.variables.install.existing_path,
+    }
+    uses, files = uses_of(service, plan["host"], runtime), {}
+    for index, instance in enumerate(service["instances"]):
+        # No service's name has a dot, so this is nobody's replica.
+        instance["name"] = f"{name}.trial-{index}"
+        secrets = secret_file(instance, replanner.variables.extra_env(name))
+        texts = [*instance_files(service, instance, uses, runtime).values(), secrets]
+        files[instance["name"]] = dict(zip(paths.instance_files(instance["name"]), texts, strict=True))
+    return {"service": service | {"reasons": {}}, "files": files}

@@ -1,0 +1,117 @@
+"""What the action plugins share: plain arguments, one-line errors, and long steps that show they are alive."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.plugins.action import ActionBase
+from ansible.plugins.loader import lookup_loader
+from ansible.utils.display import Display
+
+from ...module_utils._base.errors import OperatorError
+from .controller import HAS_PYDANTIC, native, pydantic_problem
+from .run_cache import RunCache
+
+__all__ = ["HAS_PYDANTIC", "Action", "native", "say"]
+
+
+def say(text: str) -> None:
+    # A machine-readable callback owns standard output.
+    Display().display(text, stderr="json" in constants.DEFAULT_STDOUT_CALLBACK)
+
+
+class Action(ActionBase):
+    task_vars: dict[str, Any]
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        self.task_vars = task_vars or {}
+        if not HAS_PYDANTIC:
+            return {"failed": True, "msg": pydantic_problem()}
+        try:
+            return {"changed": False, **self.act(self._arguments())}
+        except OperatorError as error:
+            return {"failed": True, "msg": f"{self.host}: {error.text}", **error.details}
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def _arguments(self) -> dict[str, Any]:
+        args: dict[str, Any] = native(dict(self._task.args))
+        # Before 2.19, Ansible passes a map on as text, and reads it back only if it holds plain values.
+        if isinstance(args.get("variables"), str):
+            raise OperatorError("A vllm_ variable holds a date, or another value that is not plain. Put it in quotes.")
+        return args
+
+    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def host(self) -> str:
+        return str(native(self._task.delegate_to or self.task_vars.get("inventory_hostname")))
+
+    @property
+    def address(self) -> str:
+        return str(native(self._templar.template(self.task_vars.get("ansible_host") or self.host)))
+
+    @property
+    def cache(self) -> RunCache:
+        # Ansible makes this folder for the run, and deletes it afterwards.
+        return RunCache(constants.DEFAULT_LOCAL_TMP)
+
+    def registered(self, host: str, name: str) -> dict[str, Any]:
+        """Another host's registered result; empty if that task did not run there."""
+        result = self.task_vars["hostvars"][host].get(name) or {}
+        return {} if result.get("skipped") else result
+
+    def results_with(self, key: str, name: str) -> dict[str, dict[str, Any]]:
+        """Host -> its registered result, for the play's hosts that got as far as that key."""
+        results = {host: self.registered(host, name) for host in self.task_vars["ansible_play_hosts_all"]}
+        return dict(native({host: result for host, result in results.items() if key in result}))
+
+    def hosts_matching(self, pattern: str) -> list[str]:
+        """In the whole inventory, whatever --limit says."""
+        lookup = lookup_loader.get("ansible.builtin.inventory_hostnames", loader=self._loader, templar=self._templar)
+        return list(native(lookup.run([pattern], {"groups": self.task_vars["groups"]})))
+
+    def find_file(self, name: str) -> Path:
+        """A file on the controller: absolute, or beside the inventory, the playbook or the working directory.
+
+        One that does not exist yet belongs beside the inventory.
+        """
+        folders = [self.task_vars.get("inventory_dir"), self.task_vars.get("playbook_dir"), Path.cwd()]
+        places = [
+            Path(folder, inner, Path(name).expanduser()) for folder in folders if folder for inner in ("", "files")
+        ]
+        return next((path for path in places if path.exists()), Path(folders[0] or Path.cwd(), Path(name).expanduser()))
+
+    def optional_file(self, name: object) -> Path | None:
+        return self.find_file(str(name)) if name else None
+
+    def claims(self, work: list[Any]) -> bool:
+        """True for the first host of this run that asks."""
+        return bool(self.cache.get(["claim", *work], lambda: self.host) == self.host)
+
+    def warn(self, notes: list[str]) -> None:
+        for note in notes:
+            Display().warning(f"{self.host}: {note}")
+
+    def call(self, module: str, args: dict[str, Any]) -> dict[str, Any]:
+        result: dict[str, Any] = self._execute_module(f"cpuserve.llm.{module}", args, task_vars=self.task_vars)
+        return result
+
+    def run_job(self, module: str, args: dict[str, Any], once: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Run a module that answers in slices, and print a line for each. ``once`` is too large to send each time."""
+        started = time.monotonic()
+        args = {**args, "job": uuid.uuid4().hex}
+        while "pending" in (result := self.call(module, args | (once or {}))):
+            say(f"  {self.host} [{time.monotonic() - started:.0f} s] {result['pending']}")
+            args["job_started"], once = True, None
+        self.warn(result.pop("notes", []))
+        tail = [*result.get("output", []), *result.get("journal", [])]
+        if result.get("failed") and tail:
+            say("\n".join(f"  {self.host} | {line}" for line in tail))
+        return result

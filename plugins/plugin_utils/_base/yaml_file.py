@@ -1,0 +1,115 @@
+"""Reads an operator's YAML or JSON file, within limits that a hostile or broken one cannot stall."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...module_utils._base.text import decode
+from .refusal import Refusal
+
+LARGEST_BYTES = 1 << 20
+DEEPEST = 20
+MOST_ALIASES = 1000
+MOST_VALUES = 100_000
+INVISIBLE_CAUSES = {
+    r"^```": "is a Markdown fence: delete it",
+    r"^ *\t": "is indented with a tab: use plain spaces",
+    r"^[^#\n]*\xa0": "has a no-break space: use plain spaces",
+}
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        # Keys are names. YAML would read a workload called 128, or no, as something else.
+        return {str(key.value): self.construct_object(value, deep=True) for key, value in node.value}
+
+    def construct_whole_number(self, node: yaml.ScalarNode) -> Any:
+        """YAML 1.1 reads 0512 as octal, and 8:30 in base 60. Nobody means that."""
+        return int(node.value) if re.fullmatch(r"[-+]?\d{1,30}", node.value) else node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
+
+
+def read_yaml(path: Path, code: str) -> Any:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(LARGEST_BYTES + 1)
+    except OSError as error:
+        raise Refusal(code, f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > LARGEST_BYTES:
+        raise Refusal(code, f"{path} is over the limit of {LARGEST_BYTES >> 20} MiB. Split it, or name another file.")
+    if raw.startswith(b"$ANSIBLE_VAULT"):
+        raise Refusal(code, f"{path} is encrypted. It should hold no secrets: decrypt it with ansible-vault.")
+    text = decode(raw)
+    try:
+        _check_shape(text)
+        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Refusal(code, f"{path}, line {line}: {error.problem}.{_hint(text, str(error.problem))}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise Refusal(code, f"{path} is not valid YAML: {' '.join(str(error).split())}.") from None
+    if len(documents) != 1:
+        raise Refusal(code, f"{path} must hold one YAML document, but holds {len(documents)}.")
+    return documents[0]
+
+
+def _hint(text: str, problem: str) -> str:
+    """Causes that are hard to see in an editor, and that the parser reports as something else."""
+    if "nesting depth" in problem:
+        return f" The limit is {DEEPEST} levels."
+    for pattern, advice in INVISIBLE_CAUSES.items():
+        found = re.search(pattern, text, re.MULTILINE)
+        if found:
+            return f" Line {text.count(chr(10), 0, found.start()) + 1} {advice}."
+    return ""
+
+
+def _check_shape(text: str) -> None:
+    """Walks the parser's events, so nothing is built from a file that would explode."""
+    open_nodes: list[tuple[str | None, int, list[Any] | None]] = []
+    sizes: dict[str | None, int] = {}
+    values = aliases = 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.NodeEvent) and open_nodes:
+            _note_entry(open_nodes[-1][2], event)
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, values, [set(), 0] if isinstance(event, yaml.MappingStartEvent) else None))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, _keys = open_nodes.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.AliasEvent):
+            aliases += 1
+            values += sizes.get(event.anchor, 0)
+            if any(event.anchor == anchor for anchor, _before, _keys in open_nodes):
+                raise _problem(f"the alias {event.anchor} refers to itself", event)
+        values += 1
+        for count, limit, what in (
+            (len(open_nodes), DEEPEST, "levels of nesting"),
+            (aliases, MOST_ALIASES, "aliases"),
+            (values, MOST_VALUES, "values, with aliases expanded"),
+        ):
+            if count > limit:
+                raise _problem(f"the file is over the limit of {limit} {what}", event)
+
+
+def _note_entry(mapping: list[Any] | None, event: yaml.NodeEvent) -> None:
+    """A mapping's entries alternate between key and value. PyYAML would let a repeated key win silently."""
+    if mapping is None:
+        return
+    keys, position = mapping
+    mapping[1] += 1
+    if position % 2 == 0 and isinstance(event, yaml.ScalarEvent) and event.value != "<<":
+        if event.value in keys:
+            raise _problem(f"{event.value} is given twice. Keep one", event)
+        keys.add(event.value)
+
+
+def _problem(text: str, event: yaml.Event) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=event.start_mark)  # type: ignore[arg-type]

@@ -1,0 +1,69 @@
+"""Describes one activation: of a new plan, of the running one again, or of the one before it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...module_utils._base import paths
+from ...module_utils._service import configs
+from .._base.refusal import Refusal
+from .._settings.variables import Variables
+from . import changes
+
+
+def describe_activation(
+    config: str | None,
+    record: dict[str, Any] | None,
+    states: dict[str, str],
+    survey: dict[str, Any],
+    variables: Variables,
+    files: dict[str, str] | None = None,
+    restart: bool = False,
+) -> dict[str, Any]:
+    """Without ``files`` nothing was planned anew, and the gateway keeps its address, keys and certificates."""
+    services = record["plan"]["services"] if record else {}
+    states = {name: states.get(name) or survey["states"].get(name, "present") for name in services}
+    changed = changes.instance_changes(record, files or {}, states, survey, restart)
+    recorded = (survey["gateways"][paths.HOST_GATEWAY] or {}).get("listener")
+    keeps_gateway = files is None and recorded is not None
+    listener = recorded if keeps_gateway else variables.gateway.listener().model_dump()
+    if record and survey["record"] and files is not None and not variables.operation.allow_embedding_change:
+        _refuse_mixed_vectors(survey["record"]["plan"]["services"], services)
+    return {
+        "plan": record and record["plan"],
+        "config": config,
+        "planned_from": survey["links"][configs.CURRENT],
+        "states": states,
+        "probes": {name: [probe.model_dump() for probe in choice.probes] for name, choice in variables.choices.items()},
+        "restart": restart,
+        "change": changes.headline(changed) or ("gateway" if record and listener != recorded else "none"),
+        "instance_changes": changed,
+        "differences": changes.differences(files or {}, changed, survey),
+        "listener": listener,
+        "keeps_gateway": keeps_gateway,
+        "notes": [
+            f"The service {name} has one replica here, so there will be a gap on this host while it restarts."
+            for name in changes.services_with_a_gap(record, changed)
+        ],
+    }
+
+
+def describe_restart(survey: dict[str, Any], variables: Variables) -> dict[str, Any]:
+    return describe_activation(survey["links"][configs.CURRENT], survey["record"], {}, survey, variables, restart=True)
+
+
+def _refuse_mixed_vectors(before: dict[str, Any], after: dict[str, Any]) -> None:
+    embedding = (service for service in before.values() if service["api"] == "embedding")
+    old = {name: service["model"] for service in embedding for name in service["served_names"]}
+    for service in after.values():
+        for name in service["served_names"]:
+            if old.get(name, service["model"]) != service["model"]:
+                raise Refusal(
+                    "embedding_change",
+                    f"{name} would go from {_label(old[name])} to {_label(service['model'])}, whose vectors do not "
+                    "mix with stored ones. Serve it under a new name, or set vllm_allow_embedding_change: true.",
+                )
+
+
+def _label(model: dict[str, Any]) -> str:
+    return f"{model['name']}@{model['revision'][:7]}" if model["revision"] else str(model["name"])

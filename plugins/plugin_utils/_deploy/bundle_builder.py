@@ -1,0 +1,146 @@
+"""Fills a bundle on a connected machine. It only adds, so a rerun resumes and several groups can share one."""
+
+from __future__ import annotations
+
+import json
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._base.downloads import environment
+from ...module_utils._base.job import Progress
+from ...module_utils._base.paths import fingerprint
+from ...module_utils._base.system import delete, make_folder, read_record, run, to_json, write_text
+from ...module_utils._install import uv
+from ...module_utils._install.model_files import download_model, is_intact
+from ...module_utils._install.requirements import Target, resolver_arguments
+from ...module_utils._model.describe import describe
+from ...module_utils._model.sources import Hub, is_folder
+from ...module_utils._service.survey import GATEWAY_PACKAGE
+from ...module_utils._system import platforms
+from .._base.refusal import Refusal, did_you_mean
+from .._base.run_cache import RunCache
+from .._engines.vllm.runtime import pins, runtime_origin
+from .._settings.variables import ServiceChoice, Variables
+from .bundle import FORMAT_VERSION, MANIFEST, model_folder, wheel_folder
+from .locked_wheels import fetch_locked_wheels
+from .preflight import WHEEL_ARCHES
+
+# The newest glibc that a wheel for each system may ask for. Debian 13 has 2.41, which uv cannot yet resolve for.
+GLIBC = {"debian-12": "2.36", "debian-13": "2.40", "ubuntu-24.04": "2.39", "rhel-9": "2.34", "rhel-10": "2.39"}
+PLATFORMS = [f"{name}-{arch}" for name in GLIBC for arch in WHEEL_ARCHES]
+
+
+@dataclass(frozen=True)
+class BundleBuilder:
+    root: Path
+    variables: Variables
+    cache: RunCache
+    progress: Progress
+
+    def build(self, platform_names: list[str], check_mode: bool) -> bool:
+        for name in platform_names:
+            if name not in PLATFORMS:
+                raise Refusal("bundle", f"A bundle cannot be made for {name}. {did_you_mean(name, PLATFORMS)}")
+        version = self.variables.install.version
+        empty: dict[str, Any] = {"format_version": FORMAT_VERSION, "version": version, "platforms": {}, "models": []}
+        manifest = read_record(self.root / MANIFEST, FORMAT_VERSION) or empty
+        if manifest["version"] != version:
+            raise Refusal("bundle", f"{self.root} holds vLLM {manifest['version']}. Name another folder for {version}.")
+        stale = [name for name in platform_names if not self._has_wheels(manifest["platforms"].get(name), name)]
+        choices = [choice for choice in self.variables.choices.values() if choice.model and not is_folder(choice.model)]
+        entries = [self._model_entry(manifest, choice) for choice in choices]
+        lacking = [entry for entry in entries if entry not in manifest["models"] or self._damaged_files(entry["model"])]
+        if not check_mode:
+            for name in stale:
+                manifest["platforms"][name] = self._gather_wheels(name)
+                write_text(self.root / MANIFEST, to_json(manifest))
+            for entry in lacking:
+                self._gather_model(entry["model"])
+                manifest["models"] = [entry, *(other for other in manifest["models"] if other != entry)]
+                write_text(self.root / MANIFEST, to_json(manifest))
+        return bool(stale or lacking)
+
+    def _spec(self) -> dict[str, Any]:
+        install = self.variables.install
+        source = "pip" if install.pip_packages else "release"
+        pinned = pins(install.version if source == "release" else "")
+        return runtime_origin(install) | pinned | {"source": source, "version": install.version}
+
+    def _recipe(self) -> str:
+        spec = self._spec()
+        return fingerprint(
+            [json.dumps([uv.VERSION, *(spec[key] for key in ("packages", "constraints", "release_sha256"))])]
+        )[:12]
+
+    def _has_wheels(self, entry: dict[str, Any] | None, name: str) -> bool:
+        if not entry or entry["recipe"] != self._recipe():
+            return False
+        return not self._damaged(wheel_folder(self.root, name), entry["wheels"])
+
+    def _damaged_files(self, model: dict[str, Any]) -> list[Path]:
+        return self._damaged(model_folder(self.root, model), model["files"])
+
+    def _damaged(self, folder: Path, files: list[dict[str, Any]]) -> list[Path]:
+        def intact(path: Path, file: dict[str, Any]) -> bool:
+            key = ["intact", str(path), path.stat().st_mtime_ns, file]
+            return bool(self.cache.get(key, lambda: is_intact(path, file)))
+
+        located = ((folder / file["path"], file) for file in files)
+        return [path for path, file in located if not (path.exists() and intact(path, file))]
+
+    def _hub(self, name: str, revision: str | None) -> Hub:
+        install = self.variables.install
+        return Hub(name, revision, install.hf_token, environment(install.download_env), self.progress)
+
+    def _model_entry(self, manifest: dict[str, Any], choice: ServiceChoice) -> dict[str, Any]:
+        """As on a host, an unset revision means the one that is there already."""
+        for entry in manifest["models"]:
+            if entry["model"]["name"] == choice.model and choice.model_revision in (None, entry["model"]["revision"]):
+                return dict(entry)
+        key = ["bundled model", choice.model, choice.model_revision]
+        model = self.cache.get(key, lambda: describe(self._hub(str(choice.model), choice.model_revision)))
+        return {"asked_as": choice.model_revision, "model": model}
+
+    def _gather_model(self, model: dict[str, Any]) -> None:
+        for path in self._damaged_files(model):
+            delete(path)
+        download_model(
+            self._hub(model["name"], model["revision"]), model_folder(self.root, model), model["files"], self.progress
+        )
+
+    def _gather_wheels(self, name: str) -> dict[str, Any]:
+        system, _, arch = name.rpartition("-")
+        platform, folder, spec = platforms.describe_platform(system), wheel_folder(self.root, name), self._spec()
+        self.progress(f"{name}: resolving and downloading the wheels")
+        make_folder(folder.parent)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch_name:
+            scratch = Path(scratch_name)
+            env = uv.download_environment(self.variables.install.download_env, scratch)
+            requirements, options, index_env = resolver_arguments(spec, Target(arch, GLIBC[system]), env, scratch)
+            target = [f"--python-version={platform['python']}", "--only-binary=:all:"]
+            tag = GLIBC[system].replace(".", "_")
+            lock = scratch / "pylock.toml"
+            with requirements.open("a", encoding="utf-8") as file:
+                file.write(f"uv=={uv.VERSION}\n")
+            resolve: list[str | Path] = [
+                uv.ensure_uv(scratch, env),
+                "pip",
+                "compile",
+                requirements,
+                *options,
+                *target,
+                f"--python={sys.executable}",
+            ]
+            run(
+                [*resolve, f"--python-platform={arch}-manylinux_{tag}", "--quiet", f"--output-file={lock}"],
+                f"uv could not resolve vLLM for {name}.",
+                {**index_env, **env, "UV_CACHE_DIR": str(scratch / "cache")},
+            )
+            logins = [spec["release_url"], spec["torch_index_url"], env.get("UV_DEFAULT_INDEX"), *spec["packages"]]
+            wheels = fetch_locked_wheels(lock, scratch / "wheels", env, logins, self.progress)
+            delete(folder)
+            (scratch / "wheels").rename(folder)
+        return {"recipe": self._recipe(), "os_packages": [*platform["packages"], GATEWAY_PACKAGE], "wheels": wheels}

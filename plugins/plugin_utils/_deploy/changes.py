@@ -1,0 +1,69 @@
+"""What activating a configuration would do to a host as it is now."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._base import paths
+from ...module_utils._base.system import file_diff
+from ...module_utils._service import configs
+
+# For the table's one word, the first that applies.
+BY_WEIGHT = ("restart", "new", "start", "remove", "stop", "drain", "resume", "repair")
+
+
+def instance_changes(
+    record: dict[str, Any] | None,
+    files: Mapping[str, str],
+    states: Mapping[str, str],
+    survey: dict[str, Any],
+    restart: bool,
+) -> dict[str, str]:
+    wanted = configs.instances_of(record)
+    changes = {name: "remove" for name in survey["instances"] if name not in wanted}
+    for name, (service, _plan) in wanted.items():
+        found, was = survey["instances"].get(name), survey["states"].get(service, "present")
+        state = states.get(service, was)
+        if found is None:
+            changes[name] = "new"
+        elif state == "stopped":
+            changes[name] = "stop" if found["running"] else ""
+        elif state == "drained" and not restart:
+            changes[name] = "drain" if was != state else ""
+        elif not found["running"]:
+            changes[name] = "start"
+        elif restart or (record and found["running"] != record["fingerprints"][name]):
+            changes[name] = "restart"
+        elif was != state:
+            changes[name] = "resume"
+        elif any(text != files.get(file, text) for file, text in found["files"].items()):
+            changes[name] = "repair"
+    return {name: change for name, change in sorted(changes.items()) if change}
+
+
+def headline(changes: Mapping[str, str]) -> str | None:
+    return next((change for change in BY_WEIGHT if change in changes.values()), None)
+
+
+def services_with_a_gap(record: dict[str, Any] | None, changes: Mapping[str, str]) -> list[str]:
+    """Those that restart with no other replica on the host to serve meanwhile."""
+    return [
+        name
+        for name, service in (record["plan"]["services"] if record else {}).items()
+        for own in [[changes.get(instance["name"]) for instance in service["instances"]]]
+        if "restart" in own and sum(change not in ("new", "start") for change in own) == 1
+    ]
+
+
+def differences(files: Mapping[str, str], changes: Mapping[str, str], survey: dict[str, Any]) -> list[dict[str, str]]:
+    """For --diff. The secrets file is left out."""
+    entries = []
+    for instance, change in changes.items():
+        installed = survey["instances"].get(instance, {}).get("files", {})
+        for name, path in paths.instance_files(instance).items():
+            before = installed.get(name) or ""
+            after = "" if change == "remove" else files.get(name, before)
+            if before != after and path.suffix != ".secrets":
+                entries.append(file_diff(path, before, after))
+    return entries

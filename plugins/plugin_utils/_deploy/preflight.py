@@ -1,0 +1,143 @@
+"""What must be true of a host before anything on it changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...module_utils._base import paths
+from ...module_utils._install.model_files import PARTIAL
+from ...module_utils._service import configs
+from ...module_utils._system.execution import CODE_FOLDERS
+from .._base.refusal import Refusal
+from .._base.units import GIB, format_size
+
+WHEEL_ARCHES = ("x86_64", "aarch64")
+WHEEL_GLIBC = (2, 34)
+RHEL_WITHOUT_PYTHON = ("9.0", "9.1", "9.2", "9.3")
+ARM_WHEEL_FLAGS = {"asimddp", "asimdhp"}
+# The environment with its bytecode, the compiler's packages, and the first compile caches.
+RUNTIME_DISK = 5 * GIB
+Problems = Iterator[tuple[str, str]]
+
+
+def refuse_first(problems: Iterable[tuple[str, str]]) -> None:
+    found = list(problems)
+    if found:
+        raise Refusal(found[0][0], " ".join(text for _code, text in found))
+
+
+def system_problems(survey: dict[str, Any]) -> Problems:
+    if not survey["platform"]["family"]:
+        yield "unsupported_os", f"{survey['platform']['name']} is not supported. Use Debian, Ubuntu or the RHEL family."
+    if not survey["systemd"]:
+        yield "no_systemd", "systemd is not running here. Boot the host, or the container, with it as PID 1."
+
+
+def host_problems(
+    facts: dict[str, Any], survey: dict[str, Any], record: dict[str, Any], runtime: dict[str, Any], planned: list[str]
+) -> Problems:
+    yield from system_problems(survey)
+    yield from _package_problems(survey)
+    yield from _execution_problems(survey)
+    yield from _runtime_problems(facts, survey, runtime)
+    models = [record["models"][name] for name in planned]
+    yield from _model_problems(survey, models)
+    yield from _disk_problems(survey, runtime, models)
+    yield from _instance_problems(survey, record)
+
+
+def hub_models(models: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each once, though several services may share it."""
+    return list({paths.model_folder(model): model for model in models if model["source"] == "hub"}.values())
+
+
+def missing_bytes(survey: dict[str, Any], model: dict[str, Any]) -> int:
+    have = survey["models"].get(str(paths.model_folder(model)), {})
+    wanted = [file for file in model["files"] if have.get(file["path"]) != file["size"]]
+    # A file that is whole, but not yet checked, still counts as one byte to fetch.
+    return sum(max(1, file["size"] - have.get(file["path"] + PARTIAL, 0)) for file in wanted)
+
+
+def _package_problems(survey: dict[str, Any]) -> Problems:
+    # CentOS Stream 9 has no minor version, and has the package.
+    if "python3.12" in survey["missing_packages"] and survey["os_version"] in RHEL_WITHOUT_PYTHON:
+        yield "old_os", f"Release {survey['os_version']} of the RHEL family has no python3.12. Upgrade to 9.4 or later."
+
+
+def _execution_problems(survey: dict[str, Any]) -> Problems:
+    for folder in survey["noexec"]:
+        text = f"{folder} is on a file system mounted noexec, and vLLM runs code from there."
+        yield "noexec", f"{text} Make the folder, and add this to /etc/fstab: `{folder} {folder} none bind,exec 0 0`."
+    # Where an engine has been proven, the site allows it in some way that the survey does not recognise.
+    if survey["fapolicyd_blocks"] and not survey["links"][configs.LAST_GOOD]:
+        rules = " and ".join(f"`allow perm=any all : dir={folder}/`" for folder in CODE_FOLDERS)
+        fix = f"Put the lines {rules} in /etc/fapolicyd/rules.d/25-cpuserve.rules, and restart fapolicyd."
+        yield "fapolicyd", f"fapolicyd would block vLLM, which does not come from a package. {fix}"
+
+
+def _runtime_problems(facts: dict[str, Any], survey: dict[str, Any], runtime: dict[str, Any]) -> Problems:
+    if runtime["source"] == "existing" and survey["existing_problem"]:
+        yield (
+            "existing_path",
+            f"vllm_existing_path must be a virtual environment with vLLM, but {survey['existing_problem']}.",
+        )
+    if runtime["source"] not in ("release", "bundle"):
+        return
+    fix = "Build vLLM for it, and set vllm_install_source to pip or existing."
+    if facts["arch"] not in WHEEL_ARCHES:
+        yield "no_wheel", f"There is no vLLM wheel for {facts['arch']}. {fix}"
+    lacking = ARM_WHEEL_FLAGS - set(facts.get("cpu_flags") or ARM_WHEEL_FLAGS)
+    if facts["arch"] == "aarch64" and lacking:
+        yield "unsupported_cpu", f"vLLM's Arm wheel needs {' and '.join(sorted(lacking))}, which this CPU lacks. {fix}"
+    if tuple(map(int, (survey["glibc"] or "0").split(".")[:2])) < WHEEL_GLIBC:
+        text = f"vLLM's wheel needs glibc 2.34, and the host has {survey['glibc'] or 'none'}."
+        yield "old_glibc", f"{text} Upgrade to RHEL 9, Ubuntu 22.04, Debian 12 or later."
+
+
+def _model_problems(survey: dict[str, Any], models: list[dict[str, Any]]) -> Problems:
+    for model in models:
+        if model["source"] == "hub" and not model["has_weights"]:
+            yield "model_invalid", f"{model['name']} has no safetensors or PyTorch weights. Name a model that does."
+    names = {model["name"] for model in models}
+    for folder in survey["folders"].values():
+        if folder.get("problem") and folder["model"]["name"] in names:
+            text = f"The service could not load {folder['model']['name']}: {folder['problem']}."
+            yield "model_access", f"{text} Open it with chmod o+rX, or move the model to a place such as /srv/models."
+
+
+def _disk_problems(survey: dict[str, Any], runtime: dict[str, Any], models: list[dict[str, Any]]) -> Problems:
+    builds = runtime["source"] != "existing" and runtime["id"] not in survey["runtimes"]
+    needs = {
+        "runtimes": RUNTIME_DISK if builds else 0,
+        "models": sum(missing_bytes(survey, model) for model in hub_models(models)),
+    }
+    disks = survey["disks"]
+    for device in {disks[use]["device"] for use in needs}:
+        sharing = [use for use in needs if disks[use]["device"] == device and needs[use]]
+        needed = sum(needs[use] for use in sharing)
+        if sharing and needed > disks[sharing[0]]["free"]:
+            places = " and ".join(disks[use]["path"] for use in sharing)
+            free = format_size(disks[sharing[0]]["free"])
+            yield "disk", f"{places} need {format_size(needed)} of disk, and {free} is free. Make room there."
+
+
+def _instance_problems(survey: dict[str, Any], record: dict[str, Any]) -> Problems:
+    instances = [instance for _service, instance in configs.instances_of(record).values()]
+    shm = survey["disks"]["shm"]
+    running = {name for name, found in survey["instances"].items() if found["running"]}
+    needed = sum(instance["shared_memory_bytes"] for instance in instances)
+    if needed > shm["size"] or (not running and needed > shm["free"]):
+        text = f"/dev/shm has {format_size(shm['free'])} free, and vLLM needs {format_size(needed)}."
+        yield "shared_memory", f"{text} Remount it larger, or give the container --shm-size."
+    foreign = foreign_ports(survey)
+    for instance in instances:
+        if instance["port"] in foreign:
+            yield (
+                "port_in_use",
+                f"Another process holds port {instance['port']}, which is {instance['name']}'s. Stop it.",
+            )
+
+
+def foreign_ports(survey: dict[str, Any]) -> set[int]:
+    return {listener["port"] for listener in survey["listeners"] if listener["ours"] != paths.USER}

@@ -1,0 +1,89 @@
+"""Whether a version can load a model's files and architecture at all, whatever the CPU."""
+
+from __future__ import annotations
+
+import re
+
+from ....module_utils._model.formats import FIX
+from ..._base.refusal import Refusal
+from ..._plan.wishes import Wishes
+from .tasks import listed_name
+
+TRUST = "--trust-remote-code"
+# --load-format -> the weight files that it reads.
+WEIGHT_FILES = {"safetensors": r".*\.safetensors", "mistral": r"consolidated.*\.safetensors"}
+# A flag that is set to mistral -> the file that it then reads.
+MISTRAL_FILES = {"--config-format": r"params\.json", "--tokenizer-mode": r"tekken\.json|tokenizer\.model.*"}
+
+
+def check_architecture(wishes: Wishes) -> None:
+    # With a config from elsewhere, ours says nothing of the architecture.
+    own_config = "--hf-config-path" not in wishes.other_args
+    problem = _file_problem(wishes) or (own_config and (_code_problem(wishes) or _remote_code_problem(wishes)))
+    if problem:
+        raise Refusal("unsupported_model", f"{wishes.model.name} cannot run here: {problem}")
+
+
+def _file_problem(wishes: Wishes) -> str | None:
+    model, flags = wishes.model, wishes.other_args
+    loader = flags.value("--load-format") or "auto"
+    if model.foreign_format and loader != "dummy":
+        return f"its weights are in {model.foreign_format} format, which vLLM's CPU back end does not load. {FIX}"
+    # A folder may hold more than the files that were chosen from it, but a download holds those alone.
+    if model.source != "hub" or not model.has_weights:
+        return None
+    needs = {"--load-format": WEIGHT_FILES.get(loader)}
+    needs |= {flag: pattern for flag, pattern in MISTRAL_FILES.items() if flags.value(flag) == "mistral"}
+    for flag, pattern in needs.items():
+        if pattern and not any(re.fullmatch(pattern, file.path) for file in model.files):
+            return f"the files that {flag}={flags.value(flag)} reads are not among those to download. Remove that flag."
+    return None
+
+
+def _code_problem(wishes: Wishes) -> str | None:
+    facts, flags, name = wishes.release.table.models, wishes.other_args, wishes.model.architecture
+    if not name or not wishes.release.is_known or listed_name(name, facts) or flags.setting("--model-class-overrides"):
+        return None
+    if name in facts.dropped:
+        return _dropped_problem(wishes)
+    family = re.sub(r"(For[A-Z]\w*|(LMHead)?Model)$", "", name)
+    if family in facts.beyond_transformers and not flags.is_on(TRUST):
+        return f"{wishes.release} has no code for {name}, and cannot use Transformers'. Choose another model."
+    text = f"{wishes.release} has no code of its own for {name}. It will try Transformers', which may fail to start."
+    wishes.warn("unknown_architecture", text)
+    return None
+
+
+def _dropped_problem(wishes: Wishes) -> str | None:
+    model, facts = wishes.model, wishes.release.table.models
+    text = f"vLLM dropped {model.architecture} after version {facts.dropped[model.architecture]}."
+    in_transformers = model.architecture in facts.left_to_transformers
+    # vLLM falls back to Transformers' code unasked, but that fails for layers other than ordinary attention.
+    ordinary = not (model.recurrent_state or model.experts or model.multimodal)
+    implementation = wishes.other_args.value("--model-impl") or "auto"
+    if implementation == "transformers" or (in_transformers and ordinary and implementation == "auto"):
+        wishes.warn("dropped_architecture", f"{text} It will try Transformers' code, which may be slow or fail.")
+        return None
+    attempt = " To try Transformers' code for it, add --model-impl=transformers." if in_transformers else ""
+    return f"{text} Choose a newer model of the family, or a copy converted to the Llama architecture.{attempt}"
+
+
+def _remote_code_problem(wishes: Wishes) -> str | None:
+    model, facts = wishes.model, wishes.release.table.models
+    model_type = str(model.config.get("model_type") or model.model_type)
+    trusted = wishes.other_args.is_on(TRUST)
+    built_in = model_type in facts.own_model_types or (model_type in facts.model_types and not trusted)
+    listed = model.architecture in facts.remote_code
+    repository, elsewhere, _name = (model.config_code or "").partition("--")
+    if not built_in and elsewhere and wishes.release.is_known and not wishes.reaches_hub_files:
+        fix = f"Copy the model and those Python files into one folder, and drop '{repository}--' from auto_map."
+        text = f"its config is read by code from the repository {repository}, which the offline engine cannot get."
+        return f"{text} {f'Remove {TRUST}.' if model_type in facts.model_types else fix}"
+    if trusted:
+        return None
+    fix = f"Read its Python files, and if you trust them add {TRUST} to vllm_extra_args."
+    if not built_in and (model.config_code or listed) and wishes.release.is_known:
+        return f"vLLM can read its config only by running code that comes with the model. {fix}"
+    if model.tokenizer_code or (model.config_code and not built_in) or (listed and model.multimodal):
+        wishes.warn("remote_code", f"{model.name} may not start without running code that comes with it. {fix}")
+    return None

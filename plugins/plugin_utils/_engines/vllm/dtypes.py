@@ -1,0 +1,31 @@
+"""The dtypes that a model cannot run in, on a given CPU."""
+
+from __future__ import annotations
+
+from ..._plan.wishes import Wishes
+from ..._settings.host import Host
+from .quantization import scheme_names
+
+DTYPES = ("bfloat16", "float16", "float32")
+
+
+def dtype_problem(dtype: str, wishes: Wishes, host: Host) -> str | None:
+    model, schemes = wishes.model, scheme_names(wishes.model)
+    if dtype == "bfloat16":
+        return None
+    if dtype == "float16" and model.model_type in wishes.release.table.models.no_float16:
+        return f"vLLM refuses float16 for {model.model_type} models, which overflow in it"
+    if model.linear_attention:
+        return "vLLM's CPU kernel for this model's linear attention takes bfloat16 alone"
+    if model.latent and host.isa == "amx":
+        return "vLLM's AMX kernel for latent attention takes bfloat16 alone"
+    if dtype == "float16":
+        only_bfloat16 = schemes & {"FP8 block", "MXFP4"}
+        return f"vLLM's CPU kernel for {min(only_bfloat16)} weights takes no float16" if only_bfloat16 else None
+    takes_float32 = {"INT4 W4A8"} if host.isa == "amx" else {"INT4 W4A8", "INT8 W8A8"}
+    only_16_bits = schemes - takes_float32
+    return f"vLLM's kernel for {min(only_16_bits)} weights on this CPU crashes in float32" if only_16_bits else None
+
+
+def workable_dtypes(wishes: Wishes, host: Host) -> list[str]:
+    return [dtype for dtype in DTYPES if not dtype_problem(dtype, wishes, host)]

@@ -1,0 +1,140 @@
+"""Whether a version has kernels for a checkpoint's quantised weights on a CPU, and how they may be split."""
+
+from __future__ import annotations
+
+from ..._base.refusal import Refusal
+from ..._plan.wishes import Wishes
+from ..._settings.host import Host
+from ..._settings.model import Model, Quantization, Scheme
+
+FIX = "Choose the unquantised model, or an INT8 W8A8 one."
+GPU_ONLY_METHODS = ("bitsandbytes", "gguf", "exl2", "exl3", "hqq", "aqlm", "marlin", "eetq")
+# Of these, the schemes in the checkpoint tell which kernels vLLM will choose.
+UNDERSTOOD_METHODS = ("awq", "gptq", "compressed-tensors", "auto-round", "modelopt", "fp8", "mxfp4", "mxfp8", "quark")
+# A checkpoint's method -> what else --quantization may call it. With the last three, vLLM ignores the flag.
+OTHER_NAMES = {"gptq": ("gptq_marlin", "auto_gptq", "marlin", "moe_wna16"), "awq": ("moe_wna16",)}
+SELF_NAMING_METHODS = ("modelopt", "auto-round", "mxfp4")
+# The INT4 kernel works on tiles of this many inputs and outputs.
+INT4_TILE = 32
+
+
+def scheme_name(scheme: Scheme) -> str:
+    if not scheme.float:
+        weights = f"INT{scheme.bits}"
+        if scheme.bits == 4 and not scheme.activations:
+            return weights
+        return f"{weights} W{scheme.bits}A{8 if scheme.activations else 16}"
+    if scheme.bits == 4:
+        return "NVFP4" if scheme.group_size == 16 else "MXFP4"
+    if scheme.bits != 8 or scheme.group_size == 32:
+        return f"MXFP{scheme.bits}"
+    return "FP8 W8A16" if not scheme.activations else "FP8 block" if scheme.group_size else "FP8"
+
+
+def scheme_names(model: Model) -> set[str]:
+    """Empty for plain weights, and for a method that we know nothing about."""
+    quantization = model.quantization
+    if quantization is None or not quantization.method.startswith(UNDERSTOOD_METHODS):
+        return set()
+    return {scheme_name(scheme) for scheme in quantization.all_schemes}
+
+
+def check_quantization(wishes: Wishes, host: Host) -> None:
+    _check_flag(wishes)
+    model, quantization = wishes.model, wishes.model.quantization
+    if quantization is None:
+        return
+    problem = _method_problem(wishes, quantization) or _layout_problem(wishes, quantization)
+    problem = problem or _kernel_problem(wishes, quantization, host)
+    if problem:
+        raise Refusal("unsupported_model", f"{model.name} cannot run here: {problem}")
+    if not scheme_names(model) or quantization.method == "quark":
+        text = f"vLLM may have no CPU kernel for this model's {quantization.method} weights."
+        wishes.warn("unknown_quantization", text)
+
+
+def split_unit(model: Model) -> int:
+    """Each rank's share of a layer's inputs must be whole groups, or it would get another rank's scales."""
+    units = [1]
+    for scheme in model.quantization.all_schemes if model.quantization and scheme_names(model) else ():
+        name = scheme_name(scheme)
+        if name in ("INT4", "INT4 W4A8", "FP8 block"):
+            units += [scheme.group_size or 1, INT4_TILE if name == "INT4" else 1]
+    return max(units)
+
+
+def _check_flag(wishes: Wishes) -> None:
+    named, model, facts = wishes.other_args.value("--quantization"), wishes.model, wishes.release.table.quantization
+    if named is None or not wishes.release.is_known:
+        return
+    if model.quantization:
+        method = model.quantization.method
+        if named in (method, *OTHER_NAMES.get(method, ())) or method.startswith(SELF_NAMING_METHODS):
+            return
+        problem = f"{model.name} is quantised with {method}. Remove the flag: vLLM reads the method from the model."
+    elif named not in facts.methods:
+        problem = f"{wishes.release} has no such method. Remove the flag, and name a quantised checkpoint."
+    elif "int8" in named and not model.experts:
+        return  # these quantise experts alone, and leave this model as it is
+    elif named in (*facts.on_loading, "fp8", "experts_int8", "online"):
+        problem = (
+            "vLLM cannot quantise weights as they load on a CPU. Remove the flag, and name a quantised checkpoint."
+        )
+    elif "--hf-config-path" in wishes.other_args or named == "torchao":
+        return
+    else:
+        problem = f"{model.name} is not quantised. Remove the flag, or name a checkpoint that was made with {named}."
+    raise Refusal("unsupported_model", f"--quantization is {named:.40}, but {problem}")
+
+
+def _method_problem(wishes: Wishes, quantization: Quantization) -> str | None:
+    method, facts = quantization.method, wishes.release.table.quantization
+    if method == "mlx":
+        return f"it is an MLX checkpoint, for Apple's framework, and vLLM does not load those. {FIX}"
+    listed = method in (*facts.methods, "auto-round", "unknown") or method.startswith("modelopt")
+    if method in GPU_ONLY_METHODS or (wishes.release.is_known and not listed):
+        return f"vLLM's CPU back end does not load {method:.40} weights. {FIX}"
+    allowed = wishes.other_args.is_on("--allow-deprecated-quantization")
+    if wishes.release.is_known and method in facts.deprecated and not allowed:
+        return f"{wishes.release} has deprecated {method} weights. {FIX}"
+    return None
+
+
+def _layout_problem(wishes: Wishes, quantization: Quantization) -> str | None:
+    method, packing = quantization.method, quantization.packing
+    if not wishes.release.is_known:
+        return None
+    gptq = "Choose a symmetric 4-bit one with desc_act false and groups of 128, or an AWQ one."
+    if any(scheme.reordered for scheme in quantization.schemes):
+        key = "actorder" if method == "compressed-tensors" else "desc_act"
+        return f"its weights are in activation order ({key}), which {wishes.release} loads on no CPU. {gptq}"
+    if (method == "awq" and packing not in (None, "gemm")) or (method == "gptq" and packing in ("marlin", "bitblas")):
+        return f"its {method} weights are packed for the GPU kernel {packing:.40}. Choose the usual checkpoint of it."
+    if method.startswith("modelopt") and packing and ("int" in packing or "awq" in packing):
+        return f"vLLM does not load ModelOpt's {packing.upper():.40} weights. {FIX}"
+    sizes = wishes.release.table.quantization.gptq_group_sizes
+    for scheme in quantization.schemes if method == "gptq" else ():
+        if not scheme.symmetric:
+            return f"its GPTQ weights are asymmetric (sym is false), which vLLM does not load. {gptq}"
+        if (scheme.group_size or -1) not in sizes:
+            return f"its GPTQ groups have {scheme.group_size} weights, and vLLM takes {sizes}. {gptq}"
+    return None
+
+
+def _kernel_problem(wishes: Wishes, quantization: Quantization, host: Host) -> str | None:
+    model, facts = wishes.model, wishes.release.table.quantization
+    for name in sorted(scheme_names(model)):
+        # MXFP4 is for the experts alone, where a model has them.
+        kernels = {} if model.experts and name == "MXFP4" else {"weights": facts.linear}
+        kernels |= {"experts": facts.experts} if model.experts and not quantization.plain_experts else {}
+        for part, isas in ((part, table.get(name, [])) for part, table in kernels.items()):
+            if host.isa in isas or not (isas or wishes.release.is_known):
+                continue
+            runnable = sorted(scheme for scheme, found in kernels[part].items() if host.isa in found)
+            fix = f"Choose the unquantised model{', or one in ' if runnable else ''}{' or '.join(runnable)}."
+            if not isas:
+                return f"{wishes.release} has no CPU kernel for {name} {part}. {fix}"
+            return (
+                f"vLLM's kernel for {name} {part} needs {' or '.join(isas).upper()}, and this CPU has {host.isa}. {fix}"
+            )
+    return None

@@ -1,0 +1,171 @@
+"""The ways to lay a service's ranks over free cores, best first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .._base.refusal import Refusal
+from .._base.units import ceil_div
+from .._engines.vllm.engine import Engine
+from .._engines.vllm.quantization import split_unit
+from .._engines.vllm.support import parallel_sizes
+from .machine import Core, Machine, Node
+from .sizing import Shape
+from .wishes import BIND_VARIABLE
+
+FRONT_END_FROM_CORES = 8
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where one rank runs."""
+
+    node: Node
+    cores: list[Core]
+    compute_cpus: list[int]
+
+    @property
+    def front_end_cores(self) -> int:
+        computing = set(self.compute_cpus)
+        return sum(computing.isdisjoint(core) for core in self.cores)
+
+
+@dataclass(frozen=True)
+class Layout:
+    seats: list[Seat]
+    parallel: int
+
+    @property
+    def shape(self) -> Shape:
+        threads = max(len(seat.compute_cpus) for seat in self.seats)
+        return Shape(
+            len(self.seats) // self.parallel, self.parallel, threads, any(seat.front_end_cores for seat in self.seats)
+        )
+
+    def instances(self) -> list[list[Seat]]:
+        return [self.seats[start : start + self.parallel] for start in range(0, len(self.seats), self.parallel)]
+
+
+def layouts(engine: Engine, machine: Machine, cores: int) -> Iterator[Layout]:
+    sizes = _parallel_sizes(engine)
+    if engine.wishes.get("binding"):
+        yield _bound_layout(engine, machine, sizes)
+        return
+    settings = engine.wishes.settings
+    exact_parallel = bool(engine.wishes.get("tensor_parallel_size"))
+    # Of equal nodes, the one with the lowest id is used first.
+    nodes = sorted((node for node in machine.nodes if node.free_cores), key=lambda node: -node.free)
+    for parallel in sizes:
+        if engine.wishes.get("replicas"):
+            counts = [engine.wishes.get("replicas")]
+        else:
+            counts = _replica_counts(nodes, cores, parallel) or ([1] if exact_parallel else [])
+        for replicas in counts:
+            ranks = replicas * parallel
+            if ranks > len(nodes) and parallel > 1 and not exact_parallel:
+                continue  # ranks that share a node save no memory
+            for chosen in _node_choices(nodes, ranks):
+                seats = _seats(chosen, cores, ranks, engine.wishes.get("front_end_cores"))
+                if seats and (not settings.cores or sum(len(seat.cores) for seat in seats) == cores):
+                    yield Layout(seats, parallel)
+
+
+def _parallel_sizes(engine: Engine) -> list[int]:
+    wishes = engine.wishes
+    legal = parallel_sizes(wishes.model)
+    wanted = wishes.get("tensor_parallel_size")
+    if not wanted:
+        return legal[::-1] if wishes.settings.goal == "latency" else legal
+    if wanted not in legal:
+        unit = split_unit(wishes.model)
+        groups = f" and its quantisation groups of {unit}" if unit > 1 else ""
+        raise Refusal(
+            "tensor_parallel_size",
+            f"{wishes.origin('tensor_parallel_size')} asks for {wanted} ranks, but on a CPU {wishes.model.name}, with "
+            f"its {wishes.model.attention_heads} heads{groups}, splits only into {', '.join(map(str, legal))}.",
+            [{"tensor_parallel_size": size} for size in sorted(legal, key=lambda size: abs(size - wanted))[:2]],
+        )
+    return [wanted]
+
+
+def _replica_counts(nodes: list[Node], cores: int, parallel: int) -> list[int]:
+    """As few replicas as can use all the cores; then fewer, which saves copies of the weights; then more."""
+    most = min(len(nodes), cores) // parallel
+    spanned = next((n for n in range(1, len(nodes)) if _core_count(_most_cores(nodes)[:n]) >= cores), len(nodes))
+    first = min(most, ceil_div(spanned, parallel))
+    return [*range(first, 0, -1), *range(first + 1, most + 1)]
+
+
+def _node_choices(nodes: list[Node], ranks: int) -> list[list[Node]]:
+    by_cores, by_memory = _most_cores(nodes)[:ranks], nodes[:ranks]
+    if ranks > len(nodes):
+        # A node that is too small for a rank must not stop the others from sharing the ranks.
+        return [nodes[:count] for count in range(len(nodes), 0, -1)]
+    same = {node.id for node in by_cores} == {node.id for node in by_memory}
+    return [by_cores] if same else [by_cores, by_memory]
+
+
+def _most_cores(nodes: list[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: -len(node.free_cores))
+
+
+def _core_count(nodes: list[Node]) -> int:
+    return sum(len(node.free_cores) for node in nodes)
+
+
+def _seats(nodes: list[Node], cores: int, ranks: int, front_end: int | None) -> list[Seat]:
+    nodes = sorted(nodes, key=lambda node: node.id)
+    core_counts = _share_out(cores, [len(node.free_cores) for node in nodes])
+    if sum(core_counts) < ranks:
+        return []
+    seats = []
+    for node, core_count, rank_count in zip(nodes, core_counts, _share_out(ranks, core_counts), strict=True):
+        start = 0
+        for count in _share_out(core_count, [core_count] * rank_count):
+            own = node.free_cores[start : start + count]
+            spared = int(count >= FRONT_END_FROM_CORES) if front_end is None else front_end
+            computing = own[: max(1, count - spared)]
+            seats.append(Seat(node, own, sorted(core[0] for core in computing)))
+            start += count
+    return seats
+
+
+def _share_out(total: int, limits: list[int]) -> list[int]:
+    """Split as evenly as the limits allow."""
+    shares = [0] * len(limits)
+    for served, index in enumerate(sorted(range(len(limits)), key=lambda index: (limits[index], -index))):
+        shares[index] = min(limits[index], total // (len(limits) - served))
+        total -= shares[index]
+    return shares
+
+
+def _bound_layout(engine: Engine, machine: Machine, sizes: list[int]) -> Layout:
+    wishes = engine.wishes
+    binding: list[list[int]] = wishes.get("binding")
+    free = {cpu: (node, core) for node in machine.nodes for core in node.free_cores + node.spare_cores for cpu in core}
+    seats = []
+    for cpus in binding:
+        unavailable = [cpu for cpu in cpus if cpu not in free]
+        if unavailable:
+            text = f"{BIND_VARIABLE} names CPU {unavailable[0]}, whose core is absent, not allowed or already taken."
+            raise Refusal("cores", f"{text} Name other CPUs, or leave the binding to the plan.")
+        if len({free[cpu][0].id for cpu in cpus}) > 1:
+            text = f"A list in {BIND_VARIABLE} spans NUMA nodes, which a worker cannot. Separate the nodes with |."
+            raise Refusal("cores", text)
+        cores = sorted({tuple(free[cpu][1]) for cpu in cpus})
+        seats.append(Seat(free[cpus[0]][0], [list(core) for core in cores], cpus))
+        free = {cpu: place for cpu, place in free.items() if tuple(place[1]) not in cores}
+    replicas, core_count = wishes.settings.replicas, sum(len(seat.cores) for seat in seats)
+    parallel = wishes.get("tensor_parallel_size") or len(seats) // (replicas or len(seats))
+    if parallel not in sizes or len(seats) != parallel * (replicas or len(seats) // parallel):
+        text = (
+            f"{BIND_VARIABLE} has {len(seats)} list(s), but needs one for each rank: replicas x tensor-parallel size."
+        )
+        raise Refusal("conflict", text)
+    if wishes.settings.cores not in (None, core_count):
+        text = (
+            f"{BIND_VARIABLE} names {core_count} cores, but vllm_cores is {wishes.settings.cores}. Remove one of them."
+        )
+        raise Refusal("conflict", text, [{"cores": None}])
+    return Layout(seats, parallel)

@@ -1,0 +1,171 @@
+"""From one host's facts, models and settings to a plan or a refusal. Pure: no I/O, no clock, no Ansible."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._base.refusal import Refusal, blamed_on
+from .._base.validation import validated
+from .._engines.vllm.engine import choose_engine
+from .._engines.vllm.support import check_host
+from .._engines.vllm.versions import release
+from .._settings.service import DEFAULT_SERVICE, Request, ServiceSettings, Tuned
+from .._settings.workloads import Catalogue
+from .advice import host_advice
+from .assembly import assemble_service, node_accounts
+from .kv_budget import tier_of
+from .machine import Machine
+from .placement import check_memory_share, place_services
+from .ports import Ports
+from .schema import Hardware, Plan, Service, Warning
+from .suggestions import Change, describe, workable_changes
+from .wishes import gather_wishes
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """What is on the host already."""
+
+    # Services that stay as they are, with their cores and memory.
+    kept: Mapping[str, Service] = field(default_factory=dict)
+    ports: Mapping[str, int] = field(default_factory=dict)
+    busy_ports: Collection[int] = ()
+
+
+NOTHING_DEPLOYED = Deployed()
+PRESETS_ONLY = Catalogue()
+
+
+def plan_host(
+    options: dict[str, Any],
+    catalogue: Catalogue = PRESETS_ONLY,
+    deployed: Deployed = NOTHING_DEPLOYED,
+    tuned: Mapping[str, Tuned] | None = None,
+) -> Plan:
+    """Raises Refusal, whose suggestions can each be laid over ``options``."""
+    request = validated(Request, options)
+    if request.custom_workloads:
+        catalogue = catalogue.extended({"workloads": request.custom_workloads}, "custom_")
+    try:
+        return _plan(request, options, catalogue, deployed, tuned or {})
+    except Refusal as refusal:
+        if not tuned:  # tuned settings that are refused are passed over, not put right
+            _add_suggestions(refusal, request, options, catalogue, deployed)
+        raise
+
+
+def overlay(options: dict[str, Any], service: str, change: Change) -> Change:
+    """The options that make a change to one service."""
+    if not options.get("services"):
+        return change
+    own = {key: value for key, value in change.items() if key in ServiceSettings.model_fields}
+    services = {**options["services"], service: {**(options["services"][service] or {}), **own}}
+    return {key: value for key, value in change.items() if key not in own} | {"services": services}
+
+
+def _plan(
+    request: Request, options: dict[str, Any], catalogue: Catalogue, deployed: Deployed, tuned: Mapping[str, Tuned]
+) -> Plan:
+    check_host(request.host)
+    machine = Machine(request.host)
+    _reserve(deployed.kept, machine)
+    engines = []
+    for name in sorted(request.services) or [DEFAULT_SERVICE]:
+        with blamed_on(name):
+            settings = _settings(request, options, name)
+            if settings.state != "absent":
+                wishes = gather_wishes(name, settings, catalogue, tuned.get(name), release(request.version))
+                engines.append(choose_engine(wishes, request.host))
+    ports = Ports(request.port, deployed.ports, deployed.busy_ports)
+    services = dict(deployed.kept)
+    for placed in sorted(place_services(engines, machine), key=lambda placed: placed.engine.wishes.name):
+        with blamed_on(placed.engine.wishes.name):
+            wishes = placed.engine.wishes
+            check_memory_share(placed, machine)
+            services[wishes.name] = assemble_service(placed, ports, request.drain_timeout)
+    _check_names(services)
+    return Plan(
+        tier=tier_of(machine.memory),
+        memory_bytes=sum(node.used for node in machine.nodes),
+        host=_hardware(request, machine),
+        nodes=node_accounts(machine, services),
+        services=dict(sorted(services.items())),
+        warnings=[
+            *(warning for engine in engines for warning in engine.wishes.warnings),
+            *(Warning(code=code, text=text) for code, text in host_advice(request, machine)),
+        ],
+    )
+
+
+def _settings(request: Request, options: dict[str, Any], name: str) -> ServiceSettings:
+    if not request.services:
+        return request
+    own = request.services[name] or {}
+    inherited = {key: value for key, value in options.items() if key in ServiceSettings.model_fields}
+    if own.get("model"):
+        inherited.pop("served_names", None)  # they name another model
+    return validated(ServiceSettings, inherited | own)
+
+
+def _reserve(kept: Mapping[str, Service], machine: Machine) -> None:
+    for name, service in kept.items():
+        for instance in service.instances:
+            machine.take_cpus(set(instance.allowed_cpus))
+            for rank in instance.ranks:
+                if rank.numa_node not in machine.by_id:
+                    text = f"The deployed service {name} is on NUMA node {rank.numa_node}, which is gone."
+                    raise Refusal(
+                        "hardware_changed", f"{text} List it in vllm_services, to plan it again or remove it."
+                    )
+                machine.by_id[rank.numa_node].used += rank.weights_bytes + rank.runtime_bytes + instance.kv_cache_bytes
+
+
+def _check_names(services: dict[str, Service]) -> None:
+    owners: dict[str, str] = {}
+    for name, service in services.items():
+        for served in service.served_names:
+            if owners.setdefault(served, name) != name:
+                text = (
+                    f"The services {owners[served]} and {name} both answer to {served}. Give each its own served_names."
+                )
+                raise Refusal("conflict", text)
+
+
+def _hardware(request: Request, machine: Machine) -> Hardware:
+    host = request.host
+    return Hardware(
+        arch=str(host.arch),
+        isa=str(host.isa),
+        native_bf16=host.has_bf16,
+        cpu_model=host.cpu_model,
+        physical_cores=host.physical_cores or sum(len(node.cores) for node in machine.nodes),
+        memory_bytes=machine.memory,
+    )
+
+
+def _add_suggestions(
+    refusal: Refusal, request: Request, options: dict[str, Any], catalogue: Catalogue, deployed: Deployed
+) -> None:
+    name = refusal.service
+    if refusal.code == "cores" and deployed.kept:
+        refusal.text += f" Deployed earlier, and still holding cores: {', '.join(deployed.kept)}."
+    if name is None:
+        return
+
+    def accepts(change: Change) -> bool:
+        changed = options | overlay(options, name, change)
+        try:
+            _plan(validated(Request, changed | {"host": request.host}), changed, catalogue, deployed, {})
+        except Refusal:
+            return False
+        return True
+
+    settings = _settings(request, options, name) if refusal.code == "does_not_fit" else None
+    changes = workable_changes(refusal, settings, accepts)
+    refusal.suggestions = [overlay(options, name, change) for change in changes]
+    if changes:
+        refusal.text += f" It would be accepted with {', or with '.join(map(describe, changes))}."
+    if request.services:
+        refusal.text = f"Service {name}: {refusal.text}"

@@ -1,0 +1,91 @@
+"""Results of tune: what each holds for, and planning with those that match."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from .._base.refusal import Refusal
+from .._base.validation import Input
+from .._settings.service import TESTED_VERSION, Tuned
+from .._settings.workloads import Catalogue
+from .planner import Deployed, plan_host
+from .schema import Plan, Warning
+
+FORMAT_VERSION = 1
+
+
+class Conditions(Input):
+    cpu: str
+    cores: int
+    numa_nodes: int
+    model: str
+    workload: str
+    requests: int
+    goal: Literal["throughput", "latency"]
+    vllm_version: str
+
+
+class Result(Input):
+    when: Conditions
+    settings: Tuned = Tuned()
+    gain: float | None = None
+
+
+class TuningFile(Input):
+    format_version: int = Field(ge=1, le=FORMAT_VERSION)
+    results: list[Result] = []
+
+
+def conditions_of(untuned: Plan, name: str, version: str) -> Conditions:
+    service, host = untuned.services[name], untuned.host
+    cpus = {cpu for instance in service.instances for cpu in instance.allowed_cpus}
+    traffic = service.traffic
+    prefixes = f", {traffic.shared_prefixes} x {traffic.shared_prefix_tokens} shared"
+    return Conditions(
+        cpu=f"{host.cpu_model or host.arch} ({host.isa}{', bf16' if host.native_bf16 else ''})",
+        cores=sum(core[0] in cpus for node in untuned.nodes for core in node.cores),
+        numa_nodes=len({node for instance in service.instances for node in instance.numa_nodes}),
+        model=service.model.name,
+        workload=f"{traffic.input_tokens}:{traffic.output_tokens}{prefixes if traffic.shared_prefix_tokens else ''}",
+        requests=sum(instance.max_requests for instance in service.instances),
+        goal=service.goal,
+        vllm_version=version,
+    )
+
+
+def plan_tuned(options: dict[str, Any], catalogue: Catalogue, deployed: Deployed, file: TuningFile | None) -> Plan:
+    """A result that does not match, or no longer fits, is passed over with a warning."""
+    plan = untuned = plan_host(options, catalogue, deployed)
+    if file is None:
+        return plan
+    tuned: dict[str, Tuned] = {}
+    stale: dict[str, str] = {}
+    for name in sorted(untuned.services.keys() - deployed.kept.keys()):
+        wanted = conditions_of(untuned, name, options.get("version") or TESTED_VERSION)
+        match = next((result for result in file.results if result.when == wanted), None)
+        if match is None:
+            stale[name] = _mismatch(wanted, file.results)
+            continue
+        try:
+            plan = plan_host(options, catalogue, deployed, tuned | {name: match.settings})
+            tuned[name] = match.settings
+        except Refusal as refusal:
+            stale[name] = f"The tuning result is stale: {refusal.text}"
+    plan.warnings += [
+        Warning(code="tuning_stale", text=f"{text} The planner's own settings apply; run tune.", service=name)
+        for name, text in stale.items()
+    ]
+    return plan
+
+
+def _mismatch(wanted: Conditions, results: list[Result]) -> str:
+    if not results:
+        return "vllm_tuning_file is missing, or holds no result."
+    differences = (
+        [f"{key} {value}, not {getattr(wanted, key)}" for key, value in result.when if value != getattr(wanted, key)]
+        for result in results
+    )
+    nearest = min(differences, key=len)
+    return f"The nearest tuning result is stale: it is for {'; '.join(nearest)}."

@@ -1,0 +1,117 @@
+"""A model as the planner takes it: the value that model_info returns."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from .._base.validation import Line
+
+FORMAT_VERSION = 1
+
+
+class Cache(BaseModel):
+    kind: Literal["full", "sliding", "latent"]
+    layers: int = Field(gt=0)
+    kv_heads: int = Field(gt=0)
+    head_size: int = Field(gt=0)
+    window: int | None = None
+
+
+class RecurrentState(BaseModel):
+    layers: int = Field(gt=0)
+    conv_elements: int
+    ssm_elements: int
+    checkpoint_blocks: int
+    groups: int = Field(gt=0)
+    conv_elements_per_group: int
+    ssm_float32: bool
+
+
+class Scheme(BaseModel):
+    bits: int
+    float: bool
+    activations: bool
+    group_size: int | None = Field(None, gt=0)
+    symmetric: bool = True
+    reordered: bool = False
+
+
+class Quantization(BaseModel):
+    method: str
+    bits: int
+    float: bool
+    activations: bool
+    fp8_kv: bool
+    schemes: list[Scheme] = []
+    packing: str | None = None
+    plain_experts: bool = False
+    needs_flag: bool = False
+
+    @property
+    def all_schemes(self) -> list[Scheme]:
+        """The first release stored one scheme, and no details. Of the FP8 ones, block has the most kernels."""
+        block = 128 if self.float and self.bits == 8 else None
+        first = Scheme(bits=self.bits, float=self.float, activations=self.activations or self.float, group_size=block)
+        return self.schemes or [first]
+
+
+class File(BaseModel):
+    path: str
+
+
+class Model(BaseModel):
+    format_version: int = Field(le=FORMAT_VERSION)
+    name: Line
+    source: Literal["hub", "folder"]
+    revision: str | None
+    model_type: str
+    task: Literal["generate", "embed", "classify"]
+    encoder: bool
+    max_context: int = Field(gt=0)
+    caches: list[Cache]
+    recurrent_state: RecurrentState | None
+    cache_exact: bool
+    layers: int
+    hidden_size: int
+    attention_heads: int
+    feed_forward_size: int
+    vocab_size: int
+    tied_embeddings: bool
+    experts: int
+    gated: bool
+    multimodal: bool
+    sparse_attention: bool
+    encoder_decoder: bool
+    parameters: int
+    float_parameters: int
+    quantized_bytes: int
+    weights_estimated: bool
+    quantization: Quantization | None
+    chat_template: bool
+    architecture: str = ""
+    has_weights: bool = True
+    files: list[File] = []
+    # Hosts and bundles hold metadata from the first release, which lacks the rest.
+    config: dict[str, Any] = {}
+    config_code: str | None = None
+    tokenizer_code: bool = False
+    foreign_format: str | None = None
+    pools_sentences: bool = False
+    sentence_limit: int | None = None
+    tokenizer_limit: int | None = None
+    split_widths: list[int] = []
+
+    @property
+    def latent(self) -> bool:
+        return any(cache.kind == "latent" for cache in self.caches)
+
+    @property
+    def linear_attention(self) -> bool:
+        """Gated DeltaNet, which unlike Mamba keeps no checkpoint."""
+        return self.recurrent_state is not None and not self.recurrent_state.checkpoint_blocks
+
+    @property
+    def has_cache(self) -> bool:
+        return bool(self.caches or self.recurrent_state)

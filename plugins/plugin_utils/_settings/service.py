@@ -1,0 +1,97 @@
+"""What an operator may ask for: one service's settings, and a host's whole request."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from .._base.units import parse_engine_number
+from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, matching
+from .host import Host
+from .model import Model
+
+TESTED_VERSION = "0.32.0"
+DEFAULT_SERVICE = "default"
+LONGEST_THAT_FITS = -1
+DTYPE_SPELLINGS = {"auto": None, "bf16": "bfloat16", "half": "float16", "fp16": "float16"}
+DTYPE_SPELLINGS |= {"float": "float32", "fp32": "float32"}
+
+
+def _length(value: Any) -> int:
+    if str(value).lower() in ("auto", "-1"):
+        return LONGEST_THAT_FITS
+    if not re.fullmatch(r"[1-9]\d{0,9}[kK]?", str(value).strip()):
+        raise ValueError("write a number of tokens above zero, or auto")
+    return parse_engine_number(str(value))
+
+
+def _dtype(value: Any) -> Any:
+    return DTYPE_SPELLINGS.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+def _env_value(value: Any) -> Any:
+    """YAML turns a bare true into a boolean, and vLLM reads its switches as 1 and 0."""
+    return int(value) if isinstance(value, bool) else value
+
+
+ServiceName = Annotated[str, matching(r"[A-Za-z0-9][\w-]{0,39}", "use up to 40 letters, digits, _ and -")]
+ServedName = Annotated[
+    Line, matching(r"[^\s-](.{0,254}\S)?", "use up to 256 characters, not starting with - or a space")
+]
+EnvName = Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name has only letters, digits and _")]
+Version = Annotated[str, matching(r"\d+\.\d+\.\d+[\w.]*", "write a version such as 0.32.0")]
+State = Literal["present", "drained", "stopped", "absent"]
+
+
+class EngineSettings(Input):
+    """Those that a variable, an extra argument and a workload can each set."""
+
+    max_model_len: Annotated[int, BeforeValidator(_length)] | None = None
+    block_size: Count | None = None
+    dtype: Annotated[Literal["bfloat16", "float16", "float32"] | None, BeforeValidator(_dtype)] = None
+    kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"] | None = None
+    prefix_caching: bool | None = None
+    enforce_eager: bool | None = None
+    tensor_parallel_size: Count | None = None
+    tool_parser: Annotated[str, matching(r"\w[\w.-]*", "name one of vLLM's parsers, such as hermes")] | None = None
+    served_names: Annotated[list[ServedName], OneOrMany] = []
+
+
+class ServiceSettings(EngineSettings):
+    model: Model | None = None
+    state: State = "present"
+    workload: str = "chat"
+    caching_mode: str | None = None
+    goal: Literal["throughput", "latency"] = "throughput"
+    concurrency: Count | None = None
+    kv_cache_space: Size | None = None
+    cores: Count | None = None
+    replicas: Annotated[Count, Field(le=64)] | None = None
+    extra_args: Annotated[list[Line], OneOrMany] = []
+    extra_env: dict[EnvName, Annotated[Line, BeforeValidator(_env_value)]] = {}
+
+
+class Tuned(Input):
+    """What tune may choose."""
+
+    dtype: Literal["bfloat16", "float32"] | None = None
+    kv_cache_dtype: Literal["fp8"] | None = None
+    enforce_eager: bool | None = None
+    replicas: Annotated[Count, Field(le=64)] | None = None
+    tensor_parallel_size: Count | None = None
+    front_end_cores: Whole | None = None
+    batch_tokens: Count | None = None
+    max_num_seqs: Count | None = None
+
+
+class Request(ServiceSettings):
+    """Its service settings are the defaults of each of its ``services``."""
+
+    host: Host
+    services: dict[ServiceName, dict[str, Any] | None] = {}
+    custom_workloads: dict[str, Any] = {}
+    port: Annotated[Count, Field(le=65535)] = 8000
+    drain_timeout: Whole = 300
+    version: Version = TESTED_VERSION

@@ -1,0 +1,126 @@
+"""The role's variables, less "vllm_", sorted by who reads them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ...module_utils._base.paths import fingerprint
+from .._base.refusal import Refusal, did_you_mean
+from .._base.validation import Count, Input, Line, OneOrMany, Whole, matching, validated
+from .gateway import GatewaySettings
+from .measuring import Measuring
+from .service import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version
+
+Url = Annotated[Line, matching(r"(https?|file)://\S+", "write a URL")]
+
+
+class Probe(Input):
+    name: str | None = None
+    path: Annotated[str, matching(r"/[!-~]*", "write a path such as /v1/completions")] | None = None
+    body: dict[str, Any]
+    contains: str | None = None
+
+
+class ServiceChoice(Input):
+    """What the role, not the planner, reads of a service."""
+
+    model: Line | None = None
+    model_revision: Line | None = None
+    state: State = "present"
+    probes: list[Probe] = []
+
+
+class Install(Input):
+    version: Version = TESTED_VERSION
+    install_source: Literal["release", "bundle", "pip", "existing"] = "release"
+    release_url: Url = "https://github.com/vllm-project/vllm/releases/download"
+    release_sha256: Annotated[str, matching(r"[0-9a-f]{64}", "write 64 hexadecimal digits")] | None = None
+    torch_index_url: Url | None = None
+    pip_packages: Annotated[list[Line], OneOrMany] = []
+    existing_path: Annotated[Line, matching(r"/[^\s:]*", "write an absolute path without spaces or colons")] | None = (
+        None
+    )
+    bundle: str | None = None
+    hf_token: str | None = None
+    download_env: dict[str, Line] = {}
+
+
+class Operation(Input):
+    services: dict[ServiceName, dict[str, Any] | None] = {}
+    workloads_file: str | None = None
+    tuning_file: str | None = None
+    drain_timeout: Whole = 300
+    start_timeout: Count = 1800
+    max_unavailable: Annotated[str, matching(r"[1-9]\d*%?", "write a number of hosts, or a share such as 25%")] = "1"
+    allow_embedding_change: bool = False
+    advertise_address: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
+
+
+@dataclass(frozen=True)
+class Variables:
+    raw: dict[str, Any]
+    choices: dict[str, ServiceChoice]
+    state: State
+    install: Install
+    operation: Operation
+    gateway: GatewaySettings
+    measuring: Measuring
+
+    def overrides(self, service: str) -> dict[str, Any]:
+        return self.operation.services.get(service) or {}
+
+    def planner_options(self, models: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        """For the services that have a model in ``models``. The planner leaves the others out."""
+        options = _own(self.raw, ServiceSettings, *ServiceChoice.model_fields) | {
+            "custom_workloads": self.raw.get("custom_workloads"),
+            "port": self.gateway.port,
+            "drain_timeout": self.operation.drain_timeout,
+            "version": self.install.version,
+        }
+        if not self.operation.services:
+            return options | ({"model": models[DEFAULT_SERVICE]} if models else {"state": "absent"})
+        services = {}
+        for name in self.choices:
+            own = _own(self.overrides(name), ServiceSettings, *ServiceChoice.model_fields)
+            if not self.overrides(name).get("model"):
+                own.setdefault("served_names", self.raw.get("served_names"))
+            services[name] = own | {"model": models[name]} if name in models else {"state": "absent"}
+        return options | {"services": services}
+
+    def digests(self) -> dict[str, str]:
+        """Of each variable that shapes the engines and is set, so that a later run can tell what an edit changed."""
+        names = {*ServiceSettings.model_fields, "model_revision", "services", "custom_workloads", "version"} - {"state"}
+        given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
+        return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
+
+    def extra_env(self, service: str) -> dict[str, str]:
+        given = self.overrides(service).get("extra_env", self.raw.get("extra_env"))
+        return validated(ServiceSettings, {"extra_env": given}).extra_env
+
+
+def read_variables(raw: dict[str, Any]) -> Variables:
+    operation = validated(Operation, _own(raw, Operation), "vllm_")
+    defaults = _own(raw, ServiceChoice)
+    state = validated(ServiceChoice, defaults, "vllm_").state
+    validated(ServiceSettings, _own(raw, ServiceSettings, "model"), "vllm_")
+    choices = {}
+    for name, given in (operation.services or {DEFAULT_SERVICE: {}}).items():
+        own = given or {}
+        known = ServiceSettings.model_fields.keys() | ServiceChoice.model_fields.keys()
+        for key in own.keys() - known:
+            raise Refusal(
+                "invalid_setting", f"vllm_services.{name} has the unknown key {key}. {did_you_mean(key, known)}"
+            )
+        inherited = defaults | ({"model_revision": None} if own.get("model") else {})
+        choices[name] = validated(ServiceChoice, inherited | _own(own, ServiceChoice), f"vllm_services.{name}.")
+    gateway = validated(GatewaySettings, _own(raw, GatewaySettings), "vllm_")
+    install = validated(Install, _own(raw, Install), "vllm_")
+    measuring = validated(Measuring, _own(raw, Measuring), "vllm_")
+    return Variables(raw, choices, state, install, operation, gateway, measuring)
+
+
+def _own(values: dict[str, Any], model: type[Input], *but: str) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in model.model_fields and key not in but}

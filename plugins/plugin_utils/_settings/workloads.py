@@ -1,0 +1,151 @@
+"""Workloads: the presets, the operator's own, and the traffic that each describes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import model_validator
+
+from .._base.refusal import Refusal, closest, did_you_mean
+from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, validated
+
+EMBEDDING = "embedding"
+LONGEST_EMBEDDING = 8192
+# name -> input tokens, output tokens, --max-model-len
+PRESETS = {
+    "chat": (512, 512, 2048),
+    "rag": (7680, 512, 8192),
+    "code": (1024, 1024, 4096),
+    "summarization": (2048, 256, 4096),
+    "long_context": (16384, 1024, 32768),
+    EMBEDDING: (512, 0, LONGEST_EMBEDDING),
+}
+
+
+class CachingMode(Input):
+    description: str | None = None
+    vllm_args: Annotated[list[Line], OneOrMany] = []
+
+
+class Workload(CachingMode):
+    workload_type: str | None = None
+    backend: str | None = None
+    isl: Count | None = None
+    osl: Whole | None = None
+    variability: bool | None = None
+    isl_stdev: float | None = None
+    isl_min: Whole | None = None
+    isl_max: Count | None = None
+    osl_stdev: float | None = None
+    osl_min: Whole | None = None
+    osl_max: Whole | None = None
+    kv_cache_space: Size | None = None
+    shared_prefix_tokens: Whole = 0
+    shared_prefixes: Count = 1
+    turns: Count = 1
+
+    @model_validator(mode="after")
+    def _ordered_bounds(self) -> Workload:
+        for side in ("isl", "osl"):
+            given = {key: getattr(self, key) for key in (f"{side}_min", side, f"{side}_max")}
+            numbers = [number for number in given.values() if number is not None]
+            if numbers != sorted(numbers):
+                raise ValueError(f"{', '.join(given)} must not decrease, but are {', '.join(map(str, given.values()))}")
+        return self
+
+
+class WorkloadsFile(Input):
+    workloads: dict[str, Workload | None] = {}
+    test_configs: dict[str, Workload | None] = {}
+    caching_modes: dict[str, CachingMode] = {}
+
+    @model_validator(mode="after")
+    def _one_definition_each(self) -> WorkloadsFile:
+        twice = sorted(self.workloads.keys() & self.test_configs.keys())
+        if twice:
+            raise ValueError(f"{twice[0]} is under both workloads and test_configs. Keep one")
+        return self
+
+
+BUILT_IN_MODES = {
+    "baseline": CachingMode(vllm_args=["--no-enable-prefix-caching"]),
+    "production": CachingMode(vllm_args=["--enable-prefix-caching"]),
+}
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """A workload with what it inherits filled in."""
+
+    name: str
+    definition: Workload
+    input_tokens: int
+    output_tokens: int
+    preset_length: int | None
+
+    @property
+    def embedding(self) -> bool:
+        labels = (self.name, (self.definition.workload_type or "").lower())
+        return EMBEDDING in labels or self.definition.backend == "openai-embeddings"
+
+    @property
+    def request_tokens(self) -> int:
+        return self._last_turn(self.input_tokens, self.output_tokens)
+
+    @property
+    def longest_request(self) -> int:
+        return self._last_turn(
+            self.definition.isl_max or self.input_tokens, self.definition.osl_max or self.output_tokens
+        )
+
+    def _last_turn(self, input_tokens: int, output_tokens: int) -> int:
+        """Clients resend the whole history, in which the shared prefix stands once."""
+        prefix = self.definition.shared_prefix_tokens
+        return prefix + self.definition.turns * (input_tokens - prefix + output_tokens)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    workloads: dict[str, Workload] = field(default_factory=dict)
+    modes: dict[str, CachingMode] = field(default_factory=lambda: BUILT_IN_MODES)
+
+    def extended(self, document: Any, where: str) -> Catalogue:
+        """Add a workloads file's content. Its entries replace those of the same name."""
+        file = validated(WorkloadsFile, document, where, "invalid_workload")
+        entries = {name: entry or Workload() for name, entry in (file.workloads | file.test_configs).items()}
+        return Catalogue(self.workloads | entries, self.modes | file.caching_modes)
+
+    def traffic(self, name: str) -> Traffic:
+        known = PRESETS.keys() | self.workloads.keys()
+        if name not in known:
+            text = f"There is no workload named {name!r:.60}. {did_you_mean(name, known)}"
+            raise Refusal("unknown_workload", text, [{"workload": meant} for meant in [closest(name, known)] if meant])
+        definition = self.workloads.get(name) or Workload()
+        preset_input, preset_output, preset_length = PRESETS.get(name, (None, None, None))
+        input_tokens = _typical(definition.isl, definition.isl_min, definition.isl_max, preset_input)
+        output_tokens = _typical(definition.osl, definition.osl_min, definition.osl_max, preset_output)
+        if input_tokens is None or output_tokens is None:
+            text = f"The workload {name} needs isl and osl, the tokens in a typical prompt and answer."
+            raise Refusal("invalid_workload", text)
+        if definition.shared_prefix_tokens > input_tokens:
+            raise Refusal(
+                "invalid_workload",
+                f"In the workload {name}, shared_prefix_tokens ({definition.shared_prefix_tokens}) exceeds "
+                f"isl ({input_tokens}). isl is the whole first prompt: raise it to include the prefix.",
+            )
+        return Traffic(name, definition, input_tokens, output_tokens, preset_length)
+
+    def mode_arguments(self, name: str | None) -> list[str]:
+        if name is None:
+            return []
+        if name not in self.modes:
+            text = f"There is no caching mode named {name!r:.60}. {did_you_mean(name, self.modes)}"
+            raise Refusal("unknown_workload", text, [{"caching_mode": closest(name, self.modes)}])
+        return self.modes[name].vllm_args
+
+
+def _typical(mean: int | None, least: int | None, most: int | None, preset: int | None) -> int | None:
+    if mean is not None:
+        return mean
+    return preset if most is None else ((most if least is None else least) + most + 1) // 2
