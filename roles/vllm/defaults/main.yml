@@ -32,6 +32,15 @@ vllm_extra_args: []
 vllm_extra_env: {}
 vllm_services: {}
 
+# Living beside other software
+vllm_reserved_memory: null
+vllm_reserved_cores: null
+vllm_models_dir: /var/lib/cpuserve/models
+vllm_before_restart: null
+vllm_after_restart: null
+vllm_unit_overrides: {}
+vllm_gateway_extra_config: null
+
 # The gateway
 vllm_bind_address: 127.0.0.1
 vllm_port: 8000

@@ -89,6 +89,31 @@ argument_specs:
         default: {}
         description: >-
           Several services on a host, as name -> overrides of the model, traffic and exact values, state and probes.
+      vllm_reserved_memory:
+        type: raw
+        description: Memory that the plan leaves to other software on the host, such as 8GiB.
+      vllm_reserved_cores:
+        type: raw
+        description: The number of physical cores that the plan leaves to other software on the host.
+      vllm_models_dir:
+        type: str
+        default: /var/lib/cpuserve/models
+        description: The folder on the host where downloaded models live.
+      vllm_before_restart:
+        type: str
+        description: A task file that runs for each host before its replicas are drained and restarted.
+      vllm_after_restart:
+        type: str
+        description: A task file that runs for each such host once it answers again.
+      vllm_unit_overrides:
+        type: dict
+        default: {}
+        description: Your own systemd directives for each replica's unit, by section. A change restarts the replicas.
+      vllm_gateway_extra_config:
+        type: raw
+        description: >-
+          Your own HAProxy configuration, as text with whole sections, or as a map from global, defaults, frontend
+          or backend to lines that are added there.
       vllm_bind_address:
         type: str
         default: 127.0.0.1
