@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ansible import constants
 from ansible.plugins.action import ActionBase
@@ -24,7 +25,12 @@ def say(text: str) -> None:
     Display().display(text, stderr="json" in constants.DEFAULT_STDOUT_CALLBACK)
 
 
-class Action(ActionBase):
+Arguments = TypeVar("Arguments")
+
+
+class Action(ActionBase, Generic[Arguments]):
+    """``Arguments`` is a TypedDict of what the action's task passes to it."""
+
     task_vars: dict[str, Any]
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -39,14 +45,14 @@ class Action(ActionBase):
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
-    def _arguments(self) -> dict[str, Any]:
-        args: dict[str, Any] = native(dict(self._task.args))
+    def _arguments(self) -> Arguments:
+        args: Arguments = native(dict(self._task.args))
         # Before 2.19, Ansible passes a map on as text, and reads it back only if it holds plain values.
-        if isinstance(args.get("variables"), str):
+        if isinstance(self._task.args.get("variables"), str):
             raise OperatorError("A vllm_ variable holds a date, or another value that is not plain. Put it in quotes.")
         return args
 
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+    def act(self, args: Arguments) -> Mapping[str, object]:
         raise NotImplementedError
 
     @property

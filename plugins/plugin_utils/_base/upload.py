@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .action import Action, say
+from .action import Action, Arguments, say
 
 # Files wait in the login's temporary folder until they are checked, so they go a few at a time.
 BATCH_BYTES = 256 << 20
 QUIET_SECONDS = 15
 
 
-class UploadingAction(Action):
+class UploadingAction(Action[Arguments]):
     def upload(self, source: str, files: list[dict[str, Any]], folder: Path) -> dict[str, Any]:
         options = {"folder": str(folder), "files": files}
         result = self.call("_receive", options)
