@@ -11,7 +11,6 @@ if HAS_PYDANTIC:
     from ..plugin_utils._analysis import health
     from ..plugin_utils._analysis.recommendation import recommend
     from ..plugin_utils._deploy.replanning import Replanner
-    from ..plugin_utils._plan.schema import Service
     from ..plugin_utils._settings.variables import read_variables
     from ..plugin_utils._settings.workloads_file import load_catalogue
 
@@ -48,7 +47,7 @@ class ActionModule(Action):
         catalogue = load_catalogue(self.optional_file(variables.operation.workloads_file))
         replanner = Replanner(variables, args["planned"]["facts"], catalogue, args["survey"])
         for name in services.keys() & variables.choices.keys():
-            deployed, limit = Service(**record["plan"]["services"][name]), record["models"][name]["max_context"]
+            deployed, limit = record["plan"]["services"][name], record["models"][name]["max_context"]
             services[name]["recommendation"] = recommend(
                 deployed, services[name], limit, partial(replanner.service, name)
             )

@@ -25,4 +25,4 @@ class ActionModule(Action):
             )
         except Refusal as refusal:
             return {"failed": True, "msg": f"{self.host}: {refusal.text}", "refusal": refusal.as_dict()}
-        return {"plan": plan.model_dump(mode="json")}
+        return {"plan": plan}

@@ -17,10 +17,11 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe impor
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed, plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed
 from lab import BUILD, shapes
 from lab.engine import VENV, engine_environment, install_engine
 from support.local import free_port
+from support.planning import plan_host
 
 MIB = 1 << 20
 LAYOUTS = {

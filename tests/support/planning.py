@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan import planner
 from lab import shapes
 
 GIB = 1 << 30
@@ -41,6 +41,25 @@ def host(gib=62, cores=32, isa="amx", nodes=1, **more):
 
 SMALL, EIGHT_B, SEVENTY_B = model(shapes.SMALL, "lab/small"), model(shapes.EIGHT_B), model(shapes.SEVENTY_B)
 ENCODER = model(shapes.ENCODER, "lab/encoder")
+
+
+class Fields(dict):
+    """A part of a plan whose keys can also be read as attributes, which keeps assertions short."""
+
+    def __getattr__(self, key):
+        if key not in self:
+            raise AttributeError(key)
+        return self[key]
+
+
+def with_attributes(value):
+    if isinstance(value, dict):
+        return Fields({key: with_attributes(item) for key, item in value.items()})
+    return [with_attributes(item) for item in value] if isinstance(value, list) else value
+
+
+def plan_host(options, *args, **more):
+    return with_attributes(planner.plan_host(options, *args, **more))
 
 
 def plan(machine=None, served=EIGHT_B, **options):

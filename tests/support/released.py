@@ -14,6 +14,7 @@ import trustme
 import yaml
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.plan import Plan
 from ansible_collections.cpuserve.llm.plugins.module_utils._load.capacity import basis, read_capacity
 from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, gateway, instances, usage
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
@@ -25,7 +26,6 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring import folder as monitoring
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.schema import Plan
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.runbook import runbook_page
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
@@ -35,6 +35,7 @@ from lab.released import SAMPLES
 from lab.samples import GATEWAY, HOST
 from support import deployment
 from support.fake_host import Engine, FakeHost
+from support.typed import as_typed
 
 ADDRESS = "192.0.2.1"
 # The bench's inventory had a Hub. Here nothing may ask one.
@@ -128,7 +129,7 @@ def rollback(found):
 
 
 def reread_plan(plan):
-    return Plan(**plan).model_dump(mode="json")
+    return as_typed(plan, Plan)
 
 
 def rewritten_tuning():

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from lab.shapes import ENCODER, EXPERTS, INTERLEAVED, LATENT, LINEAR_HYBRID, SLIDING, TINY, family
-from support.planning import host
+from support.planning import host, plan_host
 
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
 FP8_BLOCK = FP8 | {"weight_block_size": [128, 128]}

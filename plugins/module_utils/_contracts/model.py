@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
+from .._base.raw import RawJson
+
 FORMAT_VERSION = 1
+SourceKind = Literal["hub", "folder"]
+Task = Literal["generate", "embed", "classify"]
+CacheKind = Literal["full", "sliding", "latent"]
 
 
 class _Listed(TypedDict):
@@ -21,13 +26,113 @@ class File(_Listed, total=False):
 
 class ModelName(TypedDict):
     name: str
-    source: Literal["hub", "folder"]
+    source: SourceKind
     revision: str | None
 
 
-class ModelInfo(ModelName):
-    max_context: int
+class Cache(TypedDict):
+    """The layers of one kind that keep keys and values (KV) for the tokens that they have seen."""
+
+    kind: CacheKind
+    layers: int
+    kv_heads: int
+    head_size: int
+    # How many of the latest tokens a sliding layer keeps.
+    window: int | None
+
+
+class RecurrentState(TypedDict):
+    """What a request holds in each Mamba or linear-attention layer, however long it is. Sizes are in elements."""
+
+    layers: int
+    width: int
+    conv_elements: int
+    ssm_elements: int
+    checkpoint_blocks: int
+    groups: int
+    conv_elements_per_group: int
+    ssm_float32: bool
+
+
+class Scheme(TypedDict):
+    """One way in which some of the layers are stored."""
+
+    bits: int
+    float: bool
+    activations: bool
+    # Inputs that share a scale; None where a whole row or tensor does.
+    group_size: int | None
+    symmetric: bool
+    # Whether the inputs are shuffled among the groups.
+    reordered: bool
+
+
+class Quantization(TypedDict):
+    method: str
+    # These three are the first scheme's.
+    bits: int
+    float: bool
+    activations: bool
+    fp8_kv: bool
+    schemes: list[Scheme]
+    # The kernel or algorithm that the tensors are laid out for, where the method has several.
+    packing: str | None
+    plain_experts: bool
+    needs_flag: bool
+
+
+class Shape(TypedDict):
+    """What follows from config.json alone."""
+
+    model_type: str
+    architecture: str
+    encoder: bool
+    # At 16 bits.
     kv_bytes_per_token: int
-    has_weights: bool
-    files: list[File]
+    caches: list[Cache]
+    recurrent_state: RecurrentState | None
+    # False where the caches are only an upper bound.
+    cache_exact: bool
+    layers: int
+    hidden_size: int
+    attention_heads: int
+    feed_forward_size: int
+    # The widths that tensor parallelism divides among ranks.
+    split_widths: list[int]
+    vocab_size: int
+    tied_embeddings: bool
+    experts: int
+    gated: bool
+    multimodal: bool
+    sparse_attention: bool
+    encoder_decoder: bool
+
+
+class Weights(TypedDict):
+    parameters: int
+    weight_bytes: int
+    # True where the sizes come from config.json, because no safetensors header could be read.
+    weights_estimated: bool
+    # These grow and shrink with the dtype that the model is served in; quantized_bytes do not.
+    float_parameters: int
+    quantized_bytes: int
+    quantization: Quantization | None
+
+
+class ModelInfo(ModelName, Shape, Weights):
+    """Release 0.1.0 stored fewer keys. The planner's Model supplies the rest; other code reads only the old ones."""
+
     format_version: int
+    task: Task
+    pools_sentences: bool
+    max_context: int
+    sentence_limit: int | None
+    tokenizer_limit: int | None
+    has_weights: bool
+    foreign_format: str | None
+    # The model's own Python class that reads its config, if it has one.
+    config_code: str | None
+    tokenizer_code: bool
+    chat_template: bool
+    files: list[File]
+    config: RawJson

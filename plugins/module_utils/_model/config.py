@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._base.errors import OperatorError
+from .._base.raw import RawJson
 from . import families
 
 NESTED_KEYS = ("text_config", "llm_config", "language_config")
@@ -19,7 +20,7 @@ MOST_LAYERS = 4096
 
 
 class Config:
-    def __init__(self, document: dict[str, Any], origin: str) -> None:
+    def __init__(self, document: RawJson, origin: str) -> None:
         # Qwen's Omni models nest a whole multimodal config, beside one for speech that vLLM does not run.
         thinker = document.get("thinker_config")
         if isinstance(thinker, dict):
@@ -72,7 +73,7 @@ class Config:
             raise self.invalid(key, "true or false, not in quotes")
         return bool(self.get(key))
 
-    def section(self, key: str) -> dict[str, Any]:
+    def section(self, key: str) -> RawJson:
         value = self.get(key) or self.document.get(key) or {}
         if not isinstance(value, dict):
             raise self.invalid(key, "a JSON object")
@@ -130,13 +131,13 @@ class Config:
         return factor
 
 
-def is_encoder_decoder(document: dict[str, Any]) -> bool:
+def is_encoder_decoder(document: RawJson) -> bool:
     """A config is saved without is_encoder_decoder where that is its class's default."""
     parts = [document, *(document[key] for key in NESTED_KEYS if isinstance(document.get(key), dict))]
     return any(part.get("is_encoder_decoder", _has_both_halves(part)) is True for part in parts)
 
 
-def _has_both_halves(part: dict[str, Any]) -> bool:
+def _has_both_halves(part: RawJson) -> bool:
     return (
         str(part.get("model_type")) in families.ENCODER_DECODERS
         or {"encoder_layers", "decoder_layers"} <= part.keys()

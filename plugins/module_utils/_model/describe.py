@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from .._base.errors import OperatorError
+from .._base.raw import RawJson
+from .._contracts.model import FORMAT_VERSION, ModelInfo, Task
 from . import formats, mistral
 from .config import Config, is_encoder_decoder
 from .documents import Documents
@@ -14,11 +15,10 @@ from .shape import describe_config, essentials, max_context
 from .sources import Source
 from .weights import read_weights
 
-FORMAT_VERSION = 1
 ENCODER_DECODER = "it is an encoder-decoder model, and only decoders and encoders are served. Choose another model."
 
 
-def describe(source: Source) -> dict[str, Any]:
+def describe(source: Source) -> ModelInfo:
     documents = Documents(source)
     weights = weight_files(documents)
     formats.refuse_adapter(documents, weights)
@@ -37,10 +37,8 @@ def describe(source: Source) -> dict[str, Any]:
     task = _task(config, pools)
     tokenizer = documents.optional("tokenizer_config.json")
     sentence_limit = _limit(documents.optional("sentence_bert_config.json"), "max_seq_length")
-    limits = {
-        "sentence_limit": None if task == "generate" else sentence_limit,
-        "tokenizer_limit": _limit(tokenizer, "model_max_length") if config.is_encoder else None,
-    }
+    sentence_limit = None if task == "generate" else sentence_limit
+    tokenizer_limit = _limit(tokenizer, "model_max_length") if config.is_encoder else None
     template_files = {"chat_template.jinja", "chat_template.json"} & documents.files.keys()
     built_in_template = own_format and any(map(mistral.TOKENIZER.fullmatch, documents.files))
     return {
@@ -51,8 +49,9 @@ def describe(source: Source) -> dict[str, Any]:
         **shape,
         "task": task,
         "pools_sentences": pools,
-        "max_context": max_context(config, **limits),
-        **limits,
+        "max_context": max_context(config, sentence_limit, tokenizer_limit),
+        "sentence_limit": sentence_limit,
+        "tokenizer_limit": tokenizer_limit,
         **read_weights(documents, weights, config),
         "has_weights": bool(weights),
         "foreign_format": foreign,
@@ -64,7 +63,7 @@ def describe(source: Source) -> dict[str, Any]:
     }
 
 
-def _truer_cause(source: Source, document: dict[str, Any], foreign: str | None) -> OperatorError | None:
+def _truer_cause(source: Source, document: RawJson, foreign: str | None) -> OperatorError | None:
     """A key that we miss is no fault in a model that is simply of another kind."""
     if is_encoder_decoder(document):
         return OperatorError(f"{source.name} cannot run here: {ENCODER_DECODER}", code="unsupported_model")
@@ -74,7 +73,7 @@ def _truer_cause(source: Source, document: dict[str, Any], foreign: str | None) 
     return None
 
 
-def _config_code(document: dict[str, Any]) -> str | None:
+def _config_code(document: RawJson) -> str | None:
     """The class that reads this config, as "module.Class" or "org/repository--module.Class"."""
     classes = document.get("auto_map")
     name = classes.get("AutoConfig") if isinstance(classes, dict) else None
@@ -87,7 +86,7 @@ def _pools_sentences(documents: Documents) -> bool:
     return any(isinstance(step, dict) and str(step.get("type")).endswith(".Pooling") for step in steps)
 
 
-def _task(config: Config, pools_sentences: bool) -> str:
+def _task(config: Config, pools_sentences: bool) -> Task:
     """By the name alone. The planner knows better for the architectures that vLLM lists."""
     name = config.architecture
     if name.endswith(("Classification", "RewardModel")):
@@ -96,7 +95,7 @@ def _task(config: Config, pools_sentences: bool) -> str:
     return "embed" if config.is_encoder or bare or pools_sentences else "generate"
 
 
-def _limit(document: dict[str, Any], key: str) -> int | None:
+def _limit(document: RawJson, key: str) -> int | None:
     # Transformers writes 1e30 for no limit.
     value = document.get(key)
     return value if isinstance(value, int) and 0 < value < 1 << 31 else None

@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from .._base.errors import OperatorError
+from .._base.raw import RawJson
 from .._base.text import decode
 from .sources import Source
 
@@ -18,7 +19,7 @@ class Documents:
         self.source = source
         self.files = {file["path"]: file for file in source.files()}
 
-    def optional(self, path: str, limit: int = LARGEST_CONFIG) -> dict[str, Any]:
+    def optional(self, path: str, limit: int = LARGEST_CONFIG) -> RawJson:
         """The JSON object in the file; empty if the model has no such file."""
         document = self._parsed(path, limit) if path in self.files else {}
         if not isinstance(document, dict):
@@ -48,8 +49,8 @@ class Documents:
         return OperatorError(text, code="model_invalid")
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    document: dict[str, Any] = {}
+def _unambiguous(pairs: list[tuple[str, Any]]) -> RawJson:
+    document: RawJson = {}
     for key, value in pairs:
         if key in document and document[key] != value:
             raise ValueError(f"{key} is given twice, with different values")

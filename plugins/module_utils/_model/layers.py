@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
+from .._contracts.model import Cache, CacheKind, RecurrentState
 from . import families
 from .config import Config
 
@@ -43,7 +43,7 @@ def is_sized_exactly(config: Config) -> bool:
     return config.model_type in families.SIZED_EXACTLY and UNKNOWN not in layer_kinds(config)
 
 
-def attention_caches(config: Config) -> list[dict[str, Any]]:
+def attention_caches(config: Config) -> list[Cache]:
     """One entry for each kind of layer that owns a KV cache."""
     if config.is_encoder:
         return []
@@ -58,9 +58,9 @@ def attention_caches(config: Config) -> list[dict[str, Any]]:
         latent = config.count("kv_lora_rank") + config.required("qk_rope_head_dim")
         caches.append(_cache("latent", counts[FULL], 1, latent))
     elif counts[FULL]:
-        caches.append(_cache(FULL, counts[FULL], *full_layer_shape(config)))
+        caches.append(_cache("full", counts[FULL], *full_layer_shape(config)))
     if counts[SLIDING]:
-        caches.append(_cache(SLIDING, counts[SLIDING], config.kv_heads, config.head_size, _window(config)))
+        caches.append(_cache("sliding", counts[SLIDING], config.kv_heads, config.head_size, _window(config)))
     return caches
 
 
@@ -75,7 +75,7 @@ def full_layer_shape(config: Config) -> tuple[int, int]:
     return own_heads or config.kv_heads, config.count("global_head_dim") or split_heads or config.head_size
 
 
-def recurrent_state(config: Config) -> dict[str, Any] | None:
+def recurrent_state(config: Config) -> RecurrentState | None:
     """The fixed state that each request holds in each Mamba or linear-attention layer, in elements."""
     layers = layer_kinds(config).count(RECURRENT)
     state_size = config.count("ssm_state_size", "mamba_d_state", "state_size")
@@ -106,7 +106,7 @@ def recurrent_state(config: Config) -> dict[str, Any] | None:
     }
 
 
-def _cache(kind: str, layers: int, kv_heads: int, head_size: int, window: int | None = None) -> dict[str, Any]:
+def _cache(kind: CacheKind, layers: int, kv_heads: int, head_size: int, window: int | None = None) -> Cache:
     return {"kind": kind, "layers": layers, "kv_heads": kv_heads, "head_size": head_size, "window": window}
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
+from .._base.raw import RawJson
 from .documents import Documents
 
 CONFIG = "params.json"
@@ -18,7 +18,7 @@ def is_mistral_format(documents: Documents) -> bool:
     return "config.json" not in files and CONFIG in files and not any(path.endswith(".pth") for path in files)
 
 
-def as_config(params: dict[str, Any]) -> dict[str, Any]:
+def as_config(params: RawJson) -> RawJson:
     """With the keys that Transformers would use. The aliases that other families share are left to Config."""
     experts = params["moe"] if isinstance(params.get("moe"), dict) else {}
     model_type, architecture = ("mixtral", "MixtralForCausalLM") if experts else ("mistral", "MistralForCausalLM")

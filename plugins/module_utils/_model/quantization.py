@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Any, TypedDict
+from typing import Any
 
+from .._base.raw import RawJson
+from .._contracts.model import Quantization, Scheme
 from .config import Config
 from .documents import Documents
 
@@ -24,33 +26,6 @@ NAMED_FORMATS = (
 )
 
 
-class Scheme(TypedDict):
-    """One way in which some of the layers are stored."""
-
-    bits: int
-    float: bool
-    activations: bool
-    # Inputs that share a scale; None where a whole row or tensor does.
-    group_size: int | None
-    symmetric: bool
-    # Whether the inputs are shuffled among the groups.
-    reordered: bool
-
-
-class Quantization(TypedDict):
-    method: str
-    # These three are the first scheme's.
-    bits: int
-    float: bool
-    activations: bool
-    fp8_kv: bool
-    schemes: list[Scheme]
-    # The kernel or algorithm that the tensors are laid out for, where the method has several.
-    packing: str | None
-    plain_experts: bool
-    needs_flag: bool
-
-
 def read_quantization(config: Config, documents: Documents) -> Quantization | None:
     section = stated_section(config) or documents.optional("hf_quant_config.json")
     if section:
@@ -63,14 +38,14 @@ def read_quantization(config: Config, documents: Documents) -> Quantization | No
     return None
 
 
-def stated_section(config: Config) -> dict[str, Any]:
+def stated_section(config: Config) -> RawJson:
     mlx = config.document.get("quantization")
     if isinstance(mlx, dict) and "bits" in mlx:
         return {"quant_method": "mlx", "bits": mlx["bits"]}
     return config.section("quantization_config") or config.section("compression_config")
 
 
-def quantization_of(section: dict[str, Any], config: Config) -> Quantization:
+def quantization_of(section: RawJson, config: Config) -> Quantization:
     settings = {**section, **_object(section.get("quantization"))}
     method = _method(settings)
     schemes = _grouped_schemes(settings) or _named_schemes(settings) or _plain_schemes(method, settings)
@@ -91,7 +66,7 @@ def quantization_of(section: dict[str, Any], config: Config) -> Quantization:
     }
 
 
-def _method(settings: dict[str, Any]) -> str:
+def _method(settings: RawJson) -> str:
     if settings.get("quant_method"):
         return str(settings["quant_method"]).lower().replace("compressed_tensors", "compressed-tensors")
     if _object(settings.get("producer")).get("name") == "modelopt" or "quant_algo" in settings:
@@ -99,7 +74,7 @@ def _method(settings: dict[str, Any]) -> str:
     return "bitsandbytes" if settings.get("load_in_4bit") or settings.get("load_in_8bit") else "unknown"
 
 
-def _grouped_schemes(settings: dict[str, Any]) -> list[Scheme]:
+def _grouped_schemes(settings: RawJson) -> list[Scheme]:
     """As compressed-tensors writes them, and ModelOpt after it."""
     schemes = []
     for group in map(_object, _object(settings.get("config_groups")).values()):
@@ -117,7 +92,7 @@ def _grouped_schemes(settings: dict[str, Any]) -> list[Scheme]:
     return schemes
 
 
-def _named_schemes(settings: dict[str, Any]) -> list[Scheme]:
+def _named_schemes(settings: RawJson) -> list[Scheme]:
     layers = _object(settings.get("quantized_layers")).values()
     names = [settings.get("quant_algo"), *(_object(layer).get("quant_algo") for layer in layers)]
     quark = _object(settings.get("global_quant_config"))
@@ -129,7 +104,7 @@ def _named_schemes(settings: dict[str, Any]) -> list[Scheme]:
     return [_scheme(*shape) for shape in found if shape]
 
 
-def _plain_schemes(method: str, settings: dict[str, Any]) -> list[Scheme]:
+def _plain_schemes(method: str, settings: RawJson) -> list[Scheme]:
     if "fp" in method or method == "modelopt":
         shape = next((shape for sign, shape in NAMED_FORMATS if sign in method), (8, True, True, None))
         return [_scheme(*shape[:3], settings.get("weight_block_size") or shape[3])]
@@ -160,7 +135,7 @@ def _scheme(bits: Any, floats: bool, activations: bool, group: Any) -> Scheme:
     }
 
 
-def _skips_experts(settings: dict[str, Any]) -> bool:
+def _skips_experts(settings: RawJson) -> bool:
     lists = (settings.get(key) for key in ("ignore", "modules_to_not_convert", "ignored_layers", "exclude_modules"))
     names = [name for listed in lists if isinstance(listed, list) for name in listed]
     names += [name for name in _object(settings.get("dynamic")) if name.startswith("-:")]
@@ -172,5 +147,5 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _object(value: Any) -> dict[str, Any]:
+def _object(value: Any) -> RawJson:
     return value if isinstance(value, dict) else {}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
+from .._contracts.model import File
 from . import mistral
 from .documents import LARGEST_INDEX, Documents
 
@@ -31,7 +31,7 @@ def weight_files(documents: Documents) -> list[str]:
     return []
 
 
-def needed_files(documents: Documents, weights: list[str]) -> list[dict[str, Any]]:
+def needed_files(documents: Documents, weights: list[str]) -> list[File]:
     own_format = mistral.is_mistral_format(documents)
     return [
         file

@@ -1,4 +1,4 @@
-"""What follows from config.json alone. The planner works it out again when --hf-overrides changes that file."""
+"""What follows from config.json alone. The planner works it out again when an operator overrides its values."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import re
 from typing import Any
 
+from .._contracts.model import Cache, Shape
 from . import families, layers
 from .config import Config
 from .estimate import dense_width, estimate_parameters, expert_width, feed_forward_widths
@@ -17,7 +18,7 @@ PLAIN_WORD = re.compile(r"[\w.*-]{0,4096}")
 DEEPEST = 4
 
 
-def describe_config(config: Config) -> dict[str, Any]:
+def describe_config(config: Config) -> Shape:
     caches = layers.attention_caches(config)
     routed_width = config.count("num_experts_per_tok") * expert_width(config)
     attention_widths = {config.heads * cache["head_size"] for cache in caches if cache["kind"] != "latent"}
@@ -60,6 +61,6 @@ def essentials(value: Any, depth: int = DEEPEST) -> Any:
     return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
 
 
-def _bytes_per_token(cache: dict[str, Any]) -> int:
+def _bytes_per_token(cache: Cache) -> int:
     tensors = 1 if cache["kind"] == "latent" else 2
-    return int(cache["layers"] * tensors * cache["kv_heads"] * cache["head_size"] * 2)
+    return cache["layers"] * tensors * cache["kv_heads"] * cache["head_size"] * 2

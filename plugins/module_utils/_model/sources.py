@@ -15,6 +15,8 @@ from urllib.parse import quote, urlsplit
 
 from .._base.downloads import Client, wanted_pause, without_credentials
 from .._base.errors import OperatorError
+from .._base.raw import RawJson
+from .._contracts.model import File, SourceKind
 
 DEFAULT_ENDPOINT = "https://huggingface.co"
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -27,10 +29,10 @@ Report = Callable[[str], None]
 
 class Source(Protocol):
     name: str
-    kind: str
+    kind: SourceKind
     revision: str | None
 
-    def files(self) -> list[dict[str, Any]]:
+    def files(self) -> list[File]:
         """Each has ``path`` and ``size``, and a checksum where the source knows one."""
 
     def read(self, path: str, start: int, length: int) -> bytes: ...
@@ -51,7 +53,7 @@ def open_source(
 
 
 class Folder:
-    kind = "folder"
+    kind: SourceKind = "folder"
     revision: str | None = None
 
     def __init__(self, path: str) -> None:
@@ -63,7 +65,7 @@ class Folder:
                 code="model_not_found",
             )
 
-    def files(self) -> list[dict[str, Any]]:
+    def files(self) -> list[File]:
         root = Path(self.name)
         found = [file for pattern in ("*", "*/*") for file in root.glob(pattern) if os.path.isfile(file)]
         return [{"path": str(file.relative_to(root)), "size": file.stat().st_size} for file in sorted(found)]
@@ -78,7 +80,7 @@ class Folder:
 
 
 class Hub:
-    kind = "hub"
+    kind: SourceKind = "hub"
 
     def __init__(
         self, model: str, revision: str | None, token: str | None, env: Mapping[str, str], report: Report = _silent
@@ -102,9 +104,9 @@ class Hub:
         if not re.fullmatch(r"[0-9a-f]{40}", self.revision):
             self.revision = self._commit(self.revision)
 
-    def files(self) -> list[dict[str, Any]]:
+    def files(self) -> list[File]:
         url: str | None = f"{self._endpoint}/api/models/{self.name}/tree/{self.revision}?recursive=true"
-        entries: list[dict[str, Any]] = []
+        entries: list[RawJson] = []
         while url:
             page, links = self._json(url, list)
             entries += page
@@ -200,6 +202,7 @@ class Hub:
         )
 
 
-def _listed_file(entry: dict[str, Any]) -> dict[str, Any]:
-    checksum = {"sha256": entry["lfs"].get("oid")} if entry.get("lfs") else {"git_sha1": entry.get("oid")}
-    return {"path": entry["path"], "size": entry["size"], **checksum}
+def _listed_file(entry: RawJson) -> File:
+    if entry.get("lfs"):
+        return {"path": entry["path"], "size": entry["size"], "sha256": entry["lfs"].get("oid")}
+    return {"path": entry["path"], "size": entry["size"], "git_sha1": entry.get("oid")}

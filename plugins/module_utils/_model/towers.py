@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
+from .._base.raw import RawJson
 from .config import Config, is_count
 
 VISION_KEYS = ("vision_config", "visual", "vision_encoder", "vit_config", "vision_tower_config")
@@ -42,18 +42,18 @@ def towers(config: Config) -> list[Tower]:
     return [_tower(section) for keys in (VISION_KEYS, AUDIO_KEYS) if (section := _section(config, keys))]
 
 
-def _section(config: Config, keys: tuple[str, ...]) -> dict[str, Any]:
+def _section(config: Config, keys: tuple[str, ...]) -> RawJson:
     found = (config.get(key) or config.document.get(key) for key in keys)
     section = next((value for value in found if isinstance(value, dict) and value), {})
     return {**BASE_SIZED, **section} if section.get("model_type") in BASE_SIZED_TYPES else section
 
 
-def _tower(section: dict[str, Any]) -> Tower:
+def _tower(section: RawJson) -> Tower:
     width, ratio = _first(section, *WIDTH_KEYS), section.get("mlp_ratio")
     by_ratio = int(width * (ratio if isinstance(ratio, (int, float)) and 0 < ratio < 100 else 4))
     gated = section.get("hidden_act") in ("silu", "swiglu") or section.get("model_type") == "pixtral"
     return Tower(_first(section, *DEPTH_KEYS), width, _first(section, *FEED_FORWARD_KEYS) or by_ratio, gated)
 
 
-def _first(section: dict[str, Any], *keys: str) -> int:
+def _first(section: RawJson, *keys: str) -> int:
     return next((int(section[key]) for key in keys if is_count(section.get(key)) and section[key]), 0)

@@ -7,13 +7,13 @@ import math
 import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from .._base.errors import OperatorError
+from .._contracts.model import Quantization, Weights
 from .config import Config
 from .documents import Documents
 from .estimate import estimate_parameters
-from .quantization import Quantization, read_quantization
+from .quantization import read_quantization
 
 LARGEST_HEADER = 100_000_000  # the format's own limit
 FLOATS = ("F64", "F32", "F16", "BF16")
@@ -23,8 +23,7 @@ SCALE_TENSOR = re.compile(r"(qzeros|scales|g_idx|weight_shape|_scale|_scale_inv|
 SCALE_OVERHEAD = {4: 1.16, 8: 1.02}
 
 
-def read_weights(documents: Documents, paths: list[str], config: Config) -> dict[str, Any]:
-    """``float_parameters`` grow and shrink with the serving dtype; ``quantized_bytes`` do not."""
+def read_weights(documents: Documents, paths: list[str], config: Config) -> Weights:
     quantization = read_quantization(config, documents)
     if not paths or not all(path.endswith(".safetensors") for path in paths):
         return estimated_weights(config, quantization)
@@ -78,7 +77,7 @@ def _tensors(documents: Documents, path: str) -> list[tuple[str, str, int, int]]
     return tensors
 
 
-def estimated_weights(config: Config, quantization: Quantization | None) -> dict[str, Any]:
+def estimated_weights(config: Config, quantization: Quantization | None) -> Weights:
     parameters = estimate_parameters(config)
     packed = quantized = 0
     if quantization:

@@ -6,11 +6,11 @@ import itertools
 from typing import Any
 
 from ...module_utils._base import paths
+from ...module_utils._contracts.plan import Plan, Service
 from ...module_utils._load.search import Settings, key_of
 from .._base.refusal import Refusal
 from .._deploy.configuration import instance_files, secret_file, uses_of
 from .._deploy.replanning import Replanner
-from .._plan.schema import Service
 from .._plan.tuning import conditions_of
 from .._settings.measuring import Measuring
 from .._settings.service import Tuned
@@ -21,7 +21,7 @@ SMALL_BATCH_TOKENS = 512
 def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> dict[str, Any]:
     _require_deployed(replanner, name)
     untuned = replanner.plan(name)
-    base = untuned.services[name]
+    base = untuned["services"][name]
     axes = search_axes(base, measuring)
     candidates: dict[str, dict[str, Any]] = {}
     seen = set()
@@ -29,7 +29,7 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> di
     combinations = (_merged(choice) for choice in itertools.product(*([{}, *axis] for axis in axes)))
     for settings in sorted(combinations, key=len):
         try:
-            plan = replanner.plan(name, tuned=Tuned(**settings)).model_dump(mode="json")
+            plan = replanner.plan(name, tuned=Tuned(**settings))
         except Refusal:
             continue
         engines = repr([(instance["args"], instance["env"]) for instance in plan["services"][name]["instances"]])
@@ -38,7 +38,7 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> di
             candidates[key_of(settings)] = _candidate(replanner, name, plan)
     return {
         "when": conditions_of(untuned, name, replanner.variables.install.version).model_dump(),
-        "goal": base.goal,
+        "goal": base["goal"],
         "axes": axes,
         "candidates": candidates,
     }
@@ -46,22 +46,22 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> di
 
 def search_axes(base: Service, measuring: Measuring) -> list[list[Settings]]:
     """What tends to matter most comes first, since the time may run out."""
-    replicas, parallel, first = len(base.instances), base.tensor_parallel_size, base.instances[0]
-    layouts: list[Settings] = [{"front_end_cores": 0 if first.front_end_cores else 1}]
-    if base.goal == "throughput":
+    replicas, parallel, first = len(base["instances"]), base["tensor_parallel_size"], base["instances"][0]
+    layouts: list[Settings] = [{"front_end_cores": 0 if first["front_end_cores"] else 1}]
+    if base["goal"] == "throughput":
         layouts.insert(0, {"replicas": 2 * replicas})
     if replicas * parallel > 1:
         layouts.append({"tensor_parallel_size": 1 if parallel > 1 else replicas})
     batches: list[Settings] = [{"batch_tokens": SMALL_BATCH_TOKENS}]
-    if base.goal == "throughput":
+    if base["goal"] == "throughput":
         batches.append(
-            {"max_num_seqs": max(1, first.max_requests // 2) if measuring.targets else 2 * first.max_requests}
+            {"max_num_seqs": max(1, first["max_requests"] // 2) if measuring.targets else 2 * first["max_requests"]}
         )
     return [
-        [{"dtype": "bfloat16" if base.dtype == "float32" else "float32"}],
+        [{"dtype": "bfloat16" if base["dtype"] == "float32" else "float32"}],
         layouts,
         *([batch] for batch in batches),
-        [{"enforce_eager": not base.enforce_eager}],
+        [{"enforce_eager": not base["enforce_eager"]}],
         [{"kv_cache_dtype": "fp8"}] if measuring.tune_fp8_cache else [],
     ]
 
@@ -80,7 +80,7 @@ def _require_deployed(replanner: Replanner, name: str) -> None:
         raise Refusal("not_deployed", f"{text} Run deploy first.")
 
 
-def _candidate(replanner: Replanner, name: str, plan: dict[str, Any]) -> dict[str, Any]:
+def _candidate(replanner: Replanner, name: str, plan: Plan) -> dict[str, Any]:
     service, deployed = plan["services"][name], replanner.survey["record"]["uses"][name]
     runtime = {
         "id": deployed["runtime"],

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...module_utils._contracts.plan import Service
 from .._base.refusal import Refusal
 from .._base.units import GIB, ceil_div, round_up
-from .._plan.schema import Service
 from .._plan.sizing import LEAST_REQUESTS
 
 ENOUGH_REQUESTS = 30
@@ -50,8 +50,8 @@ def seen_by(replicas: list[Mapping[str, Any]], length: int) -> Seen:
 
 def recommend(service: Service, observed: Mapping[str, Any], max_context: int, replan: Replan) -> dict[str, Any]:
     """``settings`` have been planned, so deploy accepts them. They are None where there is nothing to say."""
-    seen = seen_by(list(observed["replicas"].values()), service.max_model_len)
-    if not service.instances[0].kv_cache_bytes:
+    seen = seen_by(list(observed["replicas"].values()), service["max_model_len"])
+    if not service["instances"][0]["kv_cache_bytes"]:
         return {"settings": None, "reasons": ["An encoder has no cache to size."]}
     if seen.requests < ENOUGH_REQUESTS:
         text = f"Too little traffic to tell: {seen.requests} requests since the engines started, of {ENOUGH_REQUESTS}."
@@ -75,7 +75,11 @@ def recommend(service: Service, observed: Mapping[str, Any], max_context: int, r
 def _sized(service: Service, seen: Seen, length: int, concurrency: int, replan: Replan) -> dict[str, Any]:
     prompt, answer = seen.tokens(COVERED_SHARE)
     settings = {"max_model_len": length, "concurrency": concurrency}
-    as_seen = {"workload": "seen", "custom_workloads": {"seen": {"isl": prompt, "osl": answer}}, "dtype": service.dtype}
+    as_seen = {
+        "workload": "seen",
+        "custom_workloads": {"seen": {"isl": prompt, "osl": answer}},
+        "dtype": service["dtype"],
+    }
     size = _cache_gib(replan(settings | as_seen | {"kv_cache_space": None}))
     if seen.hit_share >= USEFUL_HIT_SHARE:
         size = max(size, _cache_gib(service))
@@ -85,17 +89,19 @@ def _sized(service: Service, seen: Seen, length: int, concurrency: int, replan: 
 
 
 def _length(service: Service, seen: Seen, max_context: int) -> tuple[int, str]:
-    longest = min(max_context, round_up(sum(seen.tokens(1)), service.block_size))
-    if seen.may_be_cut and longest > service.max_model_len:
+    longest = min(max_context, round_up(sum(seen.tokens(1)), service["block_size"]))
+    if seen.may_be_cut and longest > service["max_model_len"]:
         return longest, f"Some requests were rejected or cut short, and may have needed {longest} tokens."
-    return service.max_model_len, "No request is known to have needed more length, and a shorter one saves no memory."
+    return service[
+        "max_model_len"
+    ], "No request is known to have needed more length, and a shorter one saves no memory."
 
 
 def _concurrency(service: Service, gateway: Mapping[str, int]) -> tuple[int, str]:
-    now = sum(instance.max_requests for instance in service.instances)
+    now = sum(instance["max_requests"] for instance in service["instances"])
     if gateway["requests"] < ENOUGH_REQUESTS:
         return now, "The gateway has seen too few requests since its last reload to change the concurrency."
-    ceiling = max(now, sum(max(LEAST_REQUESTS, len(instance.cpus)) for instance in service.instances))
+    ceiling = max(now, sum(max(LEAST_REQUESTS, len(instance["cpus"])) for instance in service["instances"]))
     peak = gateway["most_at_once"]
     if peak > ceiling:
         return ceiling, f"Up to {peak} came at once, and the cores suit {ceiling}: add hosts for the rest."
@@ -103,7 +109,7 @@ def _concurrency(service: Service, gateway: Mapping[str, int]) -> tuple[int, str
 
 
 def _cache_gib(service: Service) -> int:
-    return ceil_div(sum(instance.kv_cache_bytes * len(instance.ranks) for instance in service.instances), GIB)
+    return ceil_div(sum(instance["kv_cache_bytes"] * len(instance["ranks"]) for instance in service["instances"]), GIB)
 
 
 def _merged(replicas: list[Mapping[str, Any]], key: str, length: int) -> Counter[int]:

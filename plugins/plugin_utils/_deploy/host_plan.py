@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils._base import paths
+from ...module_utils._contracts.plan import Plan
 from ...module_utils._service import configs
 from .._engines.vllm.runtime import install_notes, runtime_spec
 from .._gateway.checks import listener_problems
 from .._plan.planner import Deployed
-from .._plan.schema import Service
 from .._plan.tuning import TuningFile, plan_tuned
 from .._settings.variables import Variables
 from .._settings.workloads import Catalogue
@@ -46,9 +46,7 @@ class HostPlanner:
         models = self._models("present")
         if not models and not any(states.get(name) == "absent" for name in deployed):
             return describe_activation(survey["links"][configs.CURRENT], before, states, survey, variables)
-        kept = {
-            name: Service(**deployed[name]) for name in deployed if name not in models and states.get(name) != "absent"
-        }
+        kept = {name: deployed[name] for name in deployed if name not in models and states.get(name) != "absent"}
         ports = {name: instance["port"] for name, (_service, instance) in configs.instances_of(before).items()}
         plan = self._plan(models, Deployed(kept, ports, preflight.foreign_ports(survey)))
         runtime = runtime_spec(variables.install, survey["platform"], self.facts["arch"], self.bundle) if models else {}
@@ -79,9 +77,9 @@ class HostPlanner:
             name: self.finder.find(choice) for name, choice in self.variables.choices.items() if choice.state in states
         }
 
-    def _plan(self, models: dict[str, Info], deployed: Deployed) -> dict[str, Any]:
+    def _plan(self, models: dict[str, Info], deployed: Deployed) -> Plan:
         options = self.variables.planner_options(models) | {"host": self.facts}
-        return plan_tuned(options, self.catalogue, deployed, self.tuning).model_dump(mode="json")
+        return plan_tuned(options, self.catalogue, deployed, self.tuning)
 
     def _staging(self, survey: dict[str, Any], runtime: dict[str, Any], models: dict[str, Info]) -> dict[str, Any]:
         """Only what is missing, so that a run with nothing to do makes no round trips for it."""

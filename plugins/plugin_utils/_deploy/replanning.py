@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ...module_utils._contracts.plan import Plan, Service
 from ...module_utils._service import configs
 from .._plan.planner import Deployed, overlay, plan_host
-from .._plan.schema import Plan, Service
 from .._settings.service import Tuned
 from .._settings.variables import Variables
 from .._settings.workloads import Catalogue
@@ -22,12 +22,12 @@ class Replanner:
     survey: dict[str, Any]
 
     def service(self, name: str, changes: dict[str, Any]) -> Service:
-        return self.plan(name, changes).services[name]
+        return self.plan(name, changes)["services"][name]
 
     def plan(self, name: str, changes: dict[str, Any] | None = None, tuned: Tuned | None = None) -> Plan:
         record = self.survey["record"]
         options = self.variables.planner_options({name: record["models"][name]}) | {"host": self.facts}
-        kept = {other: Service(**service) for other, service in record["plan"]["services"].items() if other != name}
+        kept = {other: service for other, service in record["plan"]["services"].items() if other != name}
         ports = {instance: planned["port"] for instance, (_service, planned) in configs.instances_of(record).items()}
         deployed = Deployed(kept, ports, preflight.foreign_ports(self.survey))
         options |= overlay(options, name, changes or {})

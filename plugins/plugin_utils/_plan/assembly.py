@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import PurePosixPath
 from typing import Literal
 
+from ...module_utils._contracts.model import ModelName
+from ...module_utils._contracts.plan import FirstTurn, Instance, NodeUse, Rank, Service
 from .._base.refusal import Refusal
 from .._base.units import ceil_div, format_size, round_up
 from .._engines.vllm import command, memory
@@ -16,7 +18,6 @@ from .layouts import FRONT_END_FROM_CORES, Seat
 from .machine import Machine
 from .placement import Placed
 from .ports import Ports
-from .schema import FirstTurn, Instance, NodeUse, Rank, ServedModel, Service
 from .sizing import LEAST_REQUESTS, request_limit
 
 # Operations a second on one core, well under what was measured, for the engine's limit on one step.
@@ -49,7 +50,7 @@ def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Servi
     for code, text in service_advice(service):
         wishes.warn(code, text)
     return Service(
-        model=ServedModel(name=model.name, source=model.source, revision=model.revision),
+        model=ModelName(name=model.name, source=model.source, revision=model.revision),
         served_names=list(dict.fromkeys(names)),
         api=_api(service),
         workload=wishes.traffic.name,
@@ -79,16 +80,19 @@ def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Servi
 
 def node_accounts(machine: Machine, services: dict[str, Service]) -> list[NodeUse]:
     ranks = [
-        (instance, rank) for service in services.values() for instance in service.instances for rank in instance.ranks
+        (instance, rank)
+        for service in services.values()
+        for instance in service["instances"]
+        for rank in instance["ranks"]
     ]
     return [
         NodeUse(
             id=node.id,
             cores=node.cores,
             memory_bytes=node.memory,
-            weights_bytes=sum(rank.weights_bytes for _, rank in ranks if rank.numa_node == node.id),
-            kv_cache_bytes=sum(instance.kv_cache_bytes for instance, rank in ranks if rank.numa_node == node.id),
-            runtime_bytes=sum(rank.runtime_bytes for _, rank in ranks if rank.numa_node == node.id),
+            weights_bytes=sum(rank["weights_bytes"] for _, rank in ranks if rank["numa_node"] == node.id),
+            kv_cache_bytes=sum(instance["kv_cache_bytes"] for instance, rank in ranks if rank["numa_node"] == node.id),
+            runtime_bytes=sum(rank["runtime_bytes"] for _, rank in ranks if rank["numa_node"] == node.id),
             os_bytes=min(node.memory, memory.os_room(node.memory)),
             free_bytes=max(0, node.free),
         )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...module_utils._contracts.plan import Source
 from .._base.refusal import Refusal
 from .._base.units import GIB, ceil_div, format_size, round_up
 from .._engines.vllm.engine import Engine
 from .._engines.vllm.kv_layout import NULL_BLOCKS, KvLayout
-from .schema import Source
 
 # RAM tier -> its range of KV cache, both in GiB.
 TIERS = {16: (4, 6), 32: (8, 12), 64: (16, 32), 128: (40, 60), 256: (64, 100)}

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils._contracts.plan import FORMAT_VERSION, Hardware, Plan, Service, Warning
 from .._base.refusal import Refusal, blamed_on
 from .._base.validation import validated
 from .._engines.vllm.engine import choose_engine
@@ -19,7 +20,6 @@ from .kv_budget import tier_of
 from .machine import Machine
 from .placement import check_memory_share, place_services
 from .ports import Ports
-from .schema import Hardware, Plan, Service, Warning
 from .suggestions import Change, describe, workable_changes
 from .wishes import gather_wishes
 
@@ -87,6 +87,7 @@ def _plan(
             services[wishes.name] = assemble_service(placed, ports, request.drain_timeout)
     _check_names(services)
     return Plan(
+        format_version=FORMAT_VERSION,
         tier=tier_of(machine.memory),
         memory_bytes=sum(node.used for node in machine.nodes),
         host=_hardware(request, machine),
@@ -94,7 +95,7 @@ def _plan(
         services=dict(sorted(services.items())),
         warnings=[
             *(warning for engine in engines for warning in engine.wishes.warnings),
-            *(Warning(code=code, text=text) for code, text in host_advice(request, machine)),
+            *(Warning(code=code, text=text, service=None) for code, text in host_advice(request, machine)),
         ],
     )
 
@@ -111,21 +112,23 @@ def _settings(request: Request, options: dict[str, Any], name: str) -> ServiceSe
 
 def _reserve(kept: Mapping[str, Service], machine: Machine) -> None:
     for name, service in kept.items():
-        for instance in service.instances:
-            machine.take_cpus(set(instance.allowed_cpus))
-            for rank in instance.ranks:
-                if rank.numa_node not in machine.by_id:
-                    text = f"The deployed service {name} is on NUMA node {rank.numa_node}, which is gone."
+        for instance in service["instances"]:
+            machine.take_cpus(set(instance["allowed_cpus"]))
+            for rank in instance["ranks"]:
+                if rank["numa_node"] not in machine.by_id:
+                    text = f"The deployed service {name} is on NUMA node {rank['numa_node']}, which is gone."
                     raise Refusal(
                         "hardware_changed", f"{text} List it in vllm_services, to plan it again or remove it."
                     )
-                machine.by_id[rank.numa_node].used += rank.weights_bytes + rank.runtime_bytes + instance.kv_cache_bytes
+                machine.by_id[rank["numa_node"]].used += (
+                    rank["weights_bytes"] + rank["runtime_bytes"] + instance["kv_cache_bytes"]
+                )
 
 
 def _check_names(services: dict[str, Service]) -> None:
     owners: dict[str, str] = {}
     for name, service in services.items():
-        for served in service.served_names:
+        for served in service["served_names"]:
             if owners.setdefault(served, name) != name:
                 text = (
                     f"The services {owners[served]} and {name} both answer to {served}. Give each its own served_names."

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from ...module_utils._contracts.plan import Plan, Warning
 from .._base.refusal import Refusal
 from .._base.validation import Input
 from .._settings.service import TESTED_VERSION, Tuned
 from .._settings.workloads import Catalogue
 from .planner import Deployed, plan_host
-from .schema import Plan, Warning
 
 FORMAT_VERSION = 1
 
@@ -39,18 +39,20 @@ class TuningFile(Input):
 
 
 def conditions_of(untuned: Plan, name: str, version: str) -> Conditions:
-    service, host = untuned.services[name], untuned.host
-    cpus = {cpu for instance in service.instances for cpu in instance.allowed_cpus}
-    traffic = service.traffic
-    prefixes = f", {traffic.shared_prefixes} x {traffic.shared_prefix_tokens} shared"
+    service, host = untuned["services"][name], untuned["host"]
+    instances, traffic = service["instances"], service["traffic"]
+    cpus = {cpu for instance in instances for cpu in instance["allowed_cpus"]}
+    workload = f"{traffic['input_tokens']}:{traffic['output_tokens']}"
+    if traffic["shared_prefix_tokens"]:
+        workload += f", {traffic['shared_prefixes']} x {traffic['shared_prefix_tokens']} shared"
     return Conditions(
-        cpu=f"{host.cpu_model or host.arch} ({host.isa}{', bf16' if host.native_bf16 else ''})",
-        cores=sum(core[0] in cpus for node in untuned.nodes for core in node.cores),
-        numa_nodes=len({node for instance in service.instances for node in instance.numa_nodes}),
-        model=service.model.name,
-        workload=f"{traffic.input_tokens}:{traffic.output_tokens}{prefixes if traffic.shared_prefix_tokens else ''}",
-        requests=sum(instance.max_requests for instance in service.instances),
-        goal=service.goal,
+        cpu=f"{host['cpu_model'] or host['arch']} ({host['isa']}{', bf16' if host['native_bf16'] else ''})",
+        cores=sum(core[0] in cpus for node in untuned["nodes"] for core in node["cores"]),
+        numa_nodes=len({node for instance in instances for node in instance["numa_nodes"]}),
+        model=service["model"]["name"],
+        workload=workload,
+        requests=sum(instance["max_requests"] for instance in instances),
+        goal=service["goal"],
         vllm_version=version,
     )
 
@@ -62,7 +64,7 @@ def plan_tuned(options: dict[str, Any], catalogue: Catalogue, deployed: Deployed
         return plan
     tuned: dict[str, Tuned] = {}
     stale: dict[str, str] = {}
-    for name in sorted(untuned.services.keys() - deployed.kept.keys()):
+    for name in sorted(untuned["services"].keys() - deployed.kept.keys()):
         wanted = conditions_of(untuned, name, options.get("version") or TESTED_VERSION)
         match = next((result for result in file.results if result.when == wanted), None)
         if match is None:
@@ -73,7 +75,7 @@ def plan_tuned(options: dict[str, Any], catalogue: Catalogue, deployed: Deployed
             tuned[name] = match.settings
         except Refusal as refusal:
             stale[name] = f"The tuning result is stale: {refusal.text}"
-    plan.warnings += [
+    plan["warnings"] += [
         Warning(code="tuning_stale", text=f"{text} The planner's own settings apply; run tune.", service=name)
         for name, text in stale.items()
     ]

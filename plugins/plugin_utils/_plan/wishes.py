@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from ...module_utils._base.cpulist import parse_list
+from ...module_utils._contracts.plan import Reason, Source, Warning
 from .._base.refusal import Refusal
 from .._base.units import GIB
 from .._engines.vllm.engine_args import SWITCHES, VALUE_FLAGS, parse_arguments
@@ -16,7 +17,6 @@ from .._engines.vllm.versions import Release
 from .._settings.model import Model
 from .._settings.service import EngineSettings, ServiceSettings, Tuned
 from .._settings.workloads import EMBEDDING, Catalogue, Traffic
-from .schema import Reason, Source, Warning
 
 KV_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
 BIND_VARIABLE = "VLLM_CPU_OMP_THREADS_BIND"

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
-
 from pydantic import BaseModel, Field
 
+from ...module_utils._base.raw import RawJson
+from ...module_utils._contracts.model import FORMAT_VERSION, CacheKind, SourceKind, Task
 from .._base.validation import Line
-
-FORMAT_VERSION = 1
 
 
 class Cache(BaseModel):
-    kind: Literal["full", "sliding", "latent"]
+    kind: CacheKind
     layers: int = Field(gt=0)
     kv_heads: int = Field(gt=0)
     head_size: int = Field(gt=0)
@@ -64,10 +62,10 @@ class File(BaseModel):
 class Model(BaseModel):
     format_version: int = Field(le=FORMAT_VERSION)
     name: Line
-    source: Literal["hub", "folder"]
+    source: SourceKind
     revision: str | None
     model_type: str
-    task: Literal["generate", "embed", "classify"]
+    task: Task
     encoder: bool
     max_context: int = Field(gt=0)
     caches: list[Cache]
@@ -94,7 +92,7 @@ class Model(BaseModel):
     has_weights: bool = True
     files: list[File] = []
     # Hosts and bundles hold metadata from the first release, which lacks the rest.
-    config: dict[str, Any] = {}
+    config: RawJson = {}
     config_code: str | None = None
     tokenizer_code: bool = False
     foreign_format: str | None = None

@@ -5,13 +5,12 @@ import re
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.table import fleet_table
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
 from lab import ROOT, reference
 from support.deployment import deploy
 from support.docs import PAGES, yaml_blocks
-from support.planning import EIGHT_B, host, plan
+from support.planning import EIGHT_B, host, plan, plan_host
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 VARIABLES = {name for role in reference.ROLES for name in reference.options(role)}
@@ -72,7 +71,7 @@ def test_the_readmes_table_is_what_plan_prints():
     hosts = {}
     for name, machine in machines.items():
         try:
-            hosts[name] = {"plan": plan(machine, workload="rag").model_dump(), "change": "unknown"}
+            hosts[name] = {"plan": plan(machine, workload="rag"), "change": "unknown"}
         except Refusal as refusal:
             hosts[name] = {"refusal": refusal.as_dict()}
     assert fleet_table(hosts) in (ROOT / "README.md").read_text()

@@ -27,7 +27,7 @@ CHAT = "/v1/chat/completions"
 def plan(tmp_path_factory):
     folder = write_model(tmp_path_factory.mktemp("model"))
     options = {"services": SERVICES, "concurrency": 4, "port": local.free_port()}
-    planned = planning.plan(served=planning.model(TINY), **options).model_dump(mode="json")
+    planned = planning.plan(served=planning.model(TINY), **options)
     instances = [instance for service in planned["services"].values() for instance in service["instances"]]
     with ExitStack() as stack:
         for instance in instances:

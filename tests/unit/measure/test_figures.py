@@ -42,7 +42,7 @@ def test_a_histogram_becomes_counts_between_edges():
 
 def test_a_load_has_the_workloads_shape_within_the_length():
     def load(**options):
-        return workload_load(service(**{"served": SMALL, **options}).model_dump(), 4, 8)
+        return workload_load(service(**{"served": SMALL, **options}), 4, 8)
 
     assert (load(workload="rag").input_tokens, load(workload="rag").output_tokens) == (7672, 512)
     assert (load(served=ENCODER).input_tokens, load(served=ENCODER).output_tokens) == (504, 0)

@@ -4,9 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.recommendation import recommend
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.schema import Service
 from support.deployment import replanner
-from support.planning import host
+from support.planning import host, with_attributes
 
 EDGES = (10, 20, 50, 100, 200, 500, 1000, 2000, "+Inf")
 
@@ -19,7 +18,7 @@ def advise(prompts, answers, peak=8, watchdog=0, found=None, name="default", **c
     replica |= {"prompt_tokens": {"1.0": watchdog, **prompts}, "answer_tokens": {"1.0": watchdog, **answers}}
     replica["ended_by_length"] += watchdog
     observed = {"replicas": {"one": replica}, "gateway": {"requests": 100 if peak else 0, "most_at_once": peak}}
-    deployed = Service(**found.survey["record"]["plan"]["services"][name])
+    deployed = found.survey["record"]["plan"]["services"][name]
     return recommend(deployed, observed, 131072, partial(found.service, name))
 
 
@@ -68,6 +67,6 @@ def test_one_of_several_services_is_sized_beside_the_others():
 def test_the_advice_is_accepted_and_its_cache_holds_its_concurrency(prompt, answer, peak, gib, cut):
     found = replanner(model="/srv/large", facts=host(gib, 16))
     advice = advise({prompt: 50}, {answer: 50}, peak, found=found, ended_by_length=int(cut))["settings"]
-    service = found.service("default", advice)
+    service = with_attributes(found.service("default", advice))
     tokens = min(service.max_model_len, sum(min(float(edge), 2048) for edge in (prompt, answer)))
     assert service.instances[0].kv_blocks > advice["concurrency"] * -(-tokens // 128)

@@ -15,7 +15,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.tuning import (
 )
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
 from support.deployment import replanner
-from support.planning import EIGHT_B, ENCODER, SMALL, host, plan
+from support.planning import EIGHT_B, ENCODER, SMALL, host, plan, with_attributes
 
 EMPTY = TuningFile(format_version=1)
 FIRST_FORMAT = """
@@ -35,7 +35,9 @@ def file(tmp_path):
 
 
 def tuned(file, **options):
-    return plan_tuned({"host": host(), "model": SMALL, **options}, PRESETS_ONLY, NOTHING_DEPLOYED, file)
+    return with_attributes(
+        plan_tuned({"host": host(), "model": SMALL, **options}, PRESETS_ONLY, NOTHING_DEPLOYED, file)
+    )
 
 
 def experiment(**variables):

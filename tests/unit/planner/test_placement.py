@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed, plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed
 from lab import shapes
 from support.planning import (
     EIGHT_B,
@@ -13,6 +13,7 @@ from support.planning import (
     instance,
     model,
     plan,
+    plan_host,
     refusal,
     service,
 )

@@ -5,9 +5,8 @@ import copy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from lab import shapes
-from support.planning import EIGHT_B, ENCODER, GIB, SEVENTY_B, SMALL, Refusal, host, model
+from support.planning import EIGHT_B, ENCODER, GIB, SEVENTY_B, SMALL, Refusal, host, model, plan_host
 
 LAYOUTS = (shapes.ONE_B, shapes.INTERLEAVED, shapes.LATENT, shapes.LINEAR_HYBRID, shapes.UNEQUAL_PAGES)
 MODELS = [SMALL, EIGHT_B, SEVENTY_B, ENCODER, *map(model, LAYOUTS)]
@@ -107,7 +106,7 @@ def test_exact_values_are_obeyed_or_refused(machine, chosen):
     result = outcome({"host": machine, **chosen})
     if not isinstance(result, Refusal):
         service = result.services["default"]
-        found = service.model_dump() | {
+        found = service | {
             "replicas": len(service.instances),
             "cores": sum(len(instance.allowed_cpus) for instance in service.instances) // 2,
         }

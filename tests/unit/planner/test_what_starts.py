@@ -45,7 +45,7 @@ def test_each_kind(tmp_path, setup):
         assert setup.refused in getattr(outcome, "text", "It was accepted.")
         return
     assert not isinstance(outcome, OperatorError), outcome.text
-    assert outcome.services["default"].model_dump(include=set(setup.planned)) == setup.planned
+    assert {key: outcome.services["default"][key] for key in setup.planned} == setup.planned
     doubts = {warning.code for warning in outcome.warnings} & {"remote_code", "unknown_architecture", setup.warning}
     assert doubts == {setup.warning} - {""}
 
@@ -59,7 +59,7 @@ def test_public_bug_reports(data, name):
         assert (code, right[1] in outcome.text) == (right[0], True), outcome.text
         return
     planned = outcome.services["default"]
-    found = planned.model_dump() | {"weights": pytest.approx(planned.instances[0].ranks[0].weights_bytes / GIB, 0.02)}
+    found = planned | {"weights": pytest.approx(planned.instances[0].ranks[0].weights_bytes / GIB, 0.02)}
     assert {key: found[key] for key in right} == right
 
 

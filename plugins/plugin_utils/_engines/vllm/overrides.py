@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, cast
 
 from ....module_utils._base.errors import OperatorError
+from ....module_utils._contracts.model import Quantization
 from ....module_utils._model.config import Config
-from ....module_utils._model.quantization import Quantization, quantization_of, stated_section
+from ....module_utils._model.quantization import quantization_of, stated_section
 from ....module_utils._model.shape import describe_config, max_context
 from ....module_utils._model.weights import estimated_weights
 from ..._base.refusal import Refusal
@@ -36,7 +37,7 @@ def _changes(model: Model, overrides: dict[str, Any]) -> dict[str, Any]:
     if not model.config:
         return _changes_without_config(overrides)
     config = Config(_merged(model.config, overrides), f"{model.name} with --hf-overrides")
-    changes = describe_config(config)
+    changes: dict[str, Any] = {**describe_config(config)}
     changes["max_context"] = max_context(config, model.sentence_limit, model.tokenizer_limit)
     quantization = cast(Quantization, model.quantization.model_dump()) if model.quantization else None
     if section := stated_section(config):
