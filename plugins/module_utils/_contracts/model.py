@@ -24,6 +24,14 @@ class File(_Listed, total=False):
     git_sha1: str | None
 
 
+class ImageLoad(TypedDict):
+    """What passes through the vision tower at once."""
+
+    patches: int
+    pixels_per_patch: int
+    elements_per_patch: int
+
+
 class ModelName(TypedDict):
     name: str
     source: SourceKind
@@ -128,6 +136,7 @@ class ModelInfo(ModelName, Shape, Weights):
     max_context: int
     sentence_limit: int | None
     tokenizer_limit: int | None
+    image_load: ImageLoad | None
     has_weights: bool
     foreign_format: str | None
     # The model's own Python class that reads its config, if it has one.

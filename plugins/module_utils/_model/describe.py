@@ -13,6 +13,7 @@ from .documents import Documents
 from .selection import needed_files, weight_files
 from .shape import describe_config, essentials, max_context
 from .sources import Source
+from .towers import image_load
 from .weights import read_weights
 
 ENCODER_DECODER = "it is an encoder-decoder model, and only decoders and encoders are served. Choose another model."
@@ -53,6 +54,7 @@ def describe(source: Source) -> ModelInfo:
         "sentence_limit": sentence_limit,
         "tokenizer_limit": tokenizer_limit,
         **read_weights(documents, weights, config),
+        "image_load": image_load(config, documents.optional("preprocessor_config.json") if shape["multimodal"] else {}),
         "has_weights": bool(weights),
         "foreign_format": foreign,
         "config_code": _config_code(document),
