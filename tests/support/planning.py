@@ -6,6 +6,7 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import find_engine
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan import planner
 from lab import shapes
 
@@ -59,7 +60,7 @@ def with_attributes(value):
 
 
 def plan_host(options, *args, **more):
-    return with_attributes(planner.plan_host(options, *args, **more))
+    return with_attributes(planner.plan_host(find_engine(), options, *args, **more))
 
 
 def plan(machine=None, served=EIGHT_B, **options):

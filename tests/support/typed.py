@@ -1,5 +1,6 @@
 """Reads JSON through one of the named types, which Python itself never checks."""
 
+from contextlib import suppress
 from types import UnionType
 from typing import Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -11,7 +12,10 @@ def as_typed(value, hint):
         assert hint.__required_keys__ <= value.keys(), f"{hint.__name__} lacks {hint.__required_keys__ - value.keys()}"
         return {key: as_typed(value[key], inner) for key, inner in get_type_hints(hint).items() if key in value}
     if origin in (Union, UnionType):
-        return None if value is None and type(None) in arguments else as_typed(value, arguments[0])
+        for member in arguments[:-1]:
+            with suppress(AssertionError, AttributeError, TypeError):
+                return as_typed(value, member)
+        return as_typed(value, arguments[-1])
     if origin is list:
         return [as_typed(item, arguments[0]) for item in value]
     if origin is dict:

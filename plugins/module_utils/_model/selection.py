@@ -25,7 +25,9 @@ def weight_files(documents: Documents) -> list[str]:
             if not missing:
                 return wanted
         pattern = r"[^/]+\.safetensors" if name.endswith(".safetensors") else r"pytorch_model[^/]*\.bin"
-        found = [name] if name in documents.files else sorted(p for p in documents.files if re.fullmatch(pattern, p))
+        found: list[str] = (
+            [name] if name in documents.files else sorted(p for p in documents.files if re.fullmatch(pattern, p))
+        )
         if found:
             return found
     return []

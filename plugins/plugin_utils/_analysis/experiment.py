@@ -11,11 +11,10 @@ from ...module_utils._load.search import Settings, key_of
 from .._base.refusal import Refusal
 from .._deploy.configuration import instance_files, secret_file, uses_of
 from .._deploy.replanning import Replanner
+from .._engines.registry import engine_of
 from .._plan.tuning import conditions_of
 from .._settings.measuring import Measuring
 from .._settings.service import Tuned
-
-SMALL_BATCH_TOKENS = 512
 
 
 def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> dict[str, Any]:
@@ -45,25 +44,8 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> di
 
 
 def search_axes(base: Service, measuring: Measuring) -> list[list[Settings]]:
-    """What tends to matter most comes first, since the time may run out."""
-    replicas, parallel, first = len(base["instances"]), base["tensor_parallel_size"], base["instances"][0]
-    layouts: list[Settings] = [{"front_end_cores": 0 if first["front_end_cores"] else 1}]
-    if base["goal"] == "throughput":
-        layouts.insert(0, {"replicas": 2 * replicas})
-    if replicas * parallel > 1:
-        layouts.append({"tensor_parallel_size": 1 if parallel > 1 else replicas})
-    batches: list[Settings] = [{"batch_tokens": SMALL_BATCH_TOKENS}]
-    if base["goal"] == "throughput":
-        batches.append(
-            {"max_num_seqs": max(1, first["max_requests"] // 2) if measuring.targets else 2 * first["max_requests"]}
-        )
-    return [
-        [{"dtype": "bfloat16" if base["dtype"] == "float32" else "float32"}],
-        layouts,
-        *([batch] for batch in batches),
-        [{"enforce_eager": not base["enforce_eager"]}],
-        [{"kv_cache_dtype": "fp8"}] if measuring.tune_fp8_cache else [],
-    ]
+    axes = engine_of(base).tuning_axes(base, bool(measuring.targets), measuring.tune_fp8_cache)
+    return [[change.model_dump(exclude_none=True) for change in axis] for axis in axes]
 
 
 def _merged(changes: tuple[Settings, ...]) -> Settings:

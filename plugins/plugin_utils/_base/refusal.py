@@ -5,22 +5,31 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypedDict
 
 from ...module_utils._base.errors import OperatorError
+
+# Options to lay over those that were refused. None unsets one.
+Change = dict[str, object]
+
+
+class RefusalResult(TypedDict):
+    code: str
+    text: str
+    suggestions: list[Change]
 
 
 class Refusal(OperatorError):
     """``hints`` are changes to one service's settings that may help. Those that do become ``suggestions``."""
 
-    def __init__(self, code: str, text: str, hints: Sequence[dict[str, Any]] = ()) -> None:
+    def __init__(self, code: str, text: str, hints: Sequence[Change] = ()) -> None:
         super().__init__(text)
         self.code = code
         self.hints = list(hints)
         self.service: str | None = None
-        self.suggestions: list[dict[str, Any]] = []
+        self.suggestions: list[Change] = []
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> RefusalResult:
         return {"code": self.code, "text": self.text, "suggestions": self.suggestions}
 
 

@@ -6,6 +6,7 @@ import re
 
 MIB = 1 << 20
 GIB = 1 << 30
+DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -21,7 +22,7 @@ def parse_size(value: object) -> int:
 
 
 def parse_engine_number(text: str) -> int:
-    """A number in vLLM's own notation, where 8k is 8000 and 8K is 8192."""
+    """A number as engines write them, where 8k is 8000 and 8K is 8192."""
     match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)([kmgtKMGT])|(\d{1,20})", text.strip())
     if not match:
         raise ValueError("write a whole number")

@@ -8,10 +8,12 @@ from typing import Any
 from ...module_utils._base import paths
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._service import configs
+from .._engines.registry import find_engine
 from .._engines.vllm.runtime import install_notes, runtime_spec
 from .._gateway.checks import listener_problems
 from .._plan.planner import Deployed
-from .._plan.tuning import TuningFile, plan_tuned
+from .._plan.tuning import plan_tuned
+from .._settings.tuning import TuningFile
 from .._settings.variables import Variables
 from .._settings.workloads import Catalogue
 from . import preflight
@@ -79,7 +81,7 @@ class HostPlanner:
 
     def _plan(self, models: dict[str, Info], deployed: Deployed) -> Plan:
         options = self.variables.planner_options(models) | {"host": self.facts}
-        return plan_tuned(options, self.catalogue, deployed, self.tuning)
+        return plan_tuned(find_engine(), options, self.catalogue, deployed, self.tuning)
 
     def _staging(self, survey: dict[str, Any], runtime: dict[str, Any], models: dict[str, Info]) -> dict[str, Any]:
         """Only what is missing, so that a run with nothing to do makes no round trips for it."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...module_utils._contracts.plan import Plan, Service
 from ...module_utils._service import configs
+from .._engines.registry import engine_of
 from .._plan.planner import Deployed, overlay, plan_host
 from .._settings.service import Tuned
 from .._settings.variables import Variables
@@ -30,5 +31,6 @@ class Replanner:
         kept = {other: service for other, service in record["plan"]["services"].items() if other != name}
         ports = {instance: planned["port"] for instance, (_service, planned) in configs.instances_of(record).items()}
         deployed = Deployed(kept, ports, preflight.foreign_ports(self.survey))
+        engine = engine_of(record["plan"]["services"][name])
         options |= overlay(options, name, changes or {})
-        return plan_host(options, self.catalogue, deployed, {name: tuned} if tuned else None)
+        return plan_host(engine, options, self.catalogue, deployed, {name: tuned} if tuned else None)

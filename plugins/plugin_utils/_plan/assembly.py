@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 from pathlib import PurePosixPath
-from typing import Literal
 
+from ...module_utils._base.downloads import USERINFO
+from ...module_utils._base.secrets import SECRET_NAME
 from ...module_utils._contracts.model import ModelName
 from ...module_utils._contracts.plan import FirstTurn, Instance, NodeUse, Rank, Service
 from .._base.refusal import Refusal
-from .._base.units import ceil_div, format_size, round_up
-from .._engines.vllm import command, memory
-from .._engines.vllm.engine import BLOCK_SIZE
-from .._engines.vllm.kv_layout import NULL_BLOCKS
-from .advice import hides_metrics, service_advice, unmodelled_flags
+from .._base.units import GIB, MIB, format_size, round_up
+from .advice import service_advice
+from .engine import Engine, Replica
 from .kv_budget import working_set
 from .layouts import FRONT_END_FROM_CORES, Seat
-from .machine import Machine
+from .machine import Machine, os_room
 from .placement import Placed
 from .ports import Ports
 from .sizing import LEAST_REQUESTS, request_limit
 
-# Operations a second on one core, well under what was measured, for the engine's limit on one step.
-SLOW_CORE_RATE = {True: 20e9, False: 5e9}
-ENGINE_STEP_TIMEOUT = 300
+# Seconds that a stopping replica gets beyond the time for its requests.
 STOP_MARGIN = 30
 
 
-def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Service:
-    engine, sizing, wishes = service.engine, service.sizing, service.engine.wishes
+def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeout: int) -> Service:
+    setup, sizing, wishes = service.setup, service.sizing, service.wishes
     model = wishes.model
-    names = wishes.get("served_names") or [model.name if model.source == "hub" else PurePosixPath(model.name).name]
+    names = wishes.wanted.served_names or [model.name if model.source == "hub" else PurePosixPath(model.name).name]
     holds = None
     if service.kv_bytes:
-        blocks = working_set(engine, sizing.layout, sizing.length, service.layout.parallel)
+        blocks = working_set(setup, sizing.layout, sizing.length, service.layout.parallel)
         holds = blocks.requests_in(sizing.layout.blocks_in(service.kv_bytes))
     instances = [
         _instance(service, index, seats, list(dict.fromkeys(names)), holds, ports, drain_timeout)
@@ -40,19 +37,17 @@ def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Servi
     ]
     tokens = min(wishes.traffic.request_tokens, sizing.length)
     waste = _block_waste(service, tokens)
-    _explain_block_size(service, tokens, waste)
+    _explain_block_size(engine, service, tokens, waste)
     _explain_layout(service)
-    if sizing.one_process:
-        wishes.explain(
-            "processes", "rule", "No core is left to the front end, so the scheduler runs inside the worker."
-        )
     _explain_cache(service, holds)
     for code, text in service_advice(service):
         wishes.warn(code, text)
     return Service(
         model=ModelName(name=model.name, source=model.source, revision=model.revision),
         served_names=list(dict.fromkeys(names)),
-        api=_api(service),
+        engine=engine.name,
+        interface=engine.interface(setup.api),
+        api=setup.api,
         workload=wishes.traffic.name,
         traffic=FirstTurn(
             input_tokens=wishes.traffic.input_tokens,
@@ -62,17 +57,17 @@ def assemble_service(service: Placed, ports: Ports, drain_timeout: int) -> Servi
         ),
         goal=wishes.settings.goal,
         dtype=sizing.dtype,
-        kv_cache_dtype=engine.kv_cache_dtype,
+        kv_cache_dtype=setup.kv_cache_dtype,
         max_model_len=sizing.length,
         block_size=sizing.layout.block_size,
-        prefix_caching=engine.prefix_caching,
-        enforce_eager=engine.eager,
+        prefix_caching=setup.prefix_caching,
+        enforce_eager=setup.eager,
         tensor_parallel_size=service.layout.parallel,
         request_tokens=tokens,
         block_waste_tokens=waste,
-        longest_request_blocks=max(0, sizing.layout.blocks_in(sizing.floor) - NULL_BLOCKS),
+        longest_request_blocks=max(0, sizing.layout.blocks_in(sizing.floor) - sizing.layout.reserved_blocks),
         kv_capacity_requests=holds and holds * len(instances),
-        kv_exact=model.cache_exact and not unmodelled_flags(service) and not hides_metrics(service),
+        kv_exact=setup.cache_is_exact,
         reasons=dict(sorted(wishes.reasons.items())),
         instances=instances,
     )
@@ -93,7 +88,7 @@ def node_accounts(machine: Machine, services: dict[str, Service]) -> list[NodeUs
             weights_bytes=sum(rank["weights_bytes"] for _, rank in ranks if rank["numa_node"] == node.id),
             kv_cache_bytes=sum(instance["kv_cache_bytes"] for instance, rank in ranks if rank["numa_node"] == node.id),
             runtime_bytes=sum(rank["runtime_bytes"] for _, rank in ranks if rank["numa_node"] == node.id),
-            os_bytes=min(node.memory, memory.os_room(node.memory)),
+            os_bytes=min(node.memory, os_room(node.memory)),
             free_bytes=max(0, node.free),
         )
         for node in machine.nodes
@@ -109,18 +104,19 @@ def _instance(
     ports: Ports,
     drain_timeout: int,
 ) -> Instance:
-    engine, sizing, wishes = service.engine, service.sizing, service.engine.wishes
+    setup, sizing, wishes = service.setup, service.sizing, service.wishes
     name = f"{wishes.name}-{index}"
     port = ports.assign(wishes.name, name)
     cpus = sorted(cpu for seat in seats for cpu in seat.compute_cpus)
-    requests = request_limit(engine, sizing.shape.replicas, len(cpus))
+    requests = request_limit(setup, sizing.shape.replicas, len(cpus))
     if holds and holds < requests and wishes.is_exact("max_num_seqs"):
         if index == 0:
-            wishes.warn("preemptions", f"--max-num-seqs is {requests}, but a cache holds {holds} of these requests.")
+            flag = wishes.spellings["max_num_seqs"]
+            wishes.warn("preemptions", f"{flag} is {requests}, but a cache holds {holds} of these requests.")
     elif holds:
         requests = min(requests, holds)
-    step_timeout = _step_timeout(service, len(cpus))
-    env, secret_env = command.environment(service, seats, step_timeout)
+    launch = setup.launch(service, Replica(names, port, seats, requests, drain_timeout))
+    secret = sorted(key for key, value in launch.env.items() if SECRET_NAME.search(key) or USERINFO.search(value))
     peak = service.rank_bytes * len(seats)
     return Instance(
         name=name,
@@ -142,36 +138,19 @@ def _instance(
         kv_blocks=sizing.layout.blocks_in(service.kv_bytes),
         max_requests=requests,
         memory_bytes=peak,
-        memory_limit_bytes=memory.memory_limit(peak),
-        shared_memory_bytes=memory.shared_memory(len(seats), len(cpus)),
-        # A long prompt takes several steps before its first token.
-        longest_silence_seconds=step_timeout
-        * (1 + ceil_div(sizing.length, engine.batch_tokens(sizing.length, len(seats)))),
+        memory_limit_bytes=_memory_limit(peak),
+        shared_memory_bytes=launch.shared_memory_bytes,
+        longest_silence_seconds=launch.longest_silence_seconds,
         stop_timeout_seconds=drain_timeout + STOP_MARGIN,
-        args=command.arguments(service, names, port, requests, drain_timeout),
-        env=env,
-        secret_env=secret_env,
+        args=launch.args,
+        env={key: value for key, value in sorted(launch.env.items()) if key not in secret},
+        secret_env=secret,
     )
 
 
-def _api(service: Placed) -> Literal["chat", "completion", "embedding", "classify"]:
-    wishes = service.engine.wishes
-    if not command.generates(service):
-        return "classify" if wishes.task == "classify" else "embedding"
-    return "chat" if wishes.model.chat_template or "--chat-template" in wishes.other_args else "completion"
-
-
-def _step_timeout(service: Placed, threads: int) -> int:
-    """vLLM kills a worker whose step outlasts this, and one full prefill on a slow CPU can outlast its default."""
-    engine = service.engine
-    chosen = engine.wishes.other_env.get("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "")
-    if chosen.isdecimal():
-        return int(chosen)
-    operations = (
-        2 * engine.wishes.model.parameters * engine.batch_tokens(service.sizing.length, service.layout.parallel)
-    )
-    rate = SLOW_CORE_RATE[engine.host.has_bf16 or service.sizing.dtype == "float32"] * threads
-    return max(ENGINE_STEP_TIMEOUT, round_up(int(operations / rate), 60))
+def _memory_limit(peak: int) -> int:
+    """The unit's limit stops a runaway, so it leaves room for the estimate to be wrong."""
+    return round_up(peak + max(GIB, peak * 15 // 100), MIB)
 
 
 def _block_waste(service: Placed, tokens: int) -> int:
@@ -179,21 +158,21 @@ def _block_waste(service: Placed, tokens: int) -> int:
     block_size = service.sizing.layout.block_size
     if not service.kv_bytes:
         return 0
-    return block_size // 2 if service.engine.wishes.traffic.definition.variability else -tokens % block_size
+    return block_size // 2 if service.wishes.traffic.definition.variability else -tokens % block_size
 
 
-def _explain_block_size(service: Placed, tokens: int, waste: int) -> None:
-    wishes, size = service.engine.wishes, service.sizing.layout.block_size
-    wanted = wishes.get("block_size")
+def _explain_block_size(engine: Engine, service: Placed, tokens: int, waste: int) -> None:
+    wishes, size = service.wishes, service.sizing.layout.block_size
+    wanted = wishes.wanted.block_size
     cost = (
         f"A request of {tokens} tokens wastes {waste} ({waste / (tokens + waste):.1%}), and none more than {size - 1}."
     )
     if wanted == size:
         wishes.explain("block_size", wishes.sources["block_size"], f"Set by {wishes.origin('block_size')}. {cost}")
-    elif not wanted and size == BLOCK_SIZE:
+    elif not wanted and size == engine.default_block_size:
         wishes.explain("block_size", "rule", f"The CPU attention kernels are made for {size}. {cost}")
     else:
-        forced = f"vLLM forces a block size of {size} for this model on this CPU"
+        forced = f"{engine.title} forces a block size of {size} for this model on this CPU"
         if wishes.sources.get("block_size") == "variable":
             raise Refusal("block_size", f"vllm_block_size is {wanted}, but {forced}.", [{"block_size": size}])
         if wanted:
@@ -202,24 +181,24 @@ def _explain_block_size(service: Placed, tokens: int, waste: int) -> None:
 
 
 def _explain_layout(service: Placed) -> None:
-    wishes, shape = service.engine.wishes, service.sizing.shape
-    if wishes.get("replicas"):
-        wishes.obey("replicas")
+    wishes, shape = service.wishes, service.sizing.shape
+    if wishes.wanted.replicas:
+        wishes.credit("replicas")
     else:
         wishes.explain(
             "replicas", "rule", f"{shape.replicas}: a rank for each NUMA node that has cores and room for it."
         )
-    if wishes.get("tensor_parallel_size"):
-        wishes.obey("tensor_parallel_size")
+    if wishes.wanted.tensor_parallel_size:
+        wishes.credit("tensor_parallel_size")
     elif wishes.settings.goal == "latency":
         wishes.explain("tensor_parallel_size", "rule", "For latency, one request uses as many nodes as it can.")
     else:
         wishes.explain("tensor_parallel_size", "rule", f"{shape.parallel} is the smallest size that fits a node.")
     rule = f"One thread for each physical core; a rank with {FRONT_END_FROM_CORES} or more leaves one to the front end."
-    if wishes.get("binding"):
-        wishes.obey("binding", "cores")
-    elif wishes.get("front_end_cores") is not None:
-        wishes.obey("front_end_cores", "cores")
+    if wishes.wanted.binding:
+        wishes.credit("binding", "cores")
+    elif wishes.wanted.front_end_cores is not None:
+        wishes.credit("front_end_cores", "cores")
     elif wishes.settings.cores:
         wishes.explain("cores", "variable", f"vllm_cores is {wishes.settings.cores}. {rule}")
     else:
@@ -227,15 +206,15 @@ def _explain_layout(service: Placed) -> None:
 
 
 def _explain_cache(service: Placed, holds: int | None) -> None:
-    wishes, sizing = service.engine.wishes, service.sizing
+    wishes, sizing = service.wishes, service.sizing
     shrunk = (
         f" Shrunk to {format_size(service.kv_bytes)} on each rank to fit."
         if service.kv_bytes < sizing.budget.wanted
         else ""
     )
     wishes.explain("kv_cache_space", sizing.budget.source, sizing.budget.text + shrunk)
-    if wishes.get("max_num_seqs"):
-        wishes.obey("max_num_seqs", "max_requests")
+    if wishes.wanted.max_num_seqs:
+        wishes.credit("max_num_seqs", "max_requests")
     else:
         limit = (
             "its share of vllm_concurrency" if wishes.settings.concurrency else f"its cores, at least {LEAST_REQUESTS}"

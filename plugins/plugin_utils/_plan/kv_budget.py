@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from ...module_utils._contracts.plan import Source
 from .._base.refusal import Refusal
 from .._base.units import GIB, ceil_div, format_size, round_up
-from .._engines.vllm.engine import Engine
-from .._engines.vllm.kv_layout import NULL_BLOCKS, KvLayout
+from .engine import CacheLayout, Setup
 
 # RAM tier -> its range of KV cache, both in GiB.
 TIERS = {16: (4, 6), 32: (8, 12), 64: (16, 32), 128: (40, 60), 256: (64, 100)}
+# Where in that range a workload falls, from 0 to 1. Any other takes the low end.
 PLACE_IN_RANGE = {"code": 0.25, "rag": 1.0, "long_context": 1.0}
 
 
@@ -29,15 +29,17 @@ class Budget:
 class WorkingSet:
     """The blocks that the workload keeps in one replica."""
 
+    # The blocks of one typical request, and those of them that hold its shared prefix.
     request: int
     shared: int
     prefixes: int
+    reserved: int
 
     def blocks_for(self, requests: int) -> int:
         return self.prefixes * self.shared + requests * self._own
 
     def requests_in(self, blocks: int) -> int:
-        usable = blocks - NULL_BLOCKS
+        usable = blocks - self.reserved
         # With no room for every prefix, each request holds its own.
         return max((usable - self.prefixes * self.shared) // self._own, usable // self.request, 1)
 
@@ -51,14 +53,15 @@ def tier_of(memory: int) -> int | None:
     return max((tier for tier in TIERS if memory * 10 >= tier * GIB * 9), default=None)
 
 
-def working_set(engine: Engine, layout: KvLayout, length: int, parallel: int) -> WorkingSet:
-    traffic = engine.wishes.traffic
+def working_set(setup: Setup, layout: CacheLayout, length: int, parallel: int) -> WorkingSet:
+    traffic = setup.wishes.traffic
     tokens = min(traffic.request_tokens, length)
-    prefix = min(traffic.definition.shared_prefix_tokens, tokens) if engine.prefix_caching else 0
+    prefix = min(traffic.definition.shared_prefix_tokens, tokens) if setup.prefix_caching else 0
     return WorkingSet(
-        request=layout.request_blocks(tokens, engine.batch_tokens(length, parallel)),
+        request=layout.request_blocks(tokens, setup.batch_tokens(length, parallel)),
         shared=layout.prefix_blocks(prefix),
         prefixes=traffic.definition.shared_prefixes,
+        reserved=layout.reserved_blocks,
     )
 
 
@@ -66,16 +69,16 @@ def whole_gib(size: int) -> int:
     return size // GIB * GIB if size > GIB else size
 
 
-def choose_budget(engine: Engine, layout: KvLayout, floor: int, length: int, replicas: int, parallel: int) -> Budget:
-    wishes, ranks = engine.wishes, replicas * parallel
+def choose_budget(setup: Setup, layout: CacheLayout, floor: int, length: int, replicas: int, parallel: int) -> Budget:
+    wishes, ranks = setup.wishes, replicas * parallel
     if not wishes.model.has_cache:
         return Budget(0, 0, "model", "An encoder has no KV cache.")
-    total, per_rank = wishes.settings.kv_cache_space, wishes.get("rank_kv_bytes")
+    total, per_rank = wishes.settings.kv_cache_space, wishes.wanted.rank_kv_bytes
     if total or wishes.is_exact("rank_kv_bytes"):
         return _exact(total, per_rank if wishes.is_exact("rank_kv_bytes") else None, ranks, floor, length)
     concurrency = wishes.settings.concurrency
     if concurrency:
-        blocks = working_set(engine, layout, length, parallel).blocks_for(ceil_div(concurrency, replicas))
+        blocks = working_set(setup, layout, length, parallel).blocks_for(ceil_div(concurrency, replicas))
         needed = blocks * layout.block_bytes
         size = round_up(max(ceil_div(needed * 5, 4), floor), GIB)
         text = f"{concurrency} requests need {format_size(needed)} on each rank; x 1.25, rounded up to whole GiB."
@@ -86,7 +89,7 @@ def choose_budget(engine: Engine, layout: KvLayout, floor: int, length: int, rep
         text = f"The workload {wishes.traffic.name} asks for {format_size(total)}."
     else:
         source = "tier"
-        total, text = _from_tier(engine.host.memory_bytes or 0, wishes.traffic.name)
+        total, text = _from_tier(setup.wishes.host.memory_bytes or 0, wishes.traffic.name)
     share = whole_gib(total // ranks)
     if share < floor:
         text += f" Raised to {format_size(floor)} on each rank, to hold one request of {length} tokens."

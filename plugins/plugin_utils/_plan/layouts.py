@@ -7,13 +7,10 @@ from dataclasses import dataclass
 
 from .._base.refusal import Refusal
 from .._base.units import ceil_div
-from .._engines.vllm.engine import Engine
-from .._engines.vllm.quantization import split_unit
-from .._engines.vllm.support import parallel_sizes
+from .engine import Setup, Shape
 from .machine import Core, Machine, Node
-from .sizing import Shape
-from .wishes import BIND_VARIABLE
 
+# A rank with this many cores leaves one to the front end, which parses requests and schedules them.
 FRONT_END_FROM_CORES = 8
 
 
@@ -47,18 +44,18 @@ class Layout:
         return [self.seats[start : start + self.parallel] for start in range(0, len(self.seats), self.parallel)]
 
 
-def layouts(engine: Engine, machine: Machine, cores: int) -> Iterator[Layout]:
-    sizes = _parallel_sizes(engine)
-    if engine.wishes.get("binding"):
-        yield _bound_layout(engine, machine, sizes)
+def layouts(setup: Setup, machine: Machine, cores: int) -> Iterator[Layout]:
+    sizes = _parallel_sizes(setup)
+    if setup.wishes.wanted.binding:
+        yield _bound_layout(setup, machine, sizes, setup.wishes.wanted.binding)
         return
-    settings = engine.wishes.settings
-    exact_parallel = bool(engine.wishes.get("tensor_parallel_size"))
+    settings = setup.wishes.settings
+    exact_parallel = bool(setup.wishes.wanted.tensor_parallel_size)
     # Of equal nodes, the one with the lowest id is used first.
     nodes = sorted((node for node in machine.nodes if node.free_cores), key=lambda node: -node.free)
     for parallel in sizes:
-        if engine.wishes.get("replicas"):
-            counts = [engine.wishes.get("replicas")]
+        if setup.wishes.wanted.replicas:
+            counts = [setup.wishes.wanted.replicas]
         else:
             counts = _replica_counts(nodes, cores, parallel) or ([1] if exact_parallel else [])
         for replicas in counts:
@@ -66,24 +63,23 @@ def layouts(engine: Engine, machine: Machine, cores: int) -> Iterator[Layout]:
             if ranks > len(nodes) and parallel > 1 and not exact_parallel:
                 continue  # ranks that share a node save no memory
             for chosen in _node_choices(nodes, ranks):
-                seats = _seats(chosen, cores, ranks, engine.wishes.get("front_end_cores"))
+                seats = _seats(chosen, cores, ranks, setup.wishes.wanted.front_end_cores)
                 if seats and (not settings.cores or sum(len(seat.cores) for seat in seats) == cores):
                     yield Layout(seats, parallel)
 
 
-def _parallel_sizes(engine: Engine) -> list[int]:
-    wishes = engine.wishes
-    legal = parallel_sizes(wishes.model)
-    wanted = wishes.get("tensor_parallel_size")
+def _parallel_sizes(setup: Setup) -> list[int]:
+    wishes = setup.wishes
+    splits = setup.splits()
+    legal = splits.sizes
+    wanted = wishes.wanted.tensor_parallel_size
     if not wanted:
         return legal[::-1] if wishes.settings.goal == "latency" else legal
     if wanted not in legal:
-        unit = split_unit(wishes.model)
-        groups = f" and its quantisation groups of {unit}" if unit > 1 else ""
         raise Refusal(
             "tensor_parallel_size",
             f"{wishes.origin('tensor_parallel_size')} asks for {wanted} ranks, but on a CPU {wishes.model.name}, with "
-            f"its {wishes.model.attention_heads} heads{groups}, splits only into {', '.join(map(str, legal))}.",
+            f"{splits.limited_by}, splits only into {', '.join(map(str, legal))}.",
             [{"tensor_parallel_size": size} for size in sorted(legal, key=lambda size: abs(size - wanted))[:2]],
         )
     return [wanted]
@@ -140,32 +136,28 @@ def _share_out(total: int, limits: list[int]) -> list[int]:
     return shares
 
 
-def _bound_layout(engine: Engine, machine: Machine, sizes: list[int]) -> Layout:
-    wishes = engine.wishes
-    binding: list[list[int]] = wishes.get("binding")
+def _bound_layout(setup: Setup, machine: Machine, sizes: list[int], binding: list[list[int]]) -> Layout:
+    wishes = setup.wishes
+    variable = wishes.spellings["binding"]
     free = {cpu: (node, core) for node in machine.nodes for core in node.free_cores + node.spare_cores for cpu in core}
     seats = []
     for cpus in binding:
         unavailable = [cpu for cpu in cpus if cpu not in free]
         if unavailable:
-            text = f"{BIND_VARIABLE} names CPU {unavailable[0]}, whose core is absent, not allowed or already taken."
+            text = f"{variable} names CPU {unavailable[0]}, whose core is absent, not allowed or already taken."
             raise Refusal("cores", f"{text} Name other CPUs, or leave the binding to the plan.")
         if len({free[cpu][0].id for cpu in cpus}) > 1:
-            text = f"A list in {BIND_VARIABLE} spans NUMA nodes, which a worker cannot. Separate the nodes with |."
+            text = f"A list in {variable} spans NUMA nodes, which a worker cannot. Separate the nodes with |."
             raise Refusal("cores", text)
         cores = sorted({tuple(free[cpu][1]) for cpu in cpus})
         seats.append(Seat(free[cpus[0]][0], [list(core) for core in cores], cpus))
         free = {cpu: place for cpu, place in free.items() if tuple(place[1]) not in cores}
     replicas, core_count = wishes.settings.replicas, sum(len(seat.cores) for seat in seats)
-    parallel = wishes.get("tensor_parallel_size") or len(seats) // (replicas or len(seats))
+    parallel = wishes.wanted.tensor_parallel_size or len(seats) // (replicas or len(seats))
     if parallel not in sizes or len(seats) != parallel * (replicas or len(seats) // parallel):
-        text = (
-            f"{BIND_VARIABLE} has {len(seats)} list(s), but needs one for each rank: replicas x tensor-parallel size."
-        )
+        text = f"{variable} has {len(seats)} list(s), but needs one for each rank: replicas x tensor-parallel size."
         raise Refusal("conflict", text)
     if wishes.settings.cores not in (None, core_count):
-        text = (
-            f"{BIND_VARIABLE} names {core_count} cores, but vllm_cores is {wishes.settings.cores}. Remove one of them."
-        )
+        text = f"{variable} names {core_count} cores, but vllm_cores is {wishes.settings.cores}. Remove one of them."
         raise Refusal("conflict", text, [{"cores": None}])
     return Layout(seats, parallel)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .._base.refusal import Refusal
-from .._base.units import MIB
-from .._engines.vllm.memory import os_room
+from .._base.units import GIB, MIB
 from .._settings.host import Host, NumaNode
 
 Core = list[int]
+
+
+def os_room(memory: int) -> int:
+    return max(GIB, memory // 20)
 
 
 @dataclass
@@ -75,7 +78,7 @@ def _nodes(host: Host, memory: int) -> list[Node]:
         spare = [core for core in node.cores if core[0] in slow] + node.isolated_cores
         nodes.append(Node(node.id, min(sizes[node.id], memory), cores, list(cores), spare))
     if not any(node.cores for node in nodes):
-        # No node has both CPUs and memory: vLLM then binds to the first node whose memory it may use.
+        # No node has both CPUs and memory: a rank then binds to the first node whose memory it may use.
         home = next((node for node in nodes if node.memory), nodes[0])
         home.cores = [core for node in listed for core in node.cores]
         home.free_cores = list(home.cores)

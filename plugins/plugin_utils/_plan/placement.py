@@ -1,7 +1,7 @@
 """Fits a host's services into its nodes.
 
 Each is first placed at its smallest. Caches then grow towards their budgets, and float32 comes last.
-That is the order of giving things up, run backwards.
+So a host that is short of memory gives up float32 first, then some cache, and only then is refused.
 """
 
 from __future__ import annotations
@@ -11,37 +11,44 @@ from dataclasses import dataclass, replace
 
 from .._base.refusal import Refusal, blamed_on
 from .._base.units import GIB, format_size, round_up
-from .._engines.vllm.engine import Engine
-from .._engines.vllm.memory import os_room
 from .._settings.service import LONGEST_THAT_FITS
+from .engine import Setup
 from .kv_budget import whole_gib
 from .layouts import Layout, layouts
-from .machine import Machine
+from .machine import Machine, os_room
 from .sizing import Sizing, size_service
+from .wishes import Wishes
 
 
 @dataclass
 class Placed:
-    engine: Engine
+    """A service with its cores and memory."""
+
+    setup: Setup
     layout: Layout
     sizing: Sizing
+    # For each rank.
     kv_bytes: int
+
+    @property
+    def wishes(self) -> Wishes:
+        return self.setup.wishes
 
     @property
     def rank_bytes(self) -> int:
         return self.sizing.footprint.total + self.kv_bytes
 
 
-def place_services(engines: list[Engine], machine: Machine) -> list[Placed]:
+def place_services(setups: list[Setup], machine: Machine) -> list[Placed]:
     placed = []
-    pinned = [engine for engine in engines if engine.wishes.get("binding") or engine.wishes.settings.cores]
-    pinned.sort(key=lambda engine: not engine.wishes.get("binding"))
-    sharing = [engine for engine in engines if not any(engine is other for other in pinned)]
+    pinned = [setup for setup in setups if setup.wishes.wanted.binding or setup.wishes.settings.cores]
+    pinned.sort(key=lambda setup: not setup.wishes.wanted.binding)
+    sharing = [setup for setup in setups if not any(setup is other for other in pinned)]
     # The largest goes first, while it can still choose its nodes.
-    sharing.sort(key=lambda engine: -engine.wishes.model.parameters)
-    for index, engine in enumerate(pinned + sharing):
-        with blamed_on(engine.wishes.name):
-            placed.append(_place(engine, machine, _core_share(engine, machine, len(engines) - index)))
+    sharing.sort(key=lambda setup: -setup.wishes.model.parameters)
+    for index, setup in enumerate(pinned + sharing):
+        with blamed_on(setup.wishes.name):
+            placed.append(_place(setup, machine, _core_share(setup, machine, len(setups) - index)))
     growing = sorted(placed, key=lambda service: service.sizing.budget.wanted - service.kv_bytes)
     for index, service in enumerate(growing):
         rivals = sum(_share_a_node(service, other) for other in growing[index:])
@@ -54,28 +61,9 @@ def place_services(engines: list[Engine], machine: Machine) -> list[Placed]:
     return placed
 
 
-def check_memory_share(service: Placed, machine: Machine) -> None:
-    """With no cache size to go by, a worker wants this share of its node to be free before it loads its weights."""
-    wishes = service.engine.wishes
-    share = wishes.other_args.number("--gpu-memory-utilization")
-    if share is None:
-        return
-    if service.kv_bytes:
-        wishes.warn(
-            "ignored_argument", "--gpu-memory-utilization does nothing here: vllm_kv_cache_space sizes the cache."
-        )
-        return
-    for node in (seat.node for seat in service.layout.seats):
-        free = min(node.free, machine.free) + service.sizing.footprint.weights
-        if share * node.memory > free:
-            sizes = f"{format_size(int(share * node.memory))} is free, and the plan leaves {format_size(free)}"
-            text = f"--gpu-memory-utilization is {share:g}, so vLLM starts only if {sizes}."
-            raise Refusal("invalid_setting", f"{text} Remove the flag: an encoder has no cache for it to size.")
-
-
-def _core_share(engine: Engine, machine: Machine, services_left: int) -> int:
-    wanted, free = engine.wishes.settings.cores, machine.free_core_count
-    if engine.wishes.get("binding"):
+def _core_share(setup: Setup, machine: Machine, services_left: int) -> int:
+    wanted, free = setup.wishes.settings.cores, machine.free_core_count
+    if setup.wishes.wanted.binding:
         return free
     if not free:
         text = "No core is left: other services hold them all. Give each its cores in vllm_services, or state: absent."
@@ -86,12 +74,12 @@ def _core_share(engine: Engine, machine: Machine, services_left: int) -> int:
     return wanted or max(1, -(-free // services_left))
 
 
-def _place(engine: Engine, machine: Machine, cores: int) -> Placed:
+def _place(setup: Setup, machine: Machine, cores: int) -> Placed:
     nearest: tuple[int, Layout, Sizing] | None = None
     objection: Refusal | None = None
-    for layout in layouts(engine, machine, cores):
+    for layout in layouts(setup, machine, cores):
         try:
-            sizing = size_service(engine, layout.shape, engine.dtype)
+            sizing = size_service(setup, layout.shape, setup.dtype)
         except Refusal as refusal:
             objection = refusal  # an exact cache may be too small to split this many ways, yet suit fewer ranks
             continue
@@ -99,16 +87,16 @@ def _place(engine: Engine, machine: Machine, cores: int) -> Placed:
         if sizing.least_bytes <= room:
             machine.take_cpus({cpu for seat in layout.seats for core in seat.cores for cpu in core})
             _charge(layout, sizing.least_bytes)
-            return Placed(engine, layout, sizing, sizing.budget.least)
+            return Placed(setup, layout, sizing, sizing.budget.least)
         if nearest is None or sizing.least_bytes - room < nearest[0]:
             nearest = (sizing.least_bytes - room, layout, sizing)
     if nearest:
-        raise _too_large(engine, machine, nearest[1], nearest[2])
-    settings = engine.wishes.settings
+        raise _too_large(setup, machine, nearest[1], nearest[2])
+    settings = setup.wishes.settings
     raise objection or Refusal(
         "cores",
         f"{cores} core(s) cannot be split into {settings.replicas or 'any number of'} replica(s) of "
-        f"{engine.wishes.get('tensor_parallel_size') or 1} rank(s): each needs a core, and stays on one NUMA node.",
+        f"{setup.wishes.wanted.tensor_parallel_size or 1} rank(s): each needs a core, and stays on one NUMA node.",
         [{"replicas": None}, {"tensor_parallel_size": None}, {"cores": None}],
     )
 
@@ -147,26 +135,26 @@ def _grow_cache(service: Placed, machine: Machine, rivals: int) -> None:
 
 
 def _try_float32(service: Placed, machine: Machine) -> None:
-    if not service.engine.try_float32:
+    if not service.setup.try_float32:
         return
     try:
-        sizing = size_service(service.engine, service.layout.shape, "float32")
+        sizing = size_service(service.setup, service.layout.shape, "float32")
         fits = _change(service, machine, sizing, sizing.budget.wanted)
     except Refusal:
         fits = False  # an exact cache that holds a request in 16 bits may not in 32
     outcome = "float32 is faster, and fits" if fits else "but float32 would not fit beside the KV budget"
-    service.engine.wishes.explain("dtype", "rule", f"The CPU has no native bf16 and the model is small; {outcome}.")
+    service.wishes.explain("dtype", "rule", f"The CPU has no native bf16 and the model is small; {outcome}.")
 
 
 def _grow_length(service: Placed, machine: Machine) -> None:
-    engine = service.engine
-    if engine.max_model_len != LONGEST_THAT_FITS:
+    setup = service.setup
+    if setup.max_model_len != LONGEST_THAT_FITS:
         return
-    low, high = service.sizing.length, engine.wishes.model.max_context
+    low, high = service.sizing.length, setup.wishes.model.max_context
     while low < high:
         length = (low + high + 1) // 2
         try:
-            sizing = size_service(engine, service.layout.shape, service.sizing.dtype, length)
+            sizing = size_service(setup, service.layout.shape, service.sizing.dtype, length)
         except Refusal:
             high = length - 1
             continue
@@ -176,10 +164,10 @@ def _grow_length(service: Placed, machine: Machine) -> None:
             low = length
         else:
             high = length - 1
-    engine.wishes.explain("max_model_len", engine.wishes.sources["max_model_len"], "The longest that fits the cache.")
+    setup.wishes.explain("max_model_len", setup.wishes.sources["max_model_len"], "The longest that fits the cache.")
 
 
-def _too_large(engine: Engine, machine: Machine, layout: Layout, sizing: Sizing) -> Refusal:
+def _too_large(setup: Setup, machine: Machine, layout: Layout, sizing: Sizing) -> Refusal:
     ranks_on = Counter(seat.node.id for seat in layout.seats)
     node = min((machine.by_id[node] for node in ranks_on), key=lambda node: node.free // ranks_on[node.id])
     if len(machine.nodes) > 1 and node.free // ranks_on[node.id] <= machine.free // len(layout.seats):
@@ -200,7 +188,7 @@ def _too_large(engine: Engine, machine: Machine, layout: Layout, sizing: Sizing)
     split = f", even split over {layout.parallel} ranks" if layout.parallel > 1 else ""
     return Refusal(
         "does_not_fit",
-        f"{engine.wishes.model.name} does not fit{split}: "
+        f"{setup.wishes.model.name} does not fit{split}: "
         + " + ".join(f"{name} {format_size(size)}" for name, size in parts.items() if size)
         + f" = {format_size(sum(parts.values()))}, but {place} has {format_size(memory)}. "
         f"As set, it needs {format_size(needed)} of RAM there.",

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
+from ...module_utils._base.raw import RawJson
 from ...module_utils._contracts.plan import FORMAT_VERSION, Hardware, Plan, Service, Warning
-from .._base.refusal import Refusal, blamed_on
+from .._base.refusal import Change, Refusal, blamed_on
 from .._base.validation import validated
-from .._engines.vllm.engine import choose_engine
-from .._engines.vllm.support import check_host
-from .._engines.vllm.versions import release
 from .._settings.service import DEFAULT_SERVICE, Request, ServiceSettings, Tuned
 from .._settings.workloads import Catalogue
 from .advice import host_advice
 from .assembly import assemble_service, node_accounts
+from .engine import Engine
 from .kv_budget import tier_of
 from .machine import Machine
-from .placement import check_memory_share, place_services
+from .placement import place_services
 from .ports import Ports
-from .suggestions import Change, describe, workable_changes
-from .wishes import gather_wishes
+from .suggestions import describe, workable_changes
+from .wishes import ServiceRequest
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,8 @@ PRESETS_ONLY = Catalogue()
 
 
 def plan_host(
-    options: dict[str, Any],
+    engine: Engine,
+    options: RawJson,
     catalogue: Catalogue = PRESETS_ONLY,
     deployed: Deployed = NOTHING_DEPLOYED,
     tuned: Mapping[str, Tuned] | None = None,
@@ -49,14 +48,14 @@ def plan_host(
     if request.custom_workloads:
         catalogue = catalogue.extended({"workloads": request.custom_workloads}, "custom_")
     try:
-        return _plan(request, options, catalogue, deployed, tuned or {})
+        return _plan(engine, request, options, catalogue, deployed, tuned or {})
     except Refusal as refusal:
         if not tuned:  # tuned settings that are refused are passed over, not put right
-            _add_suggestions(refusal, request, options, catalogue, deployed)
+            _add_suggestions(engine, refusal, request, options, catalogue, deployed)
         raise
 
 
-def overlay(options: dict[str, Any], service: str, change: Change) -> Change:
+def overlay(options: RawJson, service: str, change: Change) -> Change:
     """The options that make a change to one service."""
     if not options.get("services"):
         return change
@@ -66,25 +65,36 @@ def overlay(options: dict[str, Any], service: str, change: Change) -> Change:
 
 
 def _plan(
-    request: Request, options: dict[str, Any], catalogue: Catalogue, deployed: Deployed, tuned: Mapping[str, Tuned]
+    engine: Engine,
+    request: Request,
+    options: RawJson,
+    catalogue: Catalogue,
+    deployed: Deployed,
+    tuned: Mapping[str, Tuned],
 ) -> Plan:
-    check_host(request.host)
+    engine.check_host(request.host)
     machine = Machine(request.host)
-    _reserve(deployed.kept, machine)
-    engines = []
+    _charge_kept(deployed.kept, machine)
+    setups = []
     for name in sorted(request.services) or [DEFAULT_SERVICE]:
         with blamed_on(name):
             settings = _settings(request, options, name)
-            if settings.state != "absent":
-                wishes = gather_wishes(name, settings, catalogue, tuned.get(name), release(request.version))
-                engines.append(choose_engine(wishes, request.host))
+            if settings.state == "absent":
+                continue
+            if settings.model is None:
+                text = "No model is named. Set vllm_model to a Hub id or a folder on the host."
+                raise Refusal("invalid_setting", text)
+            asked = ServiceRequest(
+                name, settings, settings.model, request.host, request.version, catalogue, tuned.get(name)
+            )
+            setups.append(engine.set_up(asked))
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
     services = dict(deployed.kept)
-    for placed in sorted(place_services(engines, machine), key=lambda placed: placed.engine.wishes.name):
-        with blamed_on(placed.engine.wishes.name):
-            wishes = placed.engine.wishes
-            check_memory_share(placed, machine)
-            services[wishes.name] = assemble_service(placed, ports, request.drain_timeout)
+    for placed in sorted(place_services(setups, machine), key=lambda placed: placed.wishes.name):
+        with blamed_on(placed.wishes.name):
+            wishes = placed.wishes
+            placed.setup.review(placed, machine)
+            services[wishes.name] = assemble_service(engine, placed, ports, request.drain_timeout)
     _check_names(services)
     return Plan(
         format_version=FORMAT_VERSION,
@@ -94,13 +104,13 @@ def _plan(
         nodes=node_accounts(machine, services),
         services=dict(sorted(services.items())),
         warnings=[
-            *(warning for engine in engines for warning in engine.wishes.warnings),
-            *(Warning(code=code, text=text, service=None) for code, text in host_advice(request, machine)),
+            *(warning for setup in setups for warning in setup.wishes.warnings),
+            *(Warning(code=code, text=text, service=None) for code, text in host_advice(engine, request, machine)),
         ],
     )
 
 
-def _settings(request: Request, options: dict[str, Any], name: str) -> ServiceSettings:
+def _settings(request: Request, options: RawJson, name: str) -> ServiceSettings:
     if not request.services:
         return request
     own = request.services[name] or {}
@@ -110,7 +120,7 @@ def _settings(request: Request, options: dict[str, Any], name: str) -> ServiceSe
     return validated(ServiceSettings, inherited | own)
 
 
-def _reserve(kept: Mapping[str, Service], machine: Machine) -> None:
+def _charge_kept(kept: Mapping[str, Service], machine: Machine) -> None:
     for name, service in kept.items():
         for instance in service["instances"]:
             machine.take_cpus(set(instance["allowed_cpus"]))
@@ -149,7 +159,7 @@ def _hardware(request: Request, machine: Machine) -> Hardware:
 
 
 def _add_suggestions(
-    refusal: Refusal, request: Request, options: dict[str, Any], catalogue: Catalogue, deployed: Deployed
+    engine: Engine, refusal: Refusal, request: Request, options: RawJson, catalogue: Catalogue, deployed: Deployed
 ) -> None:
     name = refusal.service
     if refusal.code == "cores" and deployed.kept:
@@ -160,7 +170,7 @@ def _add_suggestions(
     def accepts(change: Change) -> bool:
         changed = options | overlay(options, name, change)
         try:
-            _plan(validated(Request, changed | {"host": request.host}), changed, catalogue, deployed, {})
+            _plan(engine, validated(Request, changed | {"host": request.host}), changed, catalogue, deployed, {})
         except Refusal:
             return False
         return True

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from .._base.refusal import Refusal
+from .._base.refusal import Change, Refusal
 from .._base.units import GIB
 from .._settings.service import ServiceSettings
 
-Change = dict[str, Any]
 Accepts = Callable[[Change], bool]
 LENGTH_STEP = 128
 LOOSENED = ("kv_cache_space", "concurrency", "dtype", "replicas", "tensor_parallel_size", "cores")

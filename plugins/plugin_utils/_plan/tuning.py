@@ -1,41 +1,15 @@
-"""Results of tune: what each holds for, and planning with those that match."""
+"""Plans with those results of tune that were measured under the same conditions."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
-
-from pydantic import Field
-
+from ...module_utils._base.raw import RawJson
 from ...module_utils._contracts.plan import Plan, Warning
 from .._base.refusal import Refusal
-from .._base.validation import Input
 from .._settings.service import TESTED_VERSION, Tuned
+from .._settings.tuning import Conditions, Result, TuningFile
 from .._settings.workloads import Catalogue
+from .engine import Engine
 from .planner import Deployed, plan_host
-
-FORMAT_VERSION = 1
-
-
-class Conditions(Input):
-    cpu: str
-    cores: int
-    numa_nodes: int
-    model: str
-    workload: str
-    requests: int
-    goal: Literal["throughput", "latency"]
-    vllm_version: str
-
-
-class Result(Input):
-    when: Conditions
-    settings: Tuned = Tuned()
-    gain: float | None = None
-
-
-class TuningFile(Input):
-    format_version: int = Field(ge=1, le=FORMAT_VERSION)
-    results: list[Result] = []
 
 
 def conditions_of(untuned: Plan, name: str, version: str) -> Conditions:
@@ -57,9 +31,11 @@ def conditions_of(untuned: Plan, name: str, version: str) -> Conditions:
     )
 
 
-def plan_tuned(options: dict[str, Any], catalogue: Catalogue, deployed: Deployed, file: TuningFile | None) -> Plan:
+def plan_tuned(
+    engine: Engine, options: RawJson, catalogue: Catalogue, deployed: Deployed, file: TuningFile | None
+) -> Plan:
     """A result that does not match, or no longer fits, is passed over with a warning."""
-    plan = untuned = plan_host(options, catalogue, deployed)
+    plan = untuned = plan_host(engine, options, catalogue, deployed)
     if file is None:
         return plan
     tuned: dict[str, Tuned] = {}
@@ -71,7 +47,7 @@ def plan_tuned(options: dict[str, Any], catalogue: Catalogue, deployed: Deployed
             stale[name] = _mismatch(wanted, file.results)
             continue
         try:
-            plan = plan_host(options, catalogue, deployed, tuned | {name: match.settings})
+            plan = plan_host(engine, options, catalogue, deployed, tuned | {name: match.settings})
             tuned[name] = match.settings
         except Refusal as refusal:
             stale[name] = f"The tuning result is stale: {refusal.text}"

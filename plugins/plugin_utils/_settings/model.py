@@ -5,6 +5,7 @@ from __future__ import annotations
 from pydantic import BaseModel, Field
 
 from ...module_utils._base.raw import RawJson
+from ...module_utils._contracts import model as contract
 from ...module_utils._contracts.model import FORMAT_VERSION, CacheKind, SourceKind, Task
 from .._base.validation import Line
 
@@ -35,6 +36,16 @@ class Scheme(BaseModel):
     symmetric: bool = True
     reordered: bool = False
 
+    def as_described(self) -> contract.Scheme:
+        return contract.Scheme(
+            bits=self.bits,
+            float=self.float,
+            activations=self.activations,
+            group_size=self.group_size,
+            symmetric=self.symmetric,
+            reordered=self.reordered,
+        )
+
 
 class Quantization(BaseModel):
     method: str
@@ -53,6 +64,19 @@ class Quantization(BaseModel):
         block = 128 if self.float and self.bits == 8 else None
         first = Scheme(bits=self.bits, float=self.float, activations=self.activations or self.float, group_size=block)
         return self.schemes or [first]
+
+    def as_described(self) -> contract.Quantization:
+        return contract.Quantization(
+            method=self.method,
+            bits=self.bits,
+            float=self.float,
+            activations=self.activations,
+            fp8_kv=self.fp8_kv,
+            schemes=[scheme.as_described() for scheme in self.all_schemes],
+            packing=self.packing,
+            plain_experts=self.plain_experts,
+            needs_flag=self.needs_flag,
+        )
 
 
 class ImageLoad(BaseModel):

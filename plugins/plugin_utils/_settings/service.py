@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from ...module_utils._base.raw import RawJson
 from .._base.units import parse_engine_number
 from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, matching
 from .host import Host
@@ -15,6 +16,7 @@ from .model import Model
 TESTED_VERSION = "0.32.0"
 DEFAULT_SERVICE = "default"
 LONGEST_THAT_FITS = -1
+MOST_REPLICAS = 64
 DTYPE_SPELLINGS = {"auto": None, "bf16": "bfloat16", "half": "float16", "fp16": "float16"}
 DTYPE_SPELLINGS |= {"float": "float32", "fp32": "float32"}
 
@@ -32,7 +34,7 @@ def _dtype(value: Any) -> Any:
 
 
 def _env_value(value: Any) -> Any:
-    """YAML turns a bare true into a boolean, and vLLM reads its switches as 1 and 0."""
+    """YAML turns a bare true into a boolean, and engines read their switches as 1 and 0."""
     return int(value) if isinstance(value, bool) else value
 
 
@@ -68,7 +70,7 @@ class ServiceSettings(EngineSettings):
     concurrency: Count | None = None
     kv_cache_space: Size | None = None
     cores: Count | None = None
-    replicas: Annotated[Count, Field(le=64)] | None = None
+    replicas: Annotated[Count, Field(le=MOST_REPLICAS)] | None = None
     extra_args: Annotated[list[Line], OneOrMany] = []
     extra_env: dict[EnvName, Annotated[Line, BeforeValidator(_env_value)]] = {}
 
@@ -79,7 +81,7 @@ class Tuned(Input):
     dtype: Literal["bfloat16", "float32"] | None = None
     kv_cache_dtype: Literal["fp8"] | None = None
     enforce_eager: bool | None = None
-    replicas: Annotated[Count, Field(le=64)] | None = None
+    replicas: Annotated[Count, Field(le=MOST_REPLICAS)] | None = None
     tensor_parallel_size: Count | None = None
     front_end_cores: Whole | None = None
     batch_tokens: Count | None = None
@@ -90,8 +92,8 @@ class Request(ServiceSettings):
     """Its service settings are the defaults of each of its ``services``."""
 
     host: Host
-    services: dict[ServiceName, dict[str, Any] | None] = {}
-    custom_workloads: dict[str, Any] = {}
+    services: dict[ServiceName, RawJson | None] = {}
+    custom_workloads: RawJson = {}
     port: Annotated[Count, Field(le=65535)] = 8000
     drain_timeout: Whole = 300
     version: Version = TESTED_VERSION

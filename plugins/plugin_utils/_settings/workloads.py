@@ -12,7 +12,7 @@ from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, valid
 
 EMBEDDING = "embedding"
 LONGEST_EMBEDDING = 8192
-# name -> input tokens, output tokens, --max-model-len
+# name -> input tokens, output tokens, max_model_len
 PRESETS = {
     "chat": (512, 512, 2048),
     "rag": (7680, 512, 8192),
@@ -68,10 +68,8 @@ class WorkloadsFile(Input):
         return self
 
 
-BUILT_IN_MODES = {
-    "baseline": CachingMode(vllm_args=["--no-enable-prefix-caching"]),
-    "production": CachingMode(vllm_args=["--enable-prefix-caching"]),
-}
+# Caching mode -> whether prefix caching is on. A workloads file may redefine either.
+BUILT_IN_MODES = {"baseline": False, "production": True}
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ class Traffic:
 @dataclass(frozen=True)
 class Catalogue:
     workloads: dict[str, Workload] = field(default_factory=dict)
-    modes: dict[str, CachingMode] = field(default_factory=lambda: BUILT_IN_MODES)
+    modes: dict[str, CachingMode] = field(default_factory=dict)
 
     def extended(self, document: Any, where: str) -> Catalogue:
         """Add a workloads file's content. Its entries replace those of the same name."""
@@ -137,12 +135,20 @@ class Catalogue:
         return Traffic(name, definition, input_tokens, output_tokens, preset_length)
 
     def mode_arguments(self, name: str | None) -> list[str]:
-        if name is None:
-            return []
-        if name not in self.modes:
-            text = f"There is no caching mode named {name!r:.60}. {did_you_mean(name, self.modes)}"
-            raise Refusal("unknown_workload", text, [{"caching_mode": closest(name, self.modes)}])
-        return self.modes[name].vllm_args
+        """The engine's arguments, for a caching mode that a workloads file defines."""
+        self._check_mode(name)
+        return self.modes[name].vllm_args if name in self.modes else []
+
+    def mode_prefix_caching(self, name: str | None) -> bool | None:
+        """What a built-in caching mode asks for."""
+        self._check_mode(name)
+        return None if name is None or name in self.modes else BUILT_IN_MODES[name]
+
+    def _check_mode(self, name: str | None) -> None:
+        known = BUILT_IN_MODES.keys() | self.modes.keys()
+        if name is not None and name not in known:
+            text = f"There is no caching mode named {name!r:.60}. {did_you_mean(name, known)}"
+            raise Refusal("unknown_workload", text, [{"caching_mode": closest(name, known)}])
 
 
 def _typical(mean: int | None, least: int | None, most: int | None, preset: int | None) -> int | None:

@@ -5,6 +5,7 @@ import random
 import time
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import find_engine
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from support.planning import EIGHT_B, ENCODER, SEVENTY_B, SMALL, host
 
@@ -33,7 +34,7 @@ def timed(size):
     started = time.perf_counter()
     for request in requests:
         try:
-            plan_host(request)
+            plan_host(find_engine(), request)
         except Refusal:
             refused += 1
     seconds = time.perf_counter() - started

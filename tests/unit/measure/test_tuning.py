@@ -6,13 +6,10 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.experiment import plan_experiment
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import find_engine
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import NOTHING_DEPLOYED, PRESETS_ONLY
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.tuning import (
-    Result,
-    TuningFile,
-    conditions_of,
-    plan_tuned,
-)
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.tuning import conditions_of, plan_tuned
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning import Result, TuningFile
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
 from support.deployment import replanner
 from support.planning import EIGHT_B, ENCODER, SMALL, host, plan, with_attributes
@@ -36,7 +33,7 @@ def file(tmp_path):
 
 def tuned(file, **options):
     return with_attributes(
-        plan_tuned({"host": host(), "model": SMALL, **options}, PRESETS_ONLY, NOTHING_DEPLOYED, file)
+        plan_tuned(find_engine(), {"host": host(), "model": SMALL, **options}, PRESETS_ONLY, NOTHING_DEPLOYED, file)
     )
 
 

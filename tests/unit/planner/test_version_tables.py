@@ -2,13 +2,13 @@
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.engine_args import (
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.arguments.flags import RETIRED
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.arguments.parsing import (
     ONLY_ONE,
     RESERVED_FLAGS,
     SWITCHES,
     VALUE_FLAGS,
 )
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.flags import RETIRED
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import all_tables, known_versions
 from support.emitted import everything
 

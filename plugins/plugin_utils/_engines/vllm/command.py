@@ -2,49 +2,72 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ....module_utils._base.cpulist import format_list
-from ....module_utils._base.downloads import USERINFO
-from ....module_utils._base.secrets import SECRET_NAME
-from ..._base.units import GIB
+from ..._base.units import GIB, ceil_div, round_up
+from ..._plan.engine import Launch, Replica
 from ..._plan.layouts import Seat
 from ..._plan.placement import Placed
-from ..._plan.wishes import BIND_VARIABLE, KV_VARIABLE, PROCESSES_VARIABLE
-from .tasks import would_generate_unasked
+from .memory import shared_memory
+from .support.tasks import would_generate_unasked
+from .wishes import BIND_VARIABLE, KV_VARIABLE, PROCESSES_VARIABLE
+
+if TYPE_CHECKING:
+    from .setup import VllmSetup
 
 LOOPBACK = "127.0.0.1"
 # Without a cache size, vLLM 0.32 wants this share of the node to be free, though an encoder never takes it.
 ENCODER_MEMORY_SHARE = 0.001
+# Operations a second on one core, well under what was measured, by whether the CPU computes the dtype natively.
+SLOW_CORE_RATE = {True: 20e9, False: 5e9}
+ENGINE_STEP_TIMEOUT = 300
 
 
-def arguments(service: Placed, names: list[str], port: int, requests: int, drain_timeout: int) -> list[str]:
-    engine, wishes = service.engine, service.engine.wishes
+def launch(setup: VllmSetup, service: Placed, replica: Replica) -> Launch:
+    length, ranks = service.sizing.length, len(replica.seats)
+    threads = sum(len(seat.compute_cpus) for seat in replica.seats)
+    step_timeout = _step_timeout(setup, service, threads)
+    return Launch(
+        args=_arguments(setup, service, replica),
+        env=_environment(setup, service, replica.seats, step_timeout),
+        shared_memory_bytes=shared_memory(ranks, threads),
+        # A long prompt takes several steps before its first token.
+        longest_silence_seconds=step_timeout * (1 + ceil_div(length, setup.batch_tokens(length, ranks))),
+    )
+
+
+def _arguments(setup: VllmSetup, service: Placed, replica: Replica) -> list[str]:
+    wishes, names, requests = setup.wishes, replica.served_names, replica.max_requests
+    generates = wishes.task == "generate"
     quantization = wishes.model.quantization
     pools = wishes.traffic.embedding or wishes.model.task != "generate"
     generator = would_generate_unasked(wishes.model, wishes.other_args, wishes.release.table.models)
+    # The operator's extra arguments may replace these.
     replaceable = {
-        "--shutdown-timeout": drain_timeout,
+        "--shutdown-timeout": replica.drain_timeout,
         "--disable-access-log-for-endpoints": "/health,/metrics",
         "--gpu-memory-utilization": None if service.kv_bytes else ENCODER_MEMORY_SHARE,
         "--runner": "pooling" if pools and generator else None,
         "--quantization": quantization.method if quantization and quantization.needs_flag else None,
-        "--enable-auto-tool-choice": True if wishes.get("tool_parser") and generates(service) else None,
+        "--enable-auto-tool-choice": True if wishes.wanted.tool_parser and generates else None,
     }
-    chunking_chosen = wishes.get("chunked_prefill") is not None
+    chunking_chosen = wishes.wanted.chunked_prefill is not None
     planned = {
         "--host": LOOPBACK,
-        "--port": port,
+        "--port": replica.port,
         "--dtype": service.sizing.dtype,
         "--max-model-len": service.sizing.length,
         "--block-size": service.sizing.layout.block_size,
         "--max-num-seqs": requests,
-        "--max-num-batched-tokens": max(requests, engine.batch_tokens(service.sizing.length, service.layout.parallel)),
+        "--max-num-batched-tokens": max(requests, setup.batch_tokens(service.sizing.length, service.layout.parallel)),
         "--kv-cache-memory-bytes": service.kv_bytes if service.kv_bytes % GIB else None,
-        "--kv-cache-dtype": None if engine.kv_cache_dtype == "auto" else engine.kv_cache_dtype,
+        "--kv-cache-dtype": None if setup.kv_cache_dtype == "auto" else setup.kv_cache_dtype,
         "--tensor-parallel-size": service.layout.parallel if service.layout.parallel > 1 else None,
-        "--enable-prefix-caching": _prefix_caching(service),
-        "--enable-chunked-prefill": engine.chunked_prefill if chunking_chosen else None,
-        "--enforce-eager": engine.eager or None,
-        "--tool-call-parser": wishes.get("tool_parser") if generates(service) else None,
+        "--enable-prefix-caching": _prefix_caching(setup),
+        "--enable-chunked-prefill": setup.chunked_prefill if chunking_chosen else None,
+        "--enforce-eager": setup.eager or None,
+        "--tool-call-parser": wishes.wanted.tool_parser if generates else None,
         **{flag: value for flag, value in replaceable.items() if flag not in wishes.other_args},
     }
     words = [_word(flag, value) for flag, value in planned.items() if value is not None]
@@ -52,12 +75,7 @@ def arguments(service: Placed, names: list[str], port: int, requests: int, drain
     return words + list(wishes.other_args.words())
 
 
-def generates(service: Placed) -> bool:
-    return service.engine.wishes.task == "generate"
-
-
-def environment(service: Placed, seats: list[Seat], step_timeout: int) -> tuple[dict[str, str], list[str]]:
-    """The variables, and the names of those whose values are secret and so stay out of the plan."""
+def _environment(setup: VllmSetup, service: Placed, seats: list[Seat], step_timeout: int) -> dict[str, str]:
     env = {
         BIND_VARIABLE: "|".join(format_list(seat.compute_cpus) for seat in seats),
         "CPU_VISIBLE_MEMORY_NODES": ",".join(dict.fromkeys(str(seat.node.id) for seat in seats)),
@@ -72,17 +90,25 @@ def environment(service: Placed, seats: list[Seat], step_timeout: int) -> tuple[
         # PyTorch then asks for huge pages, which many distributions give only on request.
         "THP_MEM_ALLOC_ENABLE": "1",
     }
-    if service.sizing.one_process:
+    if setup.is_one_process(service.sizing.shape):
         env |= _own_binding(seats[0].compute_cpus)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)
-    env |= service.engine.wishes.other_env
-    secret = sorted(name for name, value in env.items() if SECRET_NAME.search(name) or USERINFO.search(value))
-    return {name: value for name, value in sorted(env.items()) if name not in secret}, secret
+    return env | setup.wishes.other_env
+
+
+def _step_timeout(setup: VllmSetup, service: Placed, threads: int) -> int:
+    """vLLM kills a worker whose step outlasts this, and one full prefill on a slow CPU can outlast its default."""
+    chosen = setup.wishes.other_env.get("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "")
+    if chosen.isdecimal():
+        return int(chosen)
+    operations = 2 * setup.wishes.model.parameters * setup.batch_tokens(service.sizing.length, service.layout.parallel)
+    rate = SLOW_CORE_RATE[setup.wishes.host.has_bf16 or service.sizing.dtype == "float32"] * threads
+    return max(ENGINE_STEP_TIMEOUT, round_up(int(operations / rate), 60))
 
 
 def _own_binding(cpus: list[int]) -> dict[str, str]:
-    """What vLLM gives a worker process; and norespect, since the engine inherits the API server's single CPU."""
+    """The binding that vLLM would give a worker process. norespect lets it leave the one CPU that it inherits."""
     return {
         PROCESSES_VARIABLE: "0",
         "OMP_NUM_THREADS": str(len(cpus)),
@@ -92,11 +118,12 @@ def _own_binding(cpus: list[int]) -> dict[str, str]:
     }
 
 
-def _prefix_caching(service: Placed) -> bool | None:
+def _prefix_caching(setup: VllmSetup) -> bool | None:
     """Whether a pooling model can reuse a prefix depends on how it pools, which vLLM knows best."""
-    engine = service.engine
-    left_to_vllm = engine.prefix_caching and not generates(service) and engine.wishes.get("prefix_caching") is None
-    return None if left_to_vllm else engine.prefix_caching
+    left_to_vllm = (
+        setup.prefix_caching and setup.wishes.task != "generate" and setup.wishes.wanted.prefix_caching is None
+    )
+    return None if left_to_vllm else setup.prefix_caching
 
 
 def _word(flag: str, value: object) -> str:

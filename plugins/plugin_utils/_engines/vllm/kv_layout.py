@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..._base.units import ceil_div
+from ..._base.units import DTYPE_BYTES, ceil_div
+from ..._plan.engine import CacheLayout
 from ..._settings.model import Cache, Model
 
-DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 NULL_BLOCKS = 1  # vLLM never hands out block 0
 
 
@@ -40,11 +40,7 @@ class Groups:
 
 
 @dataclass(frozen=True)
-class KvLayout:
-    """The pool of one rank."""
-
-    block_size: int
-    block_bytes: int
+class KvLayout(CacheLayout):
     groups: tuple[Groups, ...]
 
     def request_blocks(self, tokens: int, batch_tokens: int) -> int:
@@ -55,16 +51,10 @@ class KvLayout:
         keeping = (groups for groups in self.groups if groups.window is None and groups.fixed_blocks is None)
         return sum(groups.count * (tokens // groups.tokens_per_block) for groups in keeping)
 
-    def floor_bytes(self, max_model_len: int, batch_tokens: int) -> int:
-        return (self.request_blocks(max_model_len, batch_tokens) + NULL_BLOCKS) * self.block_bytes
-
-    def blocks_in(self, size: int) -> int:
-        return size // self.block_bytes if self.block_bytes else 0
-
 
 def kv_layout(model: Model, options: CacheOptions) -> KvLayout:
     if not model.has_cache:
-        return KvLayout(options.block_size, 0, ())
+        return KvLayout(options.block_size, 0, NULL_BLOCKS, ())
     token_bytes = [_token_bytes(cache, options) for cache in model.caches]
     state_bytes = _state_bytes(model, options)
     block_size = options.block_size
@@ -86,7 +76,7 @@ def kv_layout(model: Model, options: CacheOptions) -> KvLayout:
         count = ceil_div(model.recurrent_state.layers, group_size)
         copies = 2 + model.recurrent_state.checkpoint_blocks if options.prefix_caching else 1
         groups.append(Groups(count, block_size, fixed_blocks=copies))
-    return KvLayout(block_size, group_size * page, tuple(groups))
+    return KvLayout(block_size, group_size * page, NULL_BLOCKS, tuple(groups))
 
 
 def _token_bytes(cache: Cache, options: CacheOptions) -> int:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from ..._base.units import GIB, MIB, ceil_div
+from ..._base.refusal import Refusal
+from ..._base.units import DTYPE_BYTES, GIB, MIB, ceil_div, format_size
+from ..._plan.engine import Footprint, Shape
+from ..._plan.machine import Machine
+from ..._plan.placement import Placed
 from ..._settings.model import Model
-from .engine import Engine
-from .flags import Passed
-from .kv_layout import DTYPE_BYTES
+from .arguments.flags import Passed
+from .wishes import VllmWishes
+
+if TYPE_CHECKING:
+    from .setup import VllmSetup
 
 # Each process imports PyTorch.
 API_SERVER = 550 * MIB
@@ -27,24 +33,12 @@ WEIGHT_SLACK = 0.02
 MEDIA_CACHE = 4 * GIB
 
 
-@dataclass(frozen=True)
-class Footprint:
-    weights: int
-    runtime: int
-
-    @property
-    def total(self) -> int:
-        return self.weights + self.runtime
-
-
-def rank_footprint(
-    engine: Engine, dtype: str, parallel: int, length: int, requests: int, threads: int, one_process: bool
-) -> Footprint:
-    model, flags = engine.wishes.model, engine.wishes.other_args
+def rank_footprint(setup: VllmSetup, shape: Shape, dtype: str, length: int, requests: int) -> Footprint:
+    model, flags, parallel = setup.wishes.model, setup.wishes.other_args, shape.parallel
     element = DTYPE_BYTES[dtype]
     embedding = model.vocab_size * model.hidden_size * element
     generates = model.task == "generate"
-    repacks = dtype == "float32" or bool(model.quantization) or not engine.host.lacks_16_bit_kernels
+    repacks = dtype == "float32" or bool(model.quantization) or not setup.wishes.host.lacks_16_bit_kernels
     # The output layer is repacked for the matrix kernels, so a tied embedding is held twice.
     repacked = embedding if repacks and model.tied_embeddings and generates else 0
     weights = ceil_div(model.float_parameters * element + model.quantized_bytes + repacked, parallel)
@@ -58,30 +52,39 @@ def rank_footprint(
     )
     shared = (
         front_end * max(1, int(flags.number("--api-server-count") or 1))
-        + (0 if one_process else SCHEDULER)
+        + (0 if setup.is_one_process(shape) else SCHEDULER)
         + (largest_matrix if repacks else 0)
     )
     runtime = (
         ceil_div(shared, parallel)
         + WORKER
-        + (0 if engine.eager else COMPILER)
+        + (0 if setup.eager else COMPILER)
         + (PARALLEL_RANK if parallel > 1 else 0)
-        + THREAD * threads
+        + THREAD * shape.threads
         + int(WEIGHT_SLACK * weights)
-        + engine.batch_tokens(length, parallel) * per_token * element
+        + setup.batch_tokens(length, parallel) * per_token * element
         + _image_elements(model, flags) * element
         + (requests * model.vocab_size * SAMPLER_PER_LOGIT if generates else 0)
     )
     return Footprint(weights, runtime)
 
 
-def os_room(memory: int) -> int:
-    return max(GIB, memory // 20)
-
-
-def memory_limit(peak: int) -> int:
-    """The unit's limit stops a runaway, so it leaves room for the estimate to be wrong."""
-    return ceil_div(peak + max(GIB, peak * 15 // 100), MIB) * MIB
+def check_memory_share(wishes: VllmWishes, service: Placed, machine: Machine) -> None:
+    """With no cache size to go by, a worker wants this share of its node to be free before it loads its weights."""
+    share = wishes.other_args.number("--gpu-memory-utilization")
+    if share is None:
+        return
+    if service.kv_bytes:
+        wishes.warn(
+            "ignored_argument", "--gpu-memory-utilization does nothing here: vllm_kv_cache_space sizes the cache."
+        )
+        return
+    for node in (seat.node for seat in service.layout.seats):
+        free = min(node.free, machine.free) + service.sizing.footprint.weights
+        if share * node.memory > free:
+            sizes = f"{format_size(int(share * node.memory))} is free, and the plan leaves {format_size(free)}"
+            text = f"--gpu-memory-utilization is {share:g}, so vLLM starts only if {sizes}."
+            raise Refusal("invalid_setting", f"{text} Remove the flag: an encoder has no cache for it to size.")
 
 
 def shared_memory(parallel: int, threads: int) -> int:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ..._plan.wishes import Wishes
-from ..._settings.host import Host
+from ...._settings.host import Host
+from ..wishes import VllmWishes
 from .quantization import scheme_names
 
 
-def dtype_problem(dtype: str, wishes: Wishes, host: Host) -> str | None:
+def dtype_problem(dtype: str, wishes: VllmWishes, host: Host) -> str | None:
     model, schemes = wishes.model, scheme_names(wishes.model)
     if dtype == "bfloat16":
         return None
@@ -25,7 +25,7 @@ def dtype_problem(dtype: str, wishes: Wishes, host: Host) -> str | None:
     return f"vLLM's kernel for {min(only_16_bits)} weights on this CPU crashes in float32" if only_16_bits else None
 
 
-def best_dtype(wishes: Wishes, host: Host) -> str:
+def best_dtype(wishes: VllmWishes, host: Host) -> str:
     """Of those that the model can run in, the smallest that the CPU has instructions for."""
     preferred = ("float16", "float32") if host.lacks_arm_bf16 else ()
     return next((dtype for dtype in preferred if not dtype_problem(dtype, wishes, host)), "bfloat16")

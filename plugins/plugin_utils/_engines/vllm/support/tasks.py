@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal, cast
+from .....module_utils._contracts.model import Task as Served
+from ...._base.refusal import Refusal
+from ...._settings.model import Model
+from ..arguments.flags import Passed
+from ..versions import ModelFacts, Task
 
-from ..._base.refusal import Refusal
-from ..._settings.model import Model
-from .flags import Passed
-from .versions import ModelFacts, Task
-
-Served = Literal["generate", "embed", "classify"]
 _NO_ROUTE = "which vLLM serves on /pooling, a route that the gateway does not offer"
 UNSERVED = {
     "token_classify": f"it scores each token, {_NO_ROUTE}. Choose a model that ends in ForSequenceClassification.",
@@ -52,12 +50,12 @@ def served_task(model: Model, flags: Passed, facts: ModelFacts, for_embedding: b
         task = _adapted(task, runner, convert if convertible else "auto", for_embedding)
     elif runner == "generate":
         raise _conflict(f"{model.name} cannot generate text, as --runner=generate asks")
-    if task in UNSERVED:
+    if task == "token_classify" or task == "token_embed" or task == "draft":
         raise Refusal("unsupported_model", f"{model.name} cannot be served: {UNSERVED[task]}")
     wanted = flags.setting("--pooler-config").get("task")
     if task != "generate" and wanted not in (None, task):
         raise _conflict(f"--pooler-config asks for the task {wanted!s:.40}, but {model.name} is served only to {task}")
-    return cast(Served, task)
+    return task
 
 
 def would_generate_unasked(model: Model, flags: Passed, facts: ModelFacts) -> bool:
@@ -84,7 +82,7 @@ def _adapted(task: Task, runner: str, convert: str, for_embedding: bool) -> Task
     if convert == "none" and pools:
         raise _conflict("--convert=none leaves this model without the pooler that it needs")
     if convert in ("embed", "classify"):
-        return cast(Task, convert)
+        return "embed" if convert == "embed" else "classify"
     return "embed" if task == "generate" and pools else task
 
 

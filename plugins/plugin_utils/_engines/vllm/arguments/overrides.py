@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
-
-from ....module_utils._base.errors import OperatorError
-from ....module_utils._contracts.model import Quantization
-from ....module_utils._model.config import Config
-from ....module_utils._model.quantization import quantization_of, stated_section
-from ....module_utils._model.shape import describe_config, max_context
-from ....module_utils._model.weights import estimated_weights
-from ..._base.refusal import Refusal
-from ..._base.validation import validated
-from ..._settings.model import Model
+from .....module_utils._base.errors import OperatorError
+from .....module_utils._base.raw import RawJson
+from .....module_utils._model.config import Config
+from .....module_utils._model.quantization import quantization_of, stated_section
+from .....module_utils._model.shape import describe_config, max_context
+from .....module_utils._model.weights import estimated_weights
+from ...._base.refusal import Refusal
+from ...._base.validation import validated
+from ...._settings.model import Model
 from .flags import Passed
 
 # Two names for one setting.
@@ -33,13 +31,13 @@ def overridden(model: Model, flags: Passed) -> Model:
     return model
 
 
-def _changes(model: Model, overrides: dict[str, Any]) -> dict[str, Any]:
+def _changes(model: Model, overrides: RawJson) -> RawJson:
     if not model.config:
         return _changes_without_config(overrides)
     config = Config(_merged(model.config, overrides), f"{model.name} with --hf-overrides")
-    changes: dict[str, Any] = {**describe_config(config)}
+    changes: RawJson = {**describe_config(config)}
     changes["max_context"] = max_context(config, model.sentence_limit, model.tokenizer_limit)
-    quantization = cast(Quantization, model.quantization.model_dump()) if model.quantization else None
+    quantization = model.quantization.as_described() if model.quantization else None
     if section := stated_section(config):
         quantization = changes["quantization"] = quantization_of(section, config.origin)
     if model.weights_estimated:
@@ -47,14 +45,14 @@ def _changes(model: Model, overrides: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def _changes_without_config(overrides: dict[str, Any]) -> dict[str, Any]:
+def _changes_without_config(overrides: RawJson) -> RawJson:
     """Metadata that an earlier release stored has no config to work from."""
     names, length = overrides.get("architectures"), overrides.get("max_position_embeddings")
     changes = {"architecture": names[0] if isinstance(names, list) and names else None, "max_context": length}
     return {key: value for key, value in changes.items() if value}
 
 
-def _merged(config: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+def _merged(config: RawJson, overrides: RawJson) -> RawJson:
     """A nested config, such as text_config, is updated key by key. Any other object is replaced."""
     replaced = ROPE_KEYS if overrides.keys() & ROPE_KEYS else ()
     merged = {key: value for key, value in config.items() if key not in replaced}

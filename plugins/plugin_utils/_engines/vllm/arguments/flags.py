@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._base.refusal import Refusal, closest, did_you_mean
-from ..._base.units import parse_engine_number
-from .versions import Flag, Release, all_tables
+from .....module_utils._base.raw import RawJson
+from ...._base.refusal import Refusal, closest, did_you_mean
+from ...._base.units import parse_engine_number
+from ..versions import Flag, Release, all_tables
 
 _SPECULATION = "Use --speculative-config."
 _ROPE = "Put rope_parameters and max_position_embeddings in --hf-overrides."
@@ -61,7 +62,7 @@ class Passed(dict[str, Given]):
             return None
         return number if math.isfinite(number) else None
 
-    def setting(self, name: str) -> dict[str, Any]:
+    def setting(self, name: str) -> RawJson:
         """A JSON object. As in vLLM, dotted keys replace an object that was given whole."""
         dotted = [(path.split(".")[1:], self.value(path) or "") for path in self if path.startswith(f"{name}.")]
         whole = read_json(text) if not dotted and (text := self.value(name)) else {}

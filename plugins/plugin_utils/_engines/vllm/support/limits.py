@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ....module_utils._model.describe import ENCODER_DECODER
-from ..._base.refusal import Refusal
-from ..._settings.host import Host
-from ..._settings.model import Model
+from .....module_utils._model.describe import ENCODER_DECODER
+from ...._base.refusal import Refusal
+from ...._settings.host import Host
+from ...._settings.model import Model
 from .quantization import split_unit
 
 ISAS = {

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from ....module_utils._base.downloads import without_credentials
-from ..._base.refusal import Refusal, closest, did_you_mean
-from ..._plan.wishes import Wishes
+from .....module_utils._base.downloads import without_credentials
+from ...._base.refusal import Refusal, closest, did_you_mean
+from ..support.quantization import GPU_ONLY_METHODS
+from ..wishes import VllmWishes
 from .flags import Passed, read_json
-from .quantization import GPU_ONLY_METHODS
 
 # Values of a draft "model" that name a method, and those methods that cannot tell for themselves how far to draft.
 WITHOUT_WEIGHTS = ("ngram", "[ngram]", "ngram_gpu", "suffix", "extract_hidden_states")
@@ -21,7 +21,7 @@ NEEDS = {"--lora-modules": "--enable-lora", "--enable-log-outputs": "--enable-lo
 GPU_ONLY = ("--enable-sleep-mode", "--enable-cumem-allocator", "--enable-eplb", "--enable-elastic-ep")
 
 
-def check_passed_flags(wishes: Wishes) -> None:
+def check_passed_flags(wishes: VllmWishes) -> None:
     for flag, place in _places(wishes.other_args):
         _check_place(wishes, flag, place)
     problem = next(_problems(wishes), None)
@@ -61,7 +61,7 @@ def _places(flags: Passed) -> Iterator[tuple[str, str]]:
         yield "--spec-model" if "--spec-model" in flags else "--speculative-config", draft
 
 
-def _check_place(wishes: Wishes, flag: str, place: str) -> None:
+def _check_place(wishes: VllmWishes, flag: str, place: str) -> None:
     shown = f"{without_credentials(place):.120}"
     if not place:
         raise Refusal("invalid_setting", f"{flag} has an entry without a path. Write NAME=/srv/models/FOLDER.")
@@ -81,14 +81,14 @@ def _check_place(wishes: Wishes, flag: str, place: str) -> None:
     raise Refusal("invalid_setting", f"{text} {fix}")
 
 
-def _problems(wishes: Wishes) -> Iterator[str]:
+def _problems(wishes: VllmWishes) -> Iterator[str]:
     flags = wishes.other_args
     if not wishes.release.is_known:
         return
     for flag, needed in NEEDS.items():
         if flags.is_on(flag) and not flags.is_on(needed):
             yield f"{flag} needs {needed}. Add it to vllm_extra_args."
-    if flags.is_on("--enable-auto-tool-choice") and not wishes.get("tool_parser"):
+    if flags.is_on("--enable-auto-tool-choice") and not wishes.wanted.tool_parser:
         yield "--enable-auto-tool-choice needs a parser. Set vllm_tool_parser, such as to hermes."
     if flags.is_on("--enable-expert-parallel") and not wishes.model.experts and wishes.model.cache_exact:
         yield f"--enable-expert-parallel needs a model with experts, and {wishes.model.name} has none. Remove it."
@@ -103,12 +103,12 @@ def _problems(wishes: Wishes) -> Iterator[str]:
     yield from _unregistered_names(wishes)
 
 
-def _unregistered_names(wishes: Wishes) -> Iterator[str]:
+def _unregistered_names(wishes: VllmWishes) -> Iterator[str]:
     flags = wishes.other_args
     for flag, names in wishes.release.table.registered.items():
         value, subject = flags.value(flag), flag
-        if flag == "--tool-call-parser" and wishes.task == "generate" and wishes.get("tool_parser"):
-            value, subject = wishes.get("tool_parser"), wishes.origin("tool_parser")
+        if flag == "--tool-call-parser" and wishes.task == "generate" and wishes.wanted.tool_parser:
+            value, subject = wishes.wanted.tool_parser, wishes.origin("tool_parser")
         if not value or value.lower() in (*map(str.lower, names), "none") or PLUGIN_FLAGS.get(flag) in flags:
             continue
         text = f"{subject} is {value!r:.60}, which {wishes.release} does not have."

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..._base.refusal import Refusal
-from ..._plan.wishes import Wishes
-from ..._settings.host import Host
-from ..._settings.model import Model, Quantization, Scheme
+from ...._base.refusal import Refusal
+from ...._settings.host import Host
+from ...._settings.model import Model, Quantization, Scheme
+from ..wishes import VllmWishes
 
 FIX = "Choose the unquantised model, or an INT8 W8A8 one."
 GPU_ONLY_METHODS = ("bitsandbytes", "gguf", "exl2", "exl3", "hqq", "aqlm", "marlin", "eetq")
@@ -42,7 +42,7 @@ def scheme_names(model: Model) -> set[str]:
     return {scheme_name(scheme) for scheme in quantization.all_schemes}
 
 
-def check_quantization(wishes: Wishes, host: Host) -> None:
+def check_quantization(wishes: VllmWishes, host: Host) -> None:
     _check_flag(wishes)
     model, quantization = wishes.model, wishes.model.quantization
     if quantization is None:
@@ -66,7 +66,7 @@ def split_unit(model: Model) -> int:
     return max(units)
 
 
-def _check_flag(wishes: Wishes) -> None:
+def _check_flag(wishes: VllmWishes) -> None:
     named, model, facts = wishes.other_args.value("--quantization"), wishes.model, wishes.release.table.quantization
     if named is None or not wishes.release.is_known:
         return
@@ -90,7 +90,7 @@ def _check_flag(wishes: Wishes) -> None:
     raise Refusal("unsupported_model", f"--quantization is {named:.40}, but {problem}")
 
 
-def _method_problem(wishes: Wishes, quantization: Quantization) -> str | None:
+def _method_problem(wishes: VllmWishes, quantization: Quantization) -> str | None:
     method, facts = quantization.method, wishes.release.table.quantization
     if method == "mlx":
         return f"it is an MLX checkpoint, for Apple's framework, and vLLM does not load those. {FIX}"
@@ -103,7 +103,7 @@ def _method_problem(wishes: Wishes, quantization: Quantization) -> str | None:
     return None
 
 
-def _layout_problem(wishes: Wishes, quantization: Quantization) -> str | None:
+def _layout_problem(wishes: VllmWishes, quantization: Quantization) -> str | None:
     method, packing = quantization.method, quantization.packing
     if not wishes.release.is_known:
         return None
@@ -124,7 +124,7 @@ def _layout_problem(wishes: Wishes, quantization: Quantization) -> str | None:
     return None
 
 
-def _kernel_problem(wishes: Wishes, quantization: Quantization, host: Host) -> str | None:
+def _kernel_problem(wishes: VllmWishes, quantization: Quantization, host: Host) -> str | None:
     model, facts = wishes.model, wishes.release.table.quantization
     for name in sorted(scheme_names(model)):
         # MXFP4 is for the experts alone, where a model has them.

@@ -5,21 +5,22 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
 
 from pydantic import BeforeValidator
 
-from ..._base.refusal import Refusal, closest
-from ..._base.units import parse_engine_number
-from ..._base.validation import Count, validated
-from ..._settings.service import EngineSettings
+from ...._base.refusal import Refusal, closest
+from ...._base.units import parse_engine_number
+from ...._base.validation import Count, validated
+from ...._plan.wishes import Key, Wanted
+from ...._settings.service import EngineSettings
+from ..versions import Release
 from .flags import Given, Passed, check_values, full_spelling
-from .versions import Release
 
 SHORT_FLAGS = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size", "-dp": "--data-parallel-size"}
 SHORT_FLAGS |= {"-q": "--quantization", "-sc": "--speculative-config"}
-VALUE_FLAGS = {
+VALUE_FLAGS: dict[str, Key] = {
     "--max-model-len": "max_model_len",
     "--block-size": "block_size",
     "--dtype": "dtype",
@@ -31,7 +32,7 @@ VALUE_FLAGS = {
     "--max-num-seqs": "max_num_seqs",
     "--max-num-batched-tokens": "batch_tokens",
 }
-SWITCHES = {
+SWITCHES: dict[str, Key] = {
     "--enable-prefix-caching": "prefix_caching",
     "--enforce-eager": "enforce_eager",
     "--enable-chunked-prefill": "chunked_prefill",
@@ -61,11 +62,12 @@ ONLY_ONE = {
     "--decode-context-parallel-size": "use vllm_tensor_parallel_size",
 }
 
+Value = TypeVar("Value")
 EngineCount = Annotated[int, BeforeValidator(lambda value: parse_engine_number(str(value)))]
 
 
 class FlagSettings(EngineSettings):
-    """With those that have a flag but no variable."""
+    """Adds the settings that have a flag but no variable."""
 
     rank_kv_bytes: EngineCount | None = None
     max_num_seqs: Count | None = None
@@ -75,24 +77,22 @@ class FlagSettings(EngineSettings):
 
 @dataclass
 class Arguments:
-    settings: dict[str, Any] = field(default_factory=dict)
-    others: Passed = field(default_factory=Passed)
+    wanted: Wanted
+    others: Passed
 
 
 def parse_arguments(items: Sequence[str], where: str, release: Release) -> Arguments:
-    parsed = Arguments()
+    settings: dict[str, object] = {}
+    others = Passed()
     for flag, values in _flags(items, where):
         name = "--" + flag.removeprefix("--no-") if flag.startswith("--no-") else flag
         if name in SWITCHES or name in VALUE_FLAGS:
             key = SWITCHES.get(name) or VALUE_FLAGS[name]
-            _set_once(parsed.settings, key, _value(flag, name, values, where), flag, where)
+            _set_once(settings, key, _value(flag, name, values, where), flag, where)
         elif not (name in DROPPED_AT_ONE and values == ["1"]):
             name, given = _passed(flag, values, where, release)
-            _set_once(parsed.others, name, given, flag, where)
-    if parsed.settings:
-        checked = validated(FlagSettings, parsed.settings, f"{where}: ")
-        parsed.settings = {key: getattr(checked, key) for key in parsed.settings if getattr(checked, key) is not None}
-    return parsed
+            _set_once(others, name, given, flag, where)
+    return Arguments(Wanted.of(validated(FlagSettings, settings, f"{where}: ")) if settings else Wanted(), others)
 
 
 def _passed(flag: str, values: list[str], where: str, release: Release) -> tuple[str, Given]:
@@ -155,7 +155,7 @@ def _words(item: str, where: str) -> list[str]:
         raise Refusal("invalid_setting", text) from None
 
 
-def _value(flag: str, name: str, values: list[str], where: str) -> Any:
+def _value(flag: str, name: str, values: list[str], where: str) -> bool | str | list[str]:
     if name in SWITCHES:
         if values:
             raise Refusal("invalid_setting", f"{where}: {flag} takes no value. Write {name} or --no-{name[2:]}.")
@@ -176,6 +176,6 @@ def _refuse_near_miss(name: str, where: str) -> None:
             raise Refusal("invalid_setting", f"{where} holds {name}, which is not a vLLM flag. Did you mean {known}?")
 
 
-def _set_once(values: dict[str, Any], key: str, value: Any, flag: str, where: str) -> None:
+def _set_once(values: dict[str, Value], key: str, value: Value, flag: str, where: str) -> None:
     if values.setdefault(key, value) != value:
         raise Refusal("conflict", f"{where} gives {flag} twice, with different values. Keep one.")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ....module_utils._model.formats import FIX
-from ..._base.refusal import Refusal
-from ..._plan.wishes import Wishes
+from .....module_utils._model.formats import FIX
+from ...._base.refusal import Refusal
+from ..wishes import VllmWishes
 from .tasks import listed_name
 
 TRUST = "--trust-remote-code"
@@ -16,7 +16,7 @@ WEIGHT_FILES = {"safetensors": r".*\.safetensors", "mistral": r"consolidated.*\.
 MISTRAL_FILES = {"--config-format": r"params\.json", "--tokenizer-mode": r"tekken\.json|tokenizer\.model.*"}
 
 
-def check_architecture(wishes: Wishes) -> None:
+def check_architecture(wishes: VllmWishes) -> None:
     # With a config from elsewhere, ours says nothing of the architecture.
     own_config = "--hf-config-path" not in wishes.other_args
     problem = _file_problem(wishes) or (own_config and (_code_problem(wishes) or _remote_code_problem(wishes)))
@@ -24,7 +24,7 @@ def check_architecture(wishes: Wishes) -> None:
         raise Refusal("unsupported_model", f"{wishes.model.name} cannot run here: {problem}")
 
 
-def _file_problem(wishes: Wishes) -> str | None:
+def _file_problem(wishes: VllmWishes) -> str | None:
     model, flags = wishes.model, wishes.other_args
     loader = flags.value("--load-format") or "auto"
     if model.foreign_format and loader != "dummy":
@@ -40,7 +40,7 @@ def _file_problem(wishes: Wishes) -> str | None:
     return None
 
 
-def _code_problem(wishes: Wishes) -> str | None:
+def _code_problem(wishes: VllmWishes) -> str | None:
     facts, flags, name = wishes.release.table.models, wishes.other_args, wishes.model.architecture
     if not name or not wishes.release.is_known or listed_name(name, facts) or flags.setting("--model-class-overrides"):
         return None
@@ -54,7 +54,7 @@ def _code_problem(wishes: Wishes) -> str | None:
     return None
 
 
-def _dropped_problem(wishes: Wishes) -> str | None:
+def _dropped_problem(wishes: VllmWishes) -> str | None:
     model, facts = wishes.model, wishes.release.table.models
     text = f"vLLM dropped {model.architecture} after version {facts.dropped[model.architecture]}."
     in_transformers = model.architecture in facts.left_to_transformers
@@ -68,7 +68,7 @@ def _dropped_problem(wishes: Wishes) -> str | None:
     return f"{text} Choose a newer model of the family, or a copy converted to the Llama architecture.{attempt}"
 
 
-def _remote_code_problem(wishes: Wishes) -> str | None:
+def _remote_code_problem(wishes: VllmWishes) -> str | None:
     model, facts = wishes.model, wishes.release.table.models
     model_type = str(model.config.get("model_type") or model.model_type)
     trusted = wishes.other_args.is_on(TRUST)

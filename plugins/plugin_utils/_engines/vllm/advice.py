@@ -1,0 +1,66 @@
+"""Warnings about what vLLM allows, but does slowly or in a way that the plan cannot account for."""
+
+from __future__ import annotations
+
+from ..._plan.engine import Advice
+from ..._plan.placement import Placed
+from .versions import MEASURED_VERSIONS, known_versions, release
+from .wishes import VllmWishes
+
+# They change the cache or the weights in ways that the planner does not model.
+UNMODELLED_FLAGS = (
+    *("--speculative-config", "--spec-", "--disable-sliding-window", "--disable-hybrid-kv-cache-manager", "--mamba-"),
+    *("--kv-cache-dtype-skip-layers", "--enable-lora", "--quantization-config", "--kv-transfer-config"),
+    *("--hf-config-path", "--safetensors-load-strategy", "--cpu-offload-", "--offload-", "--use-replayssm"),
+    *("--ec-transfer-config", "--enable-return-routed-experts", "--mm-encoder-only"),
+)
+
+
+def unmodelled_flags(wishes: VllmWishes) -> list[str]:
+    model, stored = wishes.model, wishes.settings.model
+    # An override of the cache's shape may mean more to vLLM than we know, so the engine is not held to the plan.
+    reshaped = not model.config or (stored is not None and model.caches != stored.caches)
+    prefixes = (*UNMODELLED_FLAGS, *["--hf-overrides"] * reshaped, *["--quantization"] * (not model.quantization))
+    return [flag for flag in wishes.other_args if flag.startswith(prefixes) and wishes.other_args.is_on(flag)]
+
+
+def hides_metrics(wishes: VllmWishes) -> bool:
+    return "--disable-log-stats" in wishes.other_args
+
+
+def service_advice(wishes: VllmWishes, service: Placed) -> Advice:
+    model = wishes.model
+    if unmodelled_flags(wishes):
+        yield "unmodelled_argument", f"The plan's memory and blocks leave out {', '.join(unmodelled_flags(wishes))}."
+    if hides_metrics(wishes):
+        yield "no_metrics", "With --disable-log-stats, status, the alerts and the check of the cache have no figures."
+    if model.task == "generate" and wishes.task == "embed" and wishes.traffic.embedding:
+        yield "not_an_embedding_model", f"{model.name} was made to generate text, and will serve embeddings instead."
+    yield from _dtype_advice(service)
+
+
+def _dtype_advice(service: Placed) -> Advice:
+    host, dtype, wishes = service.wishes.host, service.sizing.dtype, service.wishes
+    if wishes.sources.get("dtype") == "tuning":
+        return  # a measurement outranks the rule
+    if dtype == "bfloat16" and host.lacks_arm_bf16:
+        text = "This Arm CPU has no BF16 instructions. In bfloat16, a vLLM that was built with them dies of SIGILL"
+        yield "arm_without_bf16", f"{text}, and any other is slow. Prefer float16, or build vLLM on this CPU."
+    elif dtype == "float16" and host.lacks_arm_bf16:
+        return  # these CPUs compute it natively
+    elif dtype == "float32" and host.has_bf16:
+        yield "slow_dtype", "float32 is the slow dtype on a CPU with native bf16, and doubles weights and KV."
+    elif dtype != "float32" and not host.has_bf16:
+        if service.setup.try_float32:
+            yield "slow_dtype", "The CPU has no native bf16. float32 would be faster, but does not fit."
+        elif wishes.wanted.dtype:
+            yield "slow_dtype", f"The CPU has no native bf16, so {dtype} is slower under load than float32."
+
+
+def version_advice(version: str) -> Advice:
+    if version not in MEASURED_VERSIONS:
+        measured = " and ".join(MEASURED_VERSIONS)
+        yield "untested_version", f"The sizing rules were checked on vLLM {measured}, not on {version}."
+    if not release(version).is_known:
+        text = f"The collection has no facts of vLLM {version}, only of {', '.join(known_versions())}"
+        yield "unknown_version", f"{text}. Flags and architectures are not checked, so the engine may refuse them."

@@ -1,0 +1,174 @@
+"""The settings that follow from the model, the CPU and the workload, whatever the memory."""
+
+from __future__ import annotations
+
+from ..._base.refusal import Refusal
+from ..._base.units import round_up
+from ..._plan.wishes import Key
+from ..._settings.host import Host
+from ..._settings.service import LONGEST_THAT_FITS
+from ..._settings.workloads import LONGEST_EMBEDDING
+from .support import limits
+from .support.dtypes import best_dtype, dtype_problem
+from .versions import MEASURED_VERSIONS
+from .wishes import PROCESSES_VARIABLE, VllmWishes
+
+BLOCK_SIZE = 128
+BLOCK_MULTIPLE = 32
+# Just over the largest model that float32 was measured on.
+FLOAT32_BILLIONS = 4
+# float32 reads a prompt faster, but writes a lone answer more slowly. They balance at this ratio of prompt to answer.
+FLOAT32_PROMPT_RATIO = 2
+LONG_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+
+
+def choose_dtype(wishes: VllmWishes, host: Host, kv_cache_dtype: str) -> tuple[str, bool]:
+    """The dtype to place the service in, and whether float32 should replace it if there is room."""
+    if wishes.wanted.dtype:
+        problem = dtype_problem(wishes.wanted.dtype, wishes, host)
+        if problem:
+            best = best_dtype(wishes, host)
+            text = f"{wishes.origin('dtype')} asks for {wishes.wanted.dtype}, but {problem}. Use {best}."
+            raise Refusal("unsupported_dtype", text, [{"dtype": best}])
+        wishes.credit("dtype")
+        return wishes.wanted.dtype, False
+    reason = _reason_for_bfloat16(wishes, host, kv_cache_dtype)
+    if host.lacks_arm_bf16:
+        dtype = best_dtype(wishes, host)
+        wishes.explain("dtype", "rule", f"This Arm CPU has no BF16 instructions, and the model can run in {dtype}.")
+        return dtype, dtype == "float16" and not reason
+    if reason:
+        wishes.explain("dtype", "rule", reason)
+    return "bfloat16", not reason
+
+
+def _reason_for_bfloat16(wishes: VllmWishes, host: Host, kv_cache_dtype: str) -> str | None:
+    model, traffic = wishes.model, wishes.traffic
+    if host.has_bf16:
+        return "The CPU computes bfloat16 natively."
+    if model.quantization or model.recurrent_state or model.latent or kv_cache_dtype != "auto":
+        return "The CPU has no native bf16, but float32 is only for plain models with a plain cache."
+    mostly_answers = model.has_cache and traffic.input_tokens <= FLOAT32_PROMPT_RATIO * traffic.output_tokens
+    if wishes.settings.goal == "latency" and mostly_answers:
+        return "A lone request of this workload waits on memory, and bfloat16 reads half the bytes."
+    if model.parameters > FLOAT32_BILLIONS * 10**9:
+        return (
+            f"The CPU has no native bf16, so float32 may be faster under load, but over {FLOAT32_BILLIONS}B "
+            "parameters it has not been measured. tune tries it."
+        )
+    return None
+
+
+def choose_kv_cache_dtype(wishes: VllmWishes, host: Host) -> str:
+    model = wishes.model
+    wanted = wishes.wanted.kv_cache_dtype or "auto"
+    from_checkpoint = wanted == "auto" and model.quantization is not None and model.quantization.fp8_kv
+    if not model.caches or (wanted == "auto" and not from_checkpoint):
+        wishes.explain("kv_cache_dtype", "rule", "The cache has the model's dtype.")
+        return "auto"
+    problem = limits.fp8_cache_problem(model, host)
+    if problem and from_checkpoint:
+        raise Refusal("unsupported_model", f"{model.name} asks for an fp8 KV cache, but {problem}.")
+    if problem:
+        text = f"{wishes.origin('kv_cache_dtype')} asks for a {wanted} KV cache, but {problem}. Use auto."
+        raise Refusal("unsupported_dtype", text, [{"kv_cache_dtype": "auto"}])
+    if from_checkpoint:
+        wishes.explain("kv_cache_dtype", "model", "The checkpoint is calibrated for an fp8 cache.")
+        return "fp8"
+    wishes.credit("kv_cache_dtype")
+    return wanted
+
+
+def choose_block_size(wishes: VllmWishes, host: Host) -> int:
+    """The tokens in a block of the cache. kv_layout enlarges it for a model with recurrent layers."""
+    wanted = wishes.wanted.block_size
+    forced = 256 if wishes.model.model_type == "deepseek_v4" else 16 if wishes.model.latent and host.isa != "amx" else 0
+    if wanted and wanted % BLOCK_MULTIPLE and wanted != forced:
+        nearest = max(BLOCK_MULTIPLE, round(wanted / BLOCK_MULTIPLE) * BLOCK_MULTIPLE)
+        raise Refusal(
+            "block_size",
+            f"The block size {wanted}, from {wishes.origin('block_size')}, is not a multiple of {BLOCK_MULTIPLE}, "
+            "and vLLM would fail to start with it.",
+            [{"block_size": size} for size in dict.fromkeys((BLOCK_SIZE, nearest, forced or BLOCK_SIZE))],
+        )
+    return forced or wanted or BLOCK_SIZE
+
+
+def _whole_prompt_obstacle(wishes: VllmWishes, host: Host) -> str | None:
+    """Why a prompt must be computed in one piece, which rules out both chunked prefill and prefix caching."""
+    if wishes.model.encoder:
+        return "for an encoder"
+    if host.arch == "riscv64":
+        return "on RISC-V"
+    return "for latent attention without AMX" if wishes.model.latent and host.isa != "amx" else None
+
+
+def choose_feature(wishes: VllmWishes, key: Key, wanted: bool | None) -> bool:
+    """Whether prefix caching or chunked prefill is on."""
+    label, obstacle = key.replace("_", " "), _whole_prompt_obstacle(wishes, wishes.host)
+    if obstacle:
+        text = f"vLLM has no {label} {obstacle}."
+        # An encoder beside a chat model inherits the host's variables, and has no cache for them to govern.
+        if wanted and wishes.is_exact(key) and not wishes.model.encoder:
+            raise Refusal("unsupported_feature", f"{text} Remove {wishes.origin(key)}.", [{key: False}])
+        if not wishes.model.encoder or wanted:
+            wishes.warn(f"no_{key}", text)
+        wishes.explain(key, "model", text)
+        return False
+    if wanted is not None:
+        wishes.credit(key)
+        return wanted
+    wishes.explain(key, "rule", f"{label.capitalize()} is on wherever vLLM supports it.")
+    return True
+
+
+def choose_eager(wishes: VllmWishes) -> bool:
+    if wishes.wanted.enforce_eager is not None:
+        wishes.credit("enforce_eager")
+        return wishes.wanted.enforce_eager
+    wishes.explain("enforce_eager", "rule", "A compiled model starts more slowly and serves faster.")
+    return False
+
+
+def may_be_one_process(wishes: VllmWishes, host: Host) -> bool:
+    """In one process vLLM does not bind its threads. Our own binding is proven only on x86-64 and measured versions."""
+    overruled = "--distributed-executor-backend" in wishes.other_args or any(
+        name.startswith(("OMP_", "KMP_AFFINITY", PROCESSES_VARIABLE)) for name in wishes.other_env
+    )
+    return host.arch == "x86_64" and wishes.release.version in MEASURED_VERSIONS and not overruled
+
+
+def choose_length(wishes: VllmWishes, block_size: int) -> int:
+    limit = wishes.model.max_context
+    if wishes.wanted.max_model_len == LONGEST_THAT_FITS:
+        return LONGEST_THAT_FITS
+    if wishes.wanted.max_model_len:
+        wishes.credit("max_model_len")
+    length = wishes.wanted.max_model_len or _workload_length(wishes, block_size)
+    if length <= limit or wishes.other_env.get(LONG_VARIABLE, "").strip().lower() in ("1", "true"):
+        return length
+    if wishes.is_exact("max_model_len"):
+        text = f"{wishes.origin('max_model_len')} is {length}, but {wishes.model.name} reads at most {limit} tokens."
+        if wishes.task == "generate":
+            text += (
+                " If its publisher describes a longer context, put that max_position_embeddings and rope_parameters"
+                f" in --hf-overrides. {LONG_VARIABLE}=1 in vllm_extra_env lifts the limit, but answers beyond it decay."
+            )
+        raise Refusal("context_too_long", text, [{"max_model_len": limit}])
+    text = f"The workload {wishes.traffic.name} wants {length} tokens, and is cut to the model's {limit}."
+    wishes.warn("length_cut", text)
+    wishes.explain("max_model_len", "model", text)
+    return limit
+
+
+def _workload_length(wishes: VllmWishes, block_size: int) -> int:
+    traffic = wishes.traffic
+    if traffic.embedding:
+        wishes.explain("max_model_len", "workload", f"Embedding takes the model's length, at most {LONGEST_EMBEDDING}.")
+        return min(wishes.model.max_context, max(LONGEST_EMBEDDING, traffic.longest_request))
+    if traffic.preset_length and traffic.longest_request <= traffic.preset_length:
+        wishes.explain("max_model_len", "workload", f"The {traffic.name} preset.")
+        return traffic.preset_length
+    text = f"Twice the workload's {traffic.request_tokens} tokens, or its longest request, in whole blocks."
+    wishes.explain("max_model_len", "workload", text)
+    return round_up(max(2 * traffic.request_tokens, traffic.longest_request), block_size)

@@ -1,0 +1,107 @@
+"""Reads a service's extra arguments and environment. Those that the planner also decides become its wishes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ....module_utils._base.cpulist import parse_list
+from ..._base.refusal import Refusal
+from ..._base.units import GIB
+from ..._plan.wishes import Key, ServiceRequest, Wanted, Wishes
+from ..._settings.model import Model
+from .arguments.flags import Passed
+from .arguments.overrides import overridden
+from .arguments.parsing import SWITCHES, VALUE_FLAGS, parse_arguments
+from .support.tasks import own_task
+from .versions import Release, release
+
+KV_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
+BIND_VARIABLE = "VLLM_CPU_OMP_THREADS_BIND"
+PROCESSES_VARIABLE = "VLLM_ENABLE_V1_MULTIPROCESSING"
+RESERVED_ENV = {
+    "VLLM_API_KEY": "use vllm_api_keys",
+    "HF_TOKEN": "the service runs offline. Use vllm_hf_token",
+    "CPU_VISIBLE_MEMORY_NODES": f"it follows from the placement. Name CPUs with {BIND_VARIABLE}",
+}
+SPELLINGS: dict[Key, str] = {key: flag for flag, key in (VALUE_FLAGS | SWITCHES).items()}
+SPELLINGS["binding"] = BIND_VARIABLE
+
+
+@dataclass(kw_only=True)
+class VllmWishes(Wishes):
+    release: Release
+    # What the planner does not decide, and so passes on to vLLM as it was written.
+    other_args: Passed
+    other_env: dict[str, str]
+
+    @property
+    def reaches_hub_files(self) -> bool:
+        """Whether the operator has given the engine a cache of the Hub, or the Hub itself."""
+        online = self.other_env.get("HF_HUB_OFFLINE", "1").lower() not in ("1", "true", "yes", "on")
+        return online or bool(self.other_env.keys() & {"HF_HOME", "HF_HUB_CACHE", "VLLM_MODEL_REDIRECT_PATH"})
+
+
+def read_wishes(request: ServiceRequest) -> VllmWishes:
+    settings, version = request.settings, release(request.version)
+    extra = parse_arguments(settings.extra_args, "vllm_extra_args", version)
+    traffic = request.traffic(_as_served(request.model, extra.others, version).task)
+    workload = parse_arguments(traffic.definition.vllm_args, f"vllm_args of the workload {traffic.name}", version)
+    mode = parse_arguments(
+        request.catalogue.mode_arguments(settings.caching_mode),
+        f"vllm_args of the caching mode {settings.caching_mode}",
+        version,
+    )
+    other_args = Passed(workload.others | mode.others | extra.others)
+    model = _as_served(request.model, other_args, version)
+    from_env, other_env = _read_environment(settings.extra_env)
+    wishes = VllmWishes(
+        name=request.name,
+        settings=settings,
+        model=model,
+        host=request.host,
+        traffic=traffic,
+        spellings=SPELLINGS,
+        release=version,
+        other_args=other_args,
+        other_env=other_env,
+    )
+    wishes.check_agreement(extra.wanted, from_env, "vllm_extra_env")
+    rank_kv_bytes = from_env.rank_kv_bytes or extra.wanted.rank_kv_bytes
+    extras = replace(extra.wanted, rank_kv_bytes=rank_kv_bytes, binding=from_env.binding)
+    wishes.gather(request, [workload.wanted, mode.wanted], extras)
+    return wishes
+
+
+def _as_served(model: Model, flags: Passed, version: Release) -> Model:
+    model = overridden(model, flags)
+    task = own_task(model, version.table.models)
+    changed = task != model.task and task in ("generate", "embed", "classify")
+    return model.model_copy(update={"task": task}) if changed else model
+
+
+def _read_environment(env: dict[str, str]) -> tuple[Wanted, dict[str, str]]:
+    wanted, others = Wanted(), {}
+    for name, value in env.items():
+        if name in RESERVED_ENV:
+            raise Refusal("reserved_argument", f"vllm_extra_env may not hold {name}: {RESERVED_ENV[name]}.")
+        if name == KV_VARIABLE:
+            if not value.isdecimal() or not int(value):
+                text = f"{name} is {value!r:.40}, but vLLM takes only whole GiB above zero. Use vllm_kv_cache_space."
+                raise Refusal("invalid_setting", text)
+            wanted.rank_kv_bytes = int(value) * GIB
+        elif name == BIND_VARIABLE:
+            wanted.binding = _binding(value)
+        else:
+            others[name] = value
+    return wanted, others
+
+
+def _binding(value: str) -> list[list[int]]:
+    try:
+        ranks = [sorted(parse_list(part)) for part in value.split("|")]
+    except ValueError:
+        ranks = [[]]
+    if not all(ranks):
+        text = f"{BIND_VARIABLE} is {value!r:.60}. Give CPU lists such as 0-15|16-31, or leave the binding to the plan."
+        raise Refusal("invalid_setting", text)
+    return ranks
