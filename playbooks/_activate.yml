@@ -1,17 +1,15 @@
 ---
-# A play's hosts and batches are read before it has a host of its own, so the order waits on localhost.
 - name: Order the hosts
   hosts: "{{ vllm_hosts | default('vllm') }}"
   strategy: linear
   gather_facts: false
+  become: true
+  tags: [vllm_activate]
   tasks:
-    - name: Note the order of the rollout # noqa: run-once[task]
-      ansible.builtin.set_fact:
-        __vllm_order: "{{ __vllm_fleet.order }}"
-        __vllm_batch_sizes: "{{ __vllm_fleet.batch_sizes }}"
-      delegate_to: localhost
-      delegate_facts: true
-      run_once: true
+    - name: Order
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: order
 
 - name: Activate
   hosts: "{{ hostvars['localhost'].__vllm_order | default(vllm_hosts | default('vllm'), true) }}"
@@ -20,8 +18,9 @@
   gather_facts: false
   become: true
   any_errors_fatal: true
+  tags: [vllm_activate]
   tasks:
     - name: Activate
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm
-        tasks_from: activate
+        tasks_from: activate_host

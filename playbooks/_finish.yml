@@ -4,6 +4,7 @@
   strategy: linear
   gather_facts: false
   become: true
+  tags: [vllm_monitoring]
   tasks:
     - name: Monitoring
       ansible.builtin.include_role:
@@ -15,6 +16,7 @@
   strategy: linear
   gather_facts: false
   become: true
+  tags: [vllm_activate]
   tasks:
     # No play can reach a host outside --limit, but a delegated task can.
     - name: Update the routes of the fleet gateways that this run has not set up
@@ -27,8 +29,7 @@
       loop_control:
         loop_var: __vllm_gateway_from
 
-    - name: Show the result # noqa: run-once[task]
-      cpuserve.llm._report:
-        closing: true
-      run_once: true
-      when: __vllm_plan is defined and not ansible_check_mode
+    - name: Show the result
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: closing

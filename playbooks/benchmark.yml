@@ -1,6 +1,6 @@
 ---
 - name: Measure the deployed services
-  hosts: "{{ vllm_hosts | default('vllm') }}"
+  hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear
   gather_facts: false
   become: true

@@ -1,7 +1,7 @@
 ---
 # The hosts are never contacted: they only lend their variables.
 - name: Gather everything that air-gapped hosts need
-  hosts: "{{ vllm_hosts | default('vllm') }}"
+  hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear
   gather_facts: false
   become: false

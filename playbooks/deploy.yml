@@ -1,6 +1,6 @@
 ---
 - name: Plan every host
-  hosts: "{{ vllm_hosts | default('vllm') }}"
+  hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear
   gather_facts: false
   become: true

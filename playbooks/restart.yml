@@ -1,9 +1,11 @@
 ---
 - name: Read what runs on every host
-  hosts: "{{ vllm_hosts | default('vllm') }}"
+  hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear
   gather_facts: false
   become: true
+  # The activation would otherwise plan a deployment.
+  tags: [always]
   vars:
     __vllm_playbook: restart
   tasks:

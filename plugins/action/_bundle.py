@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 from ..module_utils._base.errors import OperatorError
+from ..module_utils._contracts.raw import RawJson
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 # uv's lock files are TOML, which Python reads from 3.11.
@@ -19,11 +21,16 @@ if HAS_PYDANTIC and READS_TOML:
 QUIET_SECONDS = 10
 
 
-class ActionModule(Action):
+class Arguments(TypedDict):
+    variables: RawJson
+    platforms: list[str]
+
+
+class ActionModule(Action[Arguments]):
     _requires_connection = False
     _spoke = 0.0
 
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+    def act(self, args: Arguments) -> Mapping[str, object]:
         if not READS_TOML:
             raise OperatorError("Making a bundle needs Python 3.11 or later on the controller. Deploying one does not.")
         variables = read_variables(args["variables"])

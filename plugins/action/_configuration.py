@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypedDict
 
+from ..module_utils._contracts.deployment import Configuration
+from ..module_utils._contracts.raw import RawJson
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
@@ -11,10 +13,18 @@ if HAS_PYDANTIC:
     from ..plugin_utils._settings.variables import read_variables
 
 
-class ActionModule(Action):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        wanted = args["configuration"]
-        secrets = secret_files(wanted["record"]["plan"], wanted["services"], read_variables(args["variables"]))
-        return self.call(
-            "_configuration", {"id": wanted["id"], "record": wanted["record"], "files": wanted["files"] | secrets}
-        )
+class Arguments(TypedDict):
+    configuration: Configuration
+    variables: RawJson
+
+
+class ActionModule(Action[Arguments]):
+    def act(self, args: Arguments) -> RawJson:
+        wanted, variables = args["configuration"], read_variables(args["variables"])
+        options = {
+            "id": wanted["id"],
+            "record": wanted["record"],
+            "files": wanted["files"] | secret_files(wanted, variables),
+        }
+        result = self.call("_configuration", options)
+        return result | {"msg": f"{self.host}: {result['msg']}"} if result.get("failed") else result

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from datetime import datetime, timezone
-from typing import Any
+from typing import Literal, TypedDict
 
-from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native
+from ansible.errors import AnsibleError
+
+from ..module_utils._contracts.deployment import FleetHistory, Hooks, HostPlan
+from ..module_utils._contracts.host import HostFacts
+from ..module_utils._contracts.raw import RawJson
+from ..module_utils._contracts.survey import Survey
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
     from ..plugin_utils._base.refusal import Refusal
@@ -14,59 +19,91 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.bundle import open_bundle
     from ..plugin_utils._deploy.host_plan import HostPlanner
     from ..plugin_utils._deploy.models import ModelFinder
-    from ..plugin_utils._deploy.rollback import describe_rollback, newest_change
+    from ..plugin_utils._deploy.rollback import describe_rollback
     from ..plugin_utils._settings.saved_facts import read_saved_facts
     from ..plugin_utils._settings.tuning_file import load_tuning
     from ..plugin_utils._settings.variables import Variables, read_variables
     from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
-class ActionModule(Action):
+class Arguments(TypedDict):
+    intent: Literal["deploy", "plan", "status", "restart", "rollback"]
+    variables: RawJson
+    # Or the name of a file that holds them.
+    facts: HostFacts | str
+    # For a host that is planned from saved facts, this is the result of a skipped task.
+    survey: Survey
+    history: FleetHistory
+
+
+class ActionModule(Action[Arguments]):
     _requires_connection = False
 
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        facts = args["facts"]
+    def act(self, args: Arguments) -> HostPlan:
+        given = args["facts"]
         try:
             variables = read_variables(args["variables"])
-            if isinstance(facts, str):
-                facts = read_saved_facts(self.find_file(facts), self.host)
-            result = self._plan(args, variables, facts)
+            facts = read_saved_facts(self.find_file(given), self.host) if isinstance(given, str) else given
+            hooks, given = self._hooks(variables), facts
+            planned = self._plan(args, variables, facts)
         except Refusal as refusal:
             # A suggestion for one of several services repeats every model's metadata, and the text says it all.
-            return {"facts": facts, "refusal": {"code": refusal.code, "text": refusal.text}, "change": "none"}
-        address = variables.operation.advertise_address or self._address(variables)
+            planned = {"change": "none", "refusal": {"code": refusal.code, "text": refusal.text}}
+            if not isinstance(given, str):
+                planned["facts"] = given
+            return planned
         # One stamp for the whole run lets rollback tell which hosts this change reached.
         stamp = self.cache.get(["stamp"], lambda: datetime.now(timezone.utc).isoformat())
-        result.setdefault("last_change", {"stamp": stamp, "undone": False})
-        return {"facts": facts, "address": address, "max_unavailable": variables.operation.max_unavailable, **result}
+        planned.setdefault("last_change", {"stamp": stamp, "undone": False})
+        if any(hooks.values()) and "restart" in planned.get("instance_changes", {}).values():
+            planned["hooks"] = hooks
+        planned["facts"], planned["max_unavailable"] = facts, variables.operation.max_unavailable
+        planned["address"] = variables.operation.advertise_address or self._address(variables)
+        return planned
 
-    def _plan(self, args: dict[str, Any], variables: Variables, facts: dict[str, Any]) -> dict[str, Any]:
-        survey = None if args["survey"].get("skipped") else args["survey"]
+    def _plan(self, args: Arguments, variables: Variables, facts: HostFacts) -> HostPlan:
+        survey = args["survey"] if "links" in args["survey"] else None
         if survey and args["intent"] == "restart":
             return describe_restart(survey, variables)
         if survey and args["intent"] == "rollback":
-            return describe_rollback(survey, variables, self.cache.get(["newest change"], self._newest_change))
+            return describe_rollback(survey, variables, args["history"]["newest_change"])
         planning = any(choice.state == "present" for choice in variables.choices.values()) or not survey
         operation, folder = variables.operation, variables.install.bundle
         bundle = open_bundle(self.find_file(folder), self.cache) if folder and planning else None
-        finder = ModelFinder(variables.install, survey, lambda: self._fleet_surveys(args["peers"]), self.cache, bundle)
+        finder = ModelFinder(variables.install, survey, args["history"]["revisions"], self.cache, bundle, self.report)
         catalogue = load_catalogue(self.optional_file(operation.workloads_file) if planning else None)
         tuning = load_tuning(self.find_file(operation.tuning_file)) if operation.tuning_file and planning else None
         planner = HostPlanner(variables, facts, catalogue, finder, bundle, tuning)
         return planner.for_deployment(survey, args["intent"] != "deploy") if survey else planner.from_saved_facts()
 
-    def _fleet_surveys(self, peers: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        yield from peers
-        for host in self.task_vars["ansible_play_hosts"]:
-            yield {"record": native(self.registered(host, "__vllm_survey").get("record"))}
+    def _hooks(self, variables: Variables) -> Hooks:
+        neighbours = variables.neighbours
+        return {
+            "before": self._task_file("vllm_before_restart", neighbours.before_restart),
+            "after": self._task_file("vllm_after_restart", neighbours.after_restart),
+        }
 
-    def _newest_change(self) -> dict[str, Any]:
-        return newest_change(
-            native(self.registered(host, "__vllm_survey")) for host in self.task_vars["ansible_play_hosts"]
-        )
+    def _task_file(self, variable: str, name: str | None) -> str | None:
+        """Read now, because a mistake in the second file would otherwise show only once a host has restarted."""
+        path = self.optional_file(name)
+        if path is None:
+            return None
+        if not path.is_file():
+            raise Refusal("invalid_setting", f"{variable} is {name}, but {path} does not exist. Name a task file.")
+        try:
+            tasks = self._loader.load_from_file(str(path))
+        except AnsibleError:
+            tasks = "unreadable"
+        if tasks is not None and not (isinstance(tasks, list) and all(_is_task(task) for task in tasks)):
+            raise Refusal("invalid_setting", f"{variable} names {path}, which is not a YAML list of tasks. Correct it.")
+        return str(path)
 
     def _address(self, variables: Variables) -> str:
         listener = variables.gateway.listener()
         if listener.is_wildcard or listener.is_loopback:
             return self.address
         return listener.bind_address
+
+
+def _is_task(entry: object) -> bool:
+    return isinstance(entry, dict) and "hosts" not in entry

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from pathlib import Path
+from typing import TypedDict
 
-from ..module_utils._base import paths
+from ..module_utils._contracts.deployment import Download
+from ..module_utils._contracts.raw import RawJson
 from ..plugin_utils._base.upload import UploadingAction
 
 
-class ActionModule(UploadingAction):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        model = args["model"]
-        if model.get("bundled_in"):
-            return self.upload(model["bundled_in"], model["files"], paths.model_folder(model))
+class Arguments(TypedDict):
+    download: Download
+    token: str | None
+    download_env: dict[str, str]
+
+
+class ActionModule(UploadingAction[Arguments]):
+    def act(self, args: Arguments) -> RawJson:
+        download = args["download"]
+        if download["bundled_in"]:
+            return self.upload(download["bundled_in"], download["files"], Path(download["folder"]))
         return self.run_job("_model_files", args)

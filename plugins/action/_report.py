@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._base.system import to_json
+from ..module_utils._contracts.deployment import HostPlan
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native, say
 
 if HAS_PYDANTIC:
@@ -13,75 +15,74 @@ if HAS_PYDANTIC:
     from ..plugin_utils._reports.document import fleet_document, summary
     from ..plugin_utils._reports.output import write_reports
     from ..plugin_utils._reports.page import fleet_page
-    from ..plugin_utils._reports.table import fleet_table, remarks
+    from ..plugin_utils._reports.table import fleet_table, planned_hosts, remarks
     from ..plugin_utils._settings.gateway import GatewaySettings
+    from ..plugin_utils._settings.spelling import misspellings
 
 UNORDERED_STRATEGIES = ("free", "host_pinned")
 
 
-class ActionModule(Action):
+class Arguments(TypedDict):
+    hosts: list[str]
+    plans: dict[str, HostPlan]
+    # For each task that connects, host -> whether it was unreachable.
+    contacts: list[dict[str, dict[str, bool]]]
+    variable_names: list[str]
+    # Where to write the reports, if anywhere.
+    folder: str
+
+
+class ActionModule(Action[Arguments]):
     _requires_connection = False
 
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+    def act(self, args: Arguments) -> Mapping[str, object]:
+        self._require_lockstep()
+        hosts = planned_hosts(args["hosts"], args["plans"], args["contacts"])
+        say("\n".join(["", fleet_table(hosts), *(["", *remarks(hosts)] if remarks(hosts) else [])]))
+        self._warn_of_misspellings(args)
+        if args["folder"]:
+            self._write(args["folder"], hosts)
+        unfit = [
+            name
+            for name, host in hosts.items()
+            if "refusal" in host or "problem" in host or host["change"] == "blocked"
+        ]
+        blocking = [name for name in unfit if hosts[name].get("problem") != "unreachable"]
+        live = {name: host for name, host in hosts.items() if name not in unfit and host["change"] != "unknown"}
+        return {
+            "summary": summary(hosts),
+            "blocking": blocking,
+            # Ansible prints a failure twice, so this only points to the reason.
+            "verdict": f"Nothing was changed, because of {', '.join(blocking)}. The table above says why. "
+            "Put that right, or use --limit.",
+            "batches": rollout_batches(live, next(iter(live.values()))["max_unavailable"]) if live else [],
+        }
+
+    def _require_lockstep(self) -> None:
         strategy = self._task.get_play().strategy
         if strategy.rpartition(".")[2].removeprefix("mitogen_") in UNORDERED_STRATEGIES:
             raise OperatorError(
                 f"The strategy {strategy} lets a host change before the others are planned. "
                 "Set strategy: linear on this play."
             )
-        # In an operator's own play with serial, the hosts of later batches have not been planned yet.
-        waiting = set(self.task_vars["ansible_play_hosts"]) - set(self.task_vars["ansible_play_batch"])
-        hosts = {name: self._host(name) for name in self.task_vars["ansible_play_hosts_all"] if name not in waiting}
-        ready = {name: host for name, host in hosts.items() if not (host.get("refusal") or host.get("problem"))}
-        if args.get("closing"):
-            say("\n".join(["", fleet_table(hosts), *self._how_to_call(list(ready))]))
-            return {}
-        say("\n".join(["", fleet_table(hosts), *(["", *remarks(hosts)] if remarks(hosts) else [])]))
-        if args.get("folder"):
-            self._write(args["folder"], hosts)
-        live = {name: host for name, host in ready.items() if host["change"] != "unknown"}
-        batches = rollout_batches(live, next(iter(live.values()))["max_unavailable"]) if live else []
-        return {
-            "summary": summary(hosts),
-            "blocking": [
-                name for name, host in hosts.items() if name not in ready and host.get("problem") != "unreachable"
-            ],
-            "order": [name for batch in batches for name in batch],
-            "batch_sizes": [len(batch) for batch in batches],
-        }
 
-    def _host(self, name: str) -> dict[str, Any]:
-        planned = self.registered(name, "__vllm_plan")
-        if "change" in planned:
-            return dict(native(planned))
-        unreachable = any(
-            self.registered(name, step).get("unreachable") for step in ("__vllm_observed", "__vllm_survey")
-        )
-        return {"change": "none", "problem": "unreachable" if unreachable else "failed; see its error above"}
+    def _warn_of_misspellings(self, args: Arguments) -> None:
+        """The task sees the play's variables and one host's. The inventory has those of the others."""
+        owners = dict.fromkeys(args["variable_names"], self.host)
+        for host in (*args["hosts"], *self.task_vars["groups"].get("vllm_gateway", [])):
+            owners = dict.fromkeys(self.task_vars["hostvars"][host], host) | owners
+        for name, warning in misspellings(native(list(owners))).items():
+            self.warn([warning], owners[name])
 
-    def _write(self, folder: str, hosts: dict[str, dict[str, Any]]) -> None:
+    def _write(self, folder: str, hosts: Mapping[str, HostPlan]) -> None:
         gateways = {name: self._gateway_listener(name) for name in self.task_vars["groups"].get("vllm_gateway", [])}
         files = {"plan.html": fleet_page(hosts, gateways), "plan.json": to_json(fleet_document(hosts, gateways))}
         say(f"\n{write_reports(folder, files)}")
 
-    def _gateway_listener(self, name: str) -> dict[str, Any]:
+    def _gateway_listener(self, name: str) -> dict[str, object]:
         own, defaults = self.task_vars["hostvars"][name], GatewaySettings()
         address, port = (
             native(own.get(f"vllm_gateway_{key}") or own.get(f"vllm_{key}") or getattr(defaults, key))
             for key in ("bind_address", "port")
         )
         return {"address": address, "port": port}
-
-    def _how_to_call(self, hosts: list[str]) -> list[str]:
-        """Through a fleet gateway if this run set one up, else through the first host that answered."""
-        gateways = self.task_vars["groups"].get("vllm_gateway", [])
-        candidates = [(name, "__vllm_gateway_fleet") for name in gateways] + [
-            (name, "__vllm_gateway_host") for name in hosts
-        ]
-        for name, variable in candidates:
-            examples = self.registered(name, variable).get("examples")
-            if examples:
-                answers = self.registered(name, "__vllm_gateway_answers").get("results", [])
-                said = [f"{name} answered: {item['answer']}" for item in answers if "host" not in item["item"]]
-                return ["", *said, "", *examples, ""]
-        return []

@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
+from ..module_utils._contracts.deployment import HostPlan
 from ..plugin_utils._base.action import Action
 
-FROM_PLAN = ("config", "planned_from", "states", "probes", "restart", "last_change")
+CHANGED_HOSTS = "hosts that the rollout changed"
 
 
-class ActionModule(Action):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        planned = args.pop("planned")
+class Arguments(TypedDict):
+    planned: HostPlan
+    drain_timeout: int
+    start_timeout: int
+
+
+class ActionModule(Action[Arguments]):
+    def act(self, args: Arguments) -> Mapping[str, object]:
+        planned = args["planned"]
         diff = {"diff": planned["differences"]} if self._task.diff else {}
         if self._task.check_mode:
             return {
                 "changed": bool(planned["instance_changes"]) or planned["config"] != planned["planned_from"],
                 **diff,
             }
-        result = self.run_job("_rollout", args | {key: planned[key] for key in FROM_PLAN})
+        options = {
+            "config": planned["config"],
+            "planned_from": planned["planned_from"],
+            "states": planned["states"],
+            "probes": planned["probes"],
+            "restart": planned["restart"],
+            "last_change": planned["last_change"],
+            "drain_timeout": args["drain_timeout"],
+            "start_timeout": args["start_timeout"],
+        }
+        result = self.run_job("_rollout", options)
         if result.get("failed"):
-            result["already_changed"] = self._already_changed()
+            result["already_changed"] = self.cache.listed(CHANGED_HOSTS)
             others = ", ".join(result["already_changed"]) or "none"
             result["msg"] = f"{self.host}: {result['msg']} The rollout stops. Hosts changed before this one: {others}."
             return result
+        if result.get("changed"):
+            self.cache.add_to_list(CHANGED_HOSTS, self.host)
         return result | diff
-
-    def _already_changed(self) -> list[str]:
-        results = {host: self.registered(host, "__vllm_rollout") for host in self.task_vars["ansible_play_hosts_all"]}
-        return [host for host, result in results.items() if result.get("changed") and not result.get("failed")]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypedDict
 
 from ..module_utils._base import paths
+from ..module_utils._contracts.install import Runtime
+from ..module_utils._contracts.raw import RawJson
 from ..plugin_utils._base.action import HAS_PYDANTIC
 from ..plugin_utils._base.upload import UploadingAction
 
@@ -13,10 +15,15 @@ if HAS_PYDANTIC:
     from ..plugin_utils._settings.variables import read_variables
 
 
-class ActionModule(UploadingAction):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+class Arguments(TypedDict):
+    runtime: Runtime
+    variables: RawJson
+
+
+class ActionModule(UploadingAction[Arguments]):
+    def act(self, args: Arguments) -> RawJson:
         install, runtime = read_variables(args["variables"]).install, args["runtime"]
-        if runtime["source"] == "bundle":
+        if runtime["bundled_in"]:
             sent = self.upload(runtime["bundled_in"], runtime["wheels"], paths.bundle_wheels(runtime["id"]))
             if sent.get("failed"):
                 return sent

@@ -13,14 +13,16 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
+from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base import job, paths
+from ..module_utils._base import job
 from ..module_utils._base.downloads import environment
 from ..module_utils._base.outcome import finish
 from ..module_utils._base.secrets import take_private_options
+from ..module_utils._contracts.deployment import Download
 from ..module_utils._install.model_files import download_model, missing_files
 from ..module_utils._model.sources import Hub
 
@@ -28,7 +30,7 @@ from ..module_utils._model.sources import Hub
 def main() -> None:
     module = AnsibleModule(
         {
-            "model": {"type": "dict", "required": True},
+            "download": {"type": "dict", "required": True},
             "token": {"type": "str", "no_log": True},
             "download_env": {"type": "dict", "default": {}, "no_log": True},
             **job.ARGUMENTS,
@@ -36,17 +38,18 @@ def main() -> None:
         supports_check_mode=True,
     )
     private = take_private_options(module)
-    model, folder = module.params["model"], paths.model_folder(module.params["model"])
+    download: Download = module.params["download"]
+    model, folder = download["model"], Path(download["folder"])
     env = environment(private["download_env"])
 
     def work(progress: job.Progress) -> dict[str, Any]:
-        changed = bool(missing_files(folder, model["files"]))
+        changed = bool(missing_files(folder, download["files"]))
         hub = Hub(model["name"], model["revision"], private["token"], env, progress)
-        download_model(hub, folder, model["files"], progress)
+        download_model(hub, folder, download["files"], progress)
         return {"changed": changed}
 
     if module.check_mode:
-        module.exit_json(changed=bool(missing_files(folder, model["files"])))
+        module.exit_json(changed=bool(missing_files(folder, download["files"])))
     finish(module, job.run_slice(module.params, work))
 
 

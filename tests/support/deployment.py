@@ -4,6 +4,7 @@ import tempfile
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache import RunCache
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.history import commonest_revisions
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.host_plan import HostPlanner
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.models import ModelFinder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.replanning import Replanner
@@ -44,7 +45,9 @@ def survey(**changes):
 def deploy(found=None, facts=None, fleet=(), cache=None, only_looking=False, **given):
     variables, found = read_variables({"model": "/srv/small", **given}), found or survey()
     with tempfile.TemporaryDirectory() as folder:
-        finder = ModelFinder(variables.install, found, lambda: fleet, RunCache(cache or folder))
+        finder = ModelFinder(
+            variables.install, found, commonest_revisions(other["record"] for other in fleet), RunCache(cache or folder)
+        )
         return HostPlanner(variables, facts or host(), Catalogue(), finder, None).for_deployment(found, only_looking)
 
 

@@ -15,7 +15,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths, s
 from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, proof
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.rollout import Rollout
 from ansible_collections.cpuserve.llm.plugins.module_utils._system import haproxy
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.configuration import SECRETS_HEADER
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.replica_files import SECRETS_HEADER
 from support.deployment import after, deploy
 
 START_SECONDS, REQUEST_SECONDS = 3, 10

@@ -21,7 +21,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms imp
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache import RunCache
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.bundle import open_bundle
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import runtime_spec
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.runtime import runtime_spec
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership

@@ -49,6 +49,27 @@ class Staging(TypedDict):
     runtime: Runtime | None
     models: list[Download]
     configuration: Configuration
+    # Whether anything besides the packages is missing.
+    due: bool
+
+
+class Hooks(TypedDict):
+    """The operator's task files, for a host whose replicas restart."""
+
+    before: str | None
+    after: str | None
+
+
+class NewestChange(TypedDict):
+    stamp: str | None
+    # For each host that it reached, the variables that it altered, with digests of their new values.
+    edits: list[dict[str, str]]
+
+
+class FleetHistory(TypedDict):
+    # Hub model -> the revision that most hosts serve.
+    revisions: dict[str, str]
+    newest_change: NewestChange
 
 
 class _Planned(TypedDict):
@@ -81,4 +102,5 @@ class HostPlan(_Planned, total=False):
     instance_changes: dict[str, str]
     differences: list[Difference]
     keeps_gateway: bool
+    hooks: Hooks
     last_change: LastChange | None

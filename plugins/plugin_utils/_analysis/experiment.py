@@ -9,8 +9,8 @@ from ...module_utils._base import paths
 from ...module_utils._contracts.plan import Plan, Service
 from ...module_utils._load.search import Settings, key_of
 from .._base.refusal import Refusal
-from .._deploy.configuration import instance_files, secret_file, uses_of
 from .._deploy.replanning import Replanner
+from .._deploy.replica_files import instance_files, secret_file, uses_of
 from .._engines.registry import engine_of
 from .._plan.tuning import conditions_of
 from .._settings.measuring import Measuring
@@ -64,16 +64,11 @@ def _require_deployed(replanner: Replanner, name: str) -> None:
 
 def _candidate(replanner: Replanner, name: str, plan: Plan) -> dict[str, Any]:
     service, deployed = plan["services"][name], replanner.survey["record"]["uses"][name]
-    runtime = {
-        "id": deployed["runtime"],
-        "version": deployed["version"],
-        "existing_path": replanner.variables.install.existing_path,
-    }
-    uses, files = uses_of(service, plan["host"], runtime), {}
+    uses, files = uses_of(service, plan["host"], deployed["runtime"], replanner.variables), {}
     for index, instance in enumerate(service["instances"]):
         # No service's name has a dot, so this is nobody's replica.
         instance["name"] = f"{name}.trial-{index}"
         secrets = secret_file(instance, replanner.variables.extra_env(name))
-        texts = [*instance_files(service, instance, uses, runtime).values(), secrets]
+        texts = [*instance_files(instance, uses, replanner.variables).values(), secrets]
         files[instance["name"]] = dict(zip(paths.instance_files(instance["name"]), texts, strict=True))
     return {"service": service | {"reasons": {}}, "files": files}

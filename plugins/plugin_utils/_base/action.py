@@ -14,6 +14,7 @@ from ansible.plugins.loader import lookup_loader
 from ansible.utils.display import Display
 
 from ...module_utils._base.errors import OperatorError
+from ...module_utils._contracts.raw import RawJson
 from .controller import HAS_PYDANTIC, native, pydantic_problem
 from .run_cache import RunCache
 
@@ -31,9 +32,9 @@ Arguments = TypeVar("Arguments")
 class Action(ActionBase, Generic[Arguments]):
     """``Arguments`` is a TypedDict of what the action's task passes to it."""
 
-    task_vars: dict[str, Any]
+    task_vars: RawJson
 
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+    def run(self, tmp: None = None, task_vars: RawJson | None = None) -> RawJson:
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
         if not HAS_PYDANTIC:
@@ -97,24 +98,27 @@ class Action(ActionBase, Generic[Arguments]):
     def optional_file(self, name: object) -> Path | None:
         return self.find_file(str(name)) if name else None
 
-    def claims(self, work: list[Any]) -> bool:
+    def claims(self, work: list[object]) -> bool:
         """True for the first host of this run that asks."""
         return bool(self.cache.get(["claim", *work], lambda: self.host) == self.host)
 
-    def warn(self, notes: list[str]) -> None:
+    def warn(self, notes: list[str], host: str | None = None) -> None:
         for note in notes:
-            Display().warning(f"{self.host}: {note}")
+            Display().warning(f"{host or self.host}: {note}")
 
-    def call(self, module: str, args: dict[str, Any]) -> dict[str, Any]:
-        result: dict[str, Any] = self._execute_module(f"cpuserve.llm.{module}", args, task_vars=self.task_vars)
+    def report(self, progress: str) -> None:
+        say(f"  {self.host} {progress}")
+
+    def call(self, module: str, args: Mapping[str, object]) -> RawJson:
+        result: RawJson = self._execute_module(f"cpuserve.llm.{module}", dict(args), task_vars=self.task_vars)
         return result
 
-    def run_job(self, module: str, args: dict[str, Any], once: dict[str, Any] | None = None) -> dict[str, Any]:
+    def run_job(self, module: str, args: Mapping[str, object], once: Mapping[str, object] | None = None) -> RawJson:
         """Run a module that answers in slices, and print a line for each. ``once`` is too large to send each time."""
         started = time.monotonic()
         args = {**args, "job": uuid.uuid4().hex}
-        while "pending" in (result := self.call(module, args | (once or {}))):
-            say(f"  {self.host} [{time.monotonic() - started:.0f} s] {result['pending']}")
+        while "pending" in (result := self.call(module, {**args, **(once or {})})):
+            self.report(f"[{time.monotonic() - started:.0f} s] {result['pending']}")
             args["job_started"], once = True, None
         self.warn(result.pop("notes", []))
         tail = [*result.get("output", []), *result.get("journal", [])]

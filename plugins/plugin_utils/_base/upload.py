@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Any
 
-from .action import Action, Arguments, say
+from ...module_utils._contracts.model import File
+from ...module_utils._contracts.raw import RawJson
+from .action import Action, Arguments
 
 # Files wait in the login's temporary folder until they are checked, so they go a few at a time.
 BATCH_BYTES = 256 << 20
@@ -14,7 +15,7 @@ QUIET_SECONDS = 15
 
 
 class UploadingAction(Action[Arguments]):
-    def upload(self, source: str, files: list[dict[str, Any]], folder: Path) -> dict[str, Any]:
+    def upload(self, source: str, files: list[File], folder: Path) -> RawJson:
         options = {"folder": str(folder), "files": files}
         result = self.call("_receive", options)
         if result.get("failed") or self._task.check_mode or not result["missing"]:
@@ -24,7 +25,7 @@ class UploadingAction(Action[Arguments]):
         waiting, spoke = 0, time.monotonic()
         for number, file in enumerate(missing, 1):
             if time.monotonic() > spoke + QUIET_SECONDS:
-                say(f"  {self.host} sending file {number} of {len(missing)} from the bundle")
+                self.report(f"sending file {number} of {len(missing)} from the bundle")
                 spoke = time.monotonic()
             temporary = self._connection._shell.tmpdir or self._make_tmp_path()
             arrived[file["path"]] = self._connection._shell.join_path(temporary, f"bundled-{number}")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...module_utils._base import paths
+from ...module_utils._contracts.deployment import HostPlan
+from ...module_utils._contracts.model import ModelName
+from ...module_utils._contracts.plan import Service
+from ...module_utils._contracts.record import Probe, Record, States
+from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._base.refusal import Refusal
 from .._settings.variables import Variables
@@ -13,28 +16,34 @@ from . import changes
 
 def describe_activation(
     config: str | None,
-    record: dict[str, Any] | None,
-    states: dict[str, str],
-    survey: dict[str, Any],
+    record: Record | None,
+    states: States,
+    survey: Survey,
     variables: Variables,
     files: dict[str, str] | None = None,
     restart: bool = False,
-) -> dict[str, Any]:
+) -> HostPlan:
     """Without ``files`` nothing was planned anew, and the gateway keeps its address, keys and certificates."""
     services = record["plan"]["services"] if record else {}
     states = {name: states.get(name) or survey["states"].get(name, "present") for name in services}
     changed = changes.instance_changes(record, files or {}, states, survey, restart)
-    recorded = (survey["gateways"][paths.HOST_GATEWAY] or {}).get("listener")
+    recorded = gateway["listener"] if (gateway := survey["gateways"][paths.HOST_GATEWAY]) else None
     keeps_gateway = files is None and recorded is not None
-    listener = recorded if keeps_gateway else variables.gateway.listener().model_dump()
+    listener = recorded if recorded and keeps_gateway else variables.gateway.listener().model_dump()
     if record and survey["record"] and files is not None and not variables.operation.allow_embedding_change:
         _refuse_mixed_vectors(survey["record"]["plan"]["services"], services)
     return {
-        "plan": record and record["plan"],
+        "plan": record["plan"] if record else None,
         "config": config,
         "planned_from": survey["links"][configs.CURRENT],
         "states": states,
-        "probes": {name: [probe.model_dump() for probe in choice.probes] for name, choice in variables.choices.items()},
+        "probes": {
+            name: [
+                Probe(name=probe.name, path=probe.path, body=probe.body, contains=probe.contains)
+                for probe in choice.probes
+            ]
+            for name, choice in variables.choices.items()
+        },
         "restart": restart,
         "change": changes.headline(changed) or ("gateway" if record and listener != recorded else "none"),
         "instance_changes": changed,
@@ -48,11 +57,11 @@ def describe_activation(
     }
 
 
-def describe_restart(survey: dict[str, Any], variables: Variables) -> dict[str, Any]:
+def describe_restart(survey: Survey, variables: Variables) -> HostPlan:
     return describe_activation(survey["links"][configs.CURRENT], survey["record"], {}, survey, variables, restart=True)
 
 
-def _refuse_mixed_vectors(before: dict[str, Any], after: dict[str, Any]) -> None:
+def _refuse_mixed_vectors(before: dict[str, Service], after: dict[str, Service]) -> None:
     embedding = (service for service in before.values() if service["api"] == "embedding")
     old = {name: service["model"] for service in embedding for name in service["served_names"]}
     for service in after.values():
@@ -65,5 +74,5 @@ def _refuse_mixed_vectors(before: dict[str, Any], after: dict[str, Any]) -> None
                 )
 
 
-def _label(model: dict[str, Any]) -> str:
+def _label(model: ModelName) -> str:
     return f"{model['name']}@{model['revision'][:7]}" if model["revision"] else str(model["name"])

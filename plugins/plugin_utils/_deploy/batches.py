@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+
+from ...module_utils._contracts.deployment import HostPlan
+from ...module_utils._contracts.plan import Plan
 
 DISRUPTIVE = ("restart", "remove")
 ADDITIVE = ("new", "start")
 
 
-def rollout_batches(hosts: Mapping[str, Mapping[str, Any]], max_unavailable: str) -> list[list[str]]:
+def rollout_batches(hosts: Mapping[str, HostPlan], max_unavailable: str) -> list[list[str]]:
     """Returning capacity first; a canary for each kind of hardware; new capacity; the rest; the undisturbed."""
     limit = int(max_unavailable.rstrip("%"))
     if max_unavailable.endswith("%"):
@@ -27,7 +29,8 @@ def rollout_batches(hosts: Mapping[str, Mapping[str, Any]], max_unavailable: str
     disruptive = [name for name in doing(*DISRUPTIVE, *ADDITIVE) if name not in harmless]
     first_of_kind: dict[str, str] = {}
     for name in additive + disruptive:  # a host that serves nothing yet is the cheaper canary
-        first_of_kind.setdefault(kind_of(hosts[name]["plan"]), name)
+        plan = hosts[name]["plan"]
+        first_of_kind.setdefault(kind_of(plan) if plan else "", name)
     canaries = list(first_of_kind.values())
     batches = [
         doing("resume"),
@@ -39,7 +42,8 @@ def rollout_batches(hosts: Mapping[str, Mapping[str, Any]], max_unavailable: str
     return [batch for batch in (*batches, [name for name in hosts if name not in placed]) if batch]
 
 
-def kind_of(plan: Mapping[str, Any]) -> str:
+def kind_of(plan: Plan) -> str:
     models = sorted(service["model"]["name"] for service in plan["services"].values())
-    hardware = [plan["host"][key] for key in ("arch", "isa", "cpu_model", "physical_cores")]
+    host = plan["host"]
+    hardware = [host["arch"], host["isa"], host["cpu_model"], host["physical_cores"]]
     return repr([*hardware, plan["tier"], len(plan["nodes"]), models])

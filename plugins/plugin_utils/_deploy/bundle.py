@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from ...module_utils._base import paths
 from ...module_utils._base.errors import OperatorError
 from ...module_utils._base.system import read_record
+from ...module_utils._contracts.install import BUNDLE_FORMAT_VERSION, BundledPlatform, Manifest
+from ...module_utils._contracts.model import File, ModelInfo, ModelName
 from ...module_utils._install.model_files import inside, is_intact
 from .._base.refusal import Refusal
 from .._base.run_cache import RunCache
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
 
@@ -21,19 +22,19 @@ def wheel_folder(root: Path, platform: str) -> Path:
     return root / "wheels" / platform
 
 
-def model_folder(root: Path, model: dict[str, Any]) -> Path:
+def model_folder(root: Path, model: ModelName) -> Path:
     return root / "models" / paths.model_folder(model).name
 
 
 @dataclass(frozen=True)
 class Bundle:
     root: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
     cache: RunCache
 
-    def model(self, name: str, revision: str | None) -> dict[str, Any]:
+    def model(self, name: str, revision: str | None) -> ModelInfo:
         for entry in self.manifest["models"]:
-            model: dict[str, Any] = entry["model"]
+            model = entry["model"]
             if model["name"] == name and revision in (None, model["revision"], entry["asked_as"]):
                 return model
         held = ", ".join(
@@ -42,16 +43,16 @@ class Bundle:
         text = f"The bundle lacks {name}{f' at {revision}' if revision else ''}; it holds {held or 'no model'}."
         raise Refusal("bundle", f"{text} Make it again with that model, or set vllm_model_revision.")
 
-    def platform(self, name: str, version: str) -> dict[str, Any]:
+    def platform(self, name: str, version: str) -> BundledPlatform:
         if self.manifest["version"] != version:
             text = f"The bundle holds vLLM {self.manifest['version']}, but vllm_version is {version}. Make them agree."
             raise Refusal("bundle", text)
         if name not in self.manifest["platforms"]:
             text = f"The bundle has no wheels for {name}, only for {', '.join(self.manifest['platforms'])}."
             raise Refusal("bundle", f"{text} Add it to vllm_bundle_platforms, and make the bundle again.")
-        return {**self.manifest["platforms"][name], "folder": str(wheel_folder(self.root, name))}
+        return self.manifest["platforms"][name]
 
-    def verified(self, folder: str, files: list[dict[str, Any]]) -> str:
+    def verified(self, folder: str, files: list[File]) -> str:
         """The folder, once each of its files has been checked. Many hosts share one check."""
 
         def damaged() -> list[str]:
@@ -62,9 +63,13 @@ class Bundle:
         return folder
 
 
+def read_manifest(root: Path) -> Manifest | None:
+    return cast(Manifest | None, read_record(root / MANIFEST, BUNDLE_FORMAT_VERSION))
+
+
 def open_bundle(root: Path, cache: RunCache) -> Bundle:
     try:
-        manifest = read_record(root / MANIFEST, FORMAT_VERSION)
+        manifest = read_manifest(root)
     except OperatorError as error:
         raise Refusal("bundle", error.text.replace("Delete it, and deploy again", "Copy the bundle again")) from None
     if manifest is None:

@@ -7,12 +7,14 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._base.downloads import environment
 from ...module_utils._base.job import Progress
 from ...module_utils._base.paths import fingerprint
-from ...module_utils._base.system import delete, make_folder, read_record, run, to_json, write_text
+from ...module_utils._base.system import delete, make_folder, run, to_json, write_text
+from ...module_utils._contracts.install import BUNDLE_FORMAT_VERSION, BundledModel, BundledPlatform, Manifest
+from ...module_utils._contracts.model import File, ModelInfo
+from ...module_utils._contracts.raw import RawJson
 from ...module_utils._install import uv
 from ...module_utils._install.model_files import download_model, is_intact
 from ...module_utils._install.requirements import Target, resolver_arguments
@@ -24,7 +26,7 @@ from .._base.refusal import Refusal, did_you_mean
 from .._base.run_cache import RunCache
 from .._engines.vllm.runtime import pins, runtime_origin
 from .._settings.variables import ServiceChoice, Variables
-from .bundle import FORMAT_VERSION, MANIFEST, model_folder, wheel_folder
+from .bundle import MANIFEST, model_folder, read_manifest, wheel_folder
 from .locked_wheels import fetch_locked_wheels
 from .preflight import WHEEL_ARCHES
 
@@ -45,8 +47,8 @@ class BundleBuilder:
             if name not in PLATFORMS:
                 raise Refusal("bundle", f"A bundle cannot be made for {name}. {did_you_mean(name, PLATFORMS)}")
         version = self.variables.install.version
-        empty: dict[str, Any] = {"format_version": FORMAT_VERSION, "version": version, "platforms": {}, "models": []}
-        manifest = read_record(self.root / MANIFEST, FORMAT_VERSION) or empty
+        empty: Manifest = {"format_version": BUNDLE_FORMAT_VERSION, "version": version, "platforms": {}, "models": []}
+        manifest = read_manifest(self.root) or empty
         if manifest["version"] != version:
             raise Refusal("bundle", f"{self.root} holds vLLM {manifest['version']}. Name another folder for {version}.")
         stale = [name for name in platform_names if not self._has_wheels(manifest["platforms"].get(name), name)]
@@ -63,11 +65,11 @@ class BundleBuilder:
                 write_text(self.root / MANIFEST, to_json(manifest))
         return bool(stale or lacking)
 
-    def _spec(self) -> dict[str, Any]:
+    def _spec(self) -> RawJson:
         install = self.variables.install
         source = "pip" if install.pip_packages else "release"
         pinned = pins(install.version if source == "release" else "")
-        return runtime_origin(install) | pinned | {"source": source, "version": install.version}
+        return {**runtime_origin(install), **pinned, "source": source, "version": install.version}
 
     def _recipe(self) -> str:
         spec = self._spec()
@@ -75,16 +77,16 @@ class BundleBuilder:
             [json.dumps([uv.VERSION, *(spec[key] for key in ("packages", "constraints", "release_sha256"))])]
         )[:12]
 
-    def _has_wheels(self, entry: dict[str, Any] | None, name: str) -> bool:
+    def _has_wheels(self, entry: BundledPlatform | None, name: str) -> bool:
         if not entry or entry["recipe"] != self._recipe():
             return False
         return not self._damaged(wheel_folder(self.root, name), entry["wheels"])
 
-    def _damaged_files(self, model: dict[str, Any]) -> list[Path]:
+    def _damaged_files(self, model: ModelInfo) -> list[Path]:
         return self._damaged(model_folder(self.root, model), model["files"])
 
-    def _damaged(self, folder: Path, files: list[dict[str, Any]]) -> list[Path]:
-        def intact(path: Path, file: dict[str, Any]) -> bool:
+    def _damaged(self, folder: Path, files: list[File]) -> list[Path]:
+        def intact(path: Path, file: File) -> bool:
             key = ["intact", str(path), path.stat().st_mtime_ns, file]
             return bool(self.cache.get(key, lambda: is_intact(path, file)))
 
@@ -95,23 +97,23 @@ class BundleBuilder:
         install = self.variables.install
         return Hub(name, revision, install.hf_token, environment(install.download_env), self.progress)
 
-    def _model_entry(self, manifest: dict[str, Any], choice: ServiceChoice) -> dict[str, Any]:
+    def _model_entry(self, manifest: Manifest, choice: ServiceChoice) -> BundledModel:
         """As on a host, an unset revision means the one that is there already."""
         for entry in manifest["models"]:
             if entry["model"]["name"] == choice.model and choice.model_revision in (None, entry["model"]["revision"]):
-                return dict(entry)
+                return entry
         key = ["bundled model", choice.model, choice.model_revision]
         model = self.cache.get(key, lambda: describe(self._hub(str(choice.model), choice.model_revision)))
         return {"asked_as": choice.model_revision, "model": model}
 
-    def _gather_model(self, model: dict[str, Any]) -> None:
+    def _gather_model(self, model: ModelInfo) -> None:
         for path in self._damaged_files(model):
             delete(path)
         download_model(
             self._hub(model["name"], model["revision"]), model_folder(self.root, model), model["files"], self.progress
         )
 
-    def _gather_wheels(self, name: str) -> dict[str, Any]:
+    def _gather_wheels(self, name: str) -> BundledPlatform:
         system, _, arch = name.rpartition("-")
         platform, folder, spec = platforms.describe_platform(system), wheel_folder(self.root, name), self._spec()
         self.progress(f"{name}: resolving and downloading the wheels")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from ...module_utils._base import paths
 from ...module_utils._base.system import file_diff
+from ...module_utils._contracts.deployment import Difference
+from ...module_utils._contracts.record import Record
+from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 
 # For the table's one word, the first that applies.
@@ -14,10 +16,10 @@ BY_WEIGHT = ("restart", "new", "start", "remove", "stop", "drain", "resume", "re
 
 
 def instance_changes(
-    record: dict[str, Any] | None,
+    record: Record | None,
     files: Mapping[str, str],
     states: Mapping[str, str],
-    survey: dict[str, Any],
+    survey: Survey,
     restart: bool,
 ) -> dict[str, str]:
     wanted = configs.instances_of(record)
@@ -46,7 +48,7 @@ def headline(changes: Mapping[str, str]) -> str | None:
     return next((change for change in BY_WEIGHT if change in changes.values()), None)
 
 
-def services_with_a_gap(record: dict[str, Any] | None, changes: Mapping[str, str]) -> list[str]:
+def services_with_a_gap(record: Record | None, changes: Mapping[str, str]) -> list[str]:
     """Those that restart with no other replica on the host to serve meanwhile."""
     return [
         name
@@ -56,11 +58,15 @@ def services_with_a_gap(record: dict[str, Any] | None, changes: Mapping[str, str
     ]
 
 
-def differences(files: Mapping[str, str], changes: Mapping[str, str], survey: dict[str, Any]) -> list[dict[str, str]]:
+def installed_files(survey: Survey, instance: str) -> dict[str, str | None]:
+    return survey["instances"][instance]["files"] if instance in survey["instances"] else {}
+
+
+def differences(files: Mapping[str, str], changes: Mapping[str, str], survey: Survey) -> list[Difference]:
     """For --diff. The secrets file is left out."""
     entries = []
     for instance, change in changes.items():
-        installed = survey["instances"].get(instance, {}).get("files", {})
+        installed = installed_files(survey, instance)
         for name, path in paths.instance_files(instance).items():
             before = installed.get(name) or ""
             after = "" if change == "remove" else files.get(name, before)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from ...module_utils._base import paths
+from ...module_utils._contracts.deployment import Configuration, Download, HostPlan, Staging
+from ...module_utils._contracts.gateway import Listener
+from ...module_utils._contracts.host import HostFacts
+from ...module_utils._contracts.install import Runtime
+from ...module_utils._contracts.model import ModelInfo
 from ...module_utils._contracts.plan import Plan
+from ...module_utils._contracts.record import States
+from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._engines.registry import find_engine
-from .._engines.vllm.runtime import install_notes, runtime_spec
+from .._engines.vllm.runtime import install_notes
 from .._gateway.checks import listener_problems
 from .._plan.planner import Deployed
 from .._plan.tuning import plan_tuned
@@ -20,30 +26,32 @@ from . import preflight
 from .activation import describe_activation
 from .bundle import Bundle, model_folder
 from .configuration import build_configuration
-from .models import Info, ModelFinder
+from .downloads import due_downloads
+from .models import ModelFinder
+from .runtime import as_release_0_1_built_it, runtime_spec
 
 
 @dataclass(frozen=True)
 class HostPlanner:
     variables: Variables
-    facts: dict[str, Any]
+    facts: HostFacts
     catalogue: Catalogue
     finder: ModelFinder
     bundle: Bundle | None
     tuning: TuningFile | None = None
 
-    def from_saved_facts(self) -> dict[str, Any]:
+    def from_saved_facts(self) -> HostPlan:
         plan = self._plan(self._models("present", "drained", "stopped"), Deployed())
-        return {"plan": plan, "change": "unknown", "listener": self.variables.gateway.listener().model_dump()}
+        return {"plan": plan, "change": "unknown", "listener": self._listener()}
 
-    def for_deployment(self, survey: dict[str, Any], only_looking: bool = False) -> dict[str, Any]:
+    def for_deployment(self, survey: Survey, only_looking: bool = False) -> HostPlan:
         """A host that fails preflight is refused; but one that is only being sized still gets its plan."""
         variables, before = self.variables, survey["record"]
         if variables.state == "absent":
             return {"change": "remove" if survey["instances"] or before else "none", "absent": True}
         deployed = before["plan"]["services"] if before else {}
         # The host's own state covers even the services that its variables leave out.
-        states: dict[str, str] = {} if variables.state == "present" else dict.fromkeys(deployed, variables.state)
+        states: States = {} if variables.state == "present" else dict.fromkeys(deployed, variables.state)
         states |= {name: choice.state for name, choice in variables.choices.items()}
         models = self._models("present")
         if not models and not any(states.get(name) == "absent" for name in deployed):
@@ -51,52 +59,58 @@ class HostPlanner:
         kept = {name: deployed[name] for name in deployed if name not in models and states.get(name) != "absent"}
         ports = {name: instance["port"] for name, (_service, instance) in configs.instances_of(before).items()}
         plan = self._plan(models, Deployed(kept, ports, preflight.foreign_ports(survey)))
-        runtime = runtime_spec(variables.install, survey["platform"], self.facts["arch"], self.bundle) if models else {}
+        arch = plan["host"]["arch"]
+        runtime = runtime_spec(variables.install, survey["platform"], arch, self.bundle) if models else None
         configuration = build_configuration(plan, models, runtime, variables, survey)
         record = configuration["record"]
-        if models and all(record["uses"][name]["runtime"] != runtime["id"] for name in models):
-            runtime["id"] = runtime["id_in_0_1"]  # no service moves to the new one, so it is not built
-        problems = list(preflight.host_problems(self.facts, survey, record, runtime, list(models))) if models else []
-        problems += listener_problems(paths.HOST_GATEWAY, variables.gateway, survey)
+        if runtime and all(record["uses"][name]["runtime"] != runtime["id"] for name in models):
+            runtime = as_release_0_1_built_it(runtime, variables.install)  # no service moves, so nothing is built
+        downloads = due_downloads(survey, models.values(), variables.neighbours.models_dir)
+        problems = list(listener_problems(paths.HOST_GATEWAY, variables.gateway, survey))
+        if runtime:
+            problems[:0] = preflight.host_problems(
+                self.facts, survey, record, runtime, list(models.values()), downloads
+            )
         if problems and only_looking:
             notes = [f"Not ready for deploy: {text}" for _code, text in problems]
-            return {
-                "plan": plan,
-                "change": "blocked",
-                "listener": variables.gateway.listener().model_dump(),
-                "notes": notes,
-            }
+            return {"plan": plan, "change": "blocked", "listener": self._listener(), "notes": notes}
         preflight.refuse_first(problems)
         result = describe_activation(configuration["id"], record, states, survey, variables, configuration["files"])
         result["notes"] += [
             f"The service {name} is not listed, and stays as it is." for name in kept if name not in states
         ]
-        result["notes"] += install_notes(variables.install, self.facts["arch"]) if runtime else []
-        return result | {"stage": self._staging(survey, runtime, models) | {"configuration": configuration}}
+        result["notes"] += install_notes(variables.install, arch) if runtime else []
+        result["stage"] = self._staging(survey, runtime, downloads, configuration)
+        return result
 
-    def _models(self, *states: str) -> dict[str, Info]:
+    def _listener(self) -> Listener:
+        return self.variables.gateway.listener().model_dump()
+
+    def _models(self, *states: str) -> dict[str, ModelInfo]:
         return {
             name: self.finder.find(choice) for name, choice in self.variables.choices.items() if choice.state in states
         }
 
-    def _plan(self, models: dict[str, Info], deployed: Deployed) -> Plan:
+    def _plan(self, models: dict[str, ModelInfo], deployed: Deployed) -> Plan:
         options = self.variables.planner_options(models) | {"host": self.facts}
         return plan_tuned(find_engine(), options, self.catalogue, deployed, self.tuning)
 
-    def _staging(self, survey: dict[str, Any], runtime: dict[str, Any], models: dict[str, Info]) -> dict[str, Any]:
-        """Only what is missing, so that a run with nothing to do makes no round trips for it."""
-        builds = bool(runtime) and runtime["id"] not in survey["runtimes"]
-        downloads = [model for model in preflight.hub_models(models.values()) if preflight.missing_bytes(survey, model)]
+    def _staging(
+        self, survey: Survey, runtime: Runtime | None, downloads: list[Download], configuration: Configuration
+    ) -> Staging:
+        to_build = runtime if runtime and runtime["id"] not in survey["runtimes"] else None
         if self.bundle:
-            if builds and runtime["source"] == "bundle":
-                self.bundle.verified(runtime["bundled_in"], runtime["wheels"])
-            downloads = [
-                model | {"bundled_in": self.bundle.verified(str(model_folder(self.bundle.root, model)), model["files"])}
-                for model in downloads
-            ]
+            if to_build and to_build["bundled_in"]:
+                self.bundle.verified(to_build["bundled_in"], to_build["wheels"])
+            for download in downloads:
+                folder = str(model_folder(self.bundle.root, download["model"]))
+                download["bundled_in"] = self.bundle.verified(folder, download["files"])
+        lacks_user = paths.USER not in survey["users"]
         return {
-            "packages": survey["missing_packages"] if models else [],
-            "user": paths.USER not in survey["users"],
-            "runtime": runtime if builds else None,
+            "packages": survey["missing_packages"] if runtime else [],
+            "user": lacks_user,
+            "runtime": to_build,
             "models": downloads,
+            "configuration": configuration,
+            "due": bool(lacks_user or to_build or downloads or configuration["id"] not in survey["intact"]),
         }

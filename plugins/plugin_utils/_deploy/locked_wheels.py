@@ -6,24 +6,25 @@ import http.client
 import shutil
 import tomllib
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...module_utils._base.downloads import Client, without_credentials
 from ...module_utils._base.errors import OperatorError
 from ...module_utils._base.job import Progress
 from ...module_utils._base.system import make_folder
+from ...module_utils._contracts.model import File
 from ...module_utils._install.model_files import checksum, inside
 
 
 def fetch_locked_wheels(
     lock: Path, folder: Path, env: dict[str, str], configured_urls: list[str | None], progress: Progress
-) -> list[dict[str, Any]]:
+) -> list[File]:
     """uv leaves passwords out of a lock file, so they are taken again from ``configured_urls``."""
     addresses = (urlsplit(url.rpartition(" ")[2]).netloc for url in configured_urls if url)
     logins = {address.rpartition("@")[2]: address for address in addresses}
     make_folder(folder)
-    client, files = Client(env), []
+    client = Client(env)
+    files: list[File] = []
     for package in tomllib.loads(lock.read_text(encoding="utf-8"))["packages"]:
         # The lock was resolved for one platform and Python, so each wheel that it lists suits them.
         wheel = (package.get("wheels") or [package.get("archive")])[0]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from ...module_utils._base import paths
-from ...module_utils._install.model_files import PARTIAL
+from ...module_utils._contracts.deployment import Download
+from ...module_utils._contracts.host import HostFacts
+from ...module_utils._contracts.install import Runtime
+from ...module_utils._contracts.model import ModelInfo
+from ...module_utils._contracts.record import Record
+from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from ...module_utils._system.execution import CODE_FOLDERS
 from .._base.refusal import Refusal
 from .._base.units import GIB, format_size
+from .downloads import missing_bytes
 
 WHEEL_ARCHES = ("x86_64", "aarch64")
 WHEEL_GLIBC = (2, 34)
@@ -27,7 +32,7 @@ def refuse_first(problems: Iterable[tuple[str, str]]) -> None:
         raise Refusal(found[0][0], " ".join(text for _code, text in found))
 
 
-def system_problems(survey: dict[str, Any]) -> Problems:
+def system_problems(survey: Survey) -> Problems:
     if not survey["platform"]["family"]:
         yield "unsupported_os", f"{survey['platform']['name']} is not supported. Use Debian, Ubuntu or the RHEL family."
     if not survey["systemd"]:
@@ -35,37 +40,29 @@ def system_problems(survey: dict[str, Any]) -> Problems:
 
 
 def host_problems(
-    facts: dict[str, Any], survey: dict[str, Any], record: dict[str, Any], runtime: dict[str, Any], planned: list[str]
+    facts: HostFacts,
+    survey: Survey,
+    record: Record,
+    runtime: Runtime,
+    models: list[ModelInfo],
+    downloads: list[Download],
 ) -> Problems:
     yield from system_problems(survey)
     yield from _package_problems(survey)
     yield from _execution_problems(survey)
     yield from _runtime_problems(facts, survey, runtime)
-    models = [record["models"][name] for name in planned]
     yield from _model_problems(survey, models)
-    yield from _disk_problems(survey, runtime, models)
+    yield from _disk_problems(survey, runtime, downloads)
     yield from _instance_problems(survey, record)
 
 
-def hub_models(models: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each once, though several services may share it."""
-    return list({paths.model_folder(model): model for model in models if model["source"] == "hub"}.values())
-
-
-def missing_bytes(survey: dict[str, Any], model: dict[str, Any]) -> int:
-    have = survey["models"].get(str(paths.model_folder(model)), {})
-    wanted = [file for file in model["files"] if have.get(file["path"]) != file["size"]]
-    # A file that is whole, but not yet checked, still counts as one byte to fetch.
-    return sum(max(1, file["size"] - have.get(file["path"] + PARTIAL, 0)) for file in wanted)
-
-
-def _package_problems(survey: dict[str, Any]) -> Problems:
+def _package_problems(survey: Survey) -> Problems:
     # CentOS Stream 9 has no minor version, and has the package.
     if "python3.12" in survey["missing_packages"] and survey["os_version"] in RHEL_WITHOUT_PYTHON:
         yield "old_os", f"Release {survey['os_version']} of the RHEL family has no python3.12. Upgrade to 9.4 or later."
 
 
-def _execution_problems(survey: dict[str, Any]) -> Problems:
+def _execution_problems(survey: Survey) -> Problems:
     for folder in survey["noexec"]:
         text = f"{folder} is on a file system mounted noexec, and vLLM runs code from there."
         yield "noexec", f"{text} Make the folder, and add this to /etc/fstab: `{folder} {folder} none bind,exec 0 0`."
@@ -76,7 +73,7 @@ def _execution_problems(survey: dict[str, Any]) -> Problems:
         yield "fapolicyd", f"fapolicyd would block vLLM, which does not come from a package. {fix}"
 
 
-def _runtime_problems(facts: dict[str, Any], survey: dict[str, Any], runtime: dict[str, Any]) -> Problems:
+def _runtime_problems(facts: HostFacts, survey: Survey, runtime: Runtime) -> Problems:
     if runtime["source"] == "existing" and survey["existing_problem"]:
         yield (
             "existing_path",
@@ -95,7 +92,7 @@ def _runtime_problems(facts: dict[str, Any], survey: dict[str, Any], runtime: di
         yield "old_glibc", f"{text} Upgrade to RHEL 9, Ubuntu 22.04, Debian 12 or later."
 
 
-def _model_problems(survey: dict[str, Any], models: list[dict[str, Any]]) -> Problems:
+def _model_problems(survey: Survey, models: list[ModelInfo]) -> Problems:
     for model in models:
         if model["source"] == "hub" and not model["has_weights"]:
             yield "model_invalid", f"{model['name']} has no safetensors or PyTorch weights. Name a model that does."
@@ -106,11 +103,11 @@ def _model_problems(survey: dict[str, Any], models: list[dict[str, Any]]) -> Pro
             yield "model_access", f"{text} Open it with chmod o+rX, or move the model to a place such as /srv/models."
 
 
-def _disk_problems(survey: dict[str, Any], runtime: dict[str, Any], models: list[dict[str, Any]]) -> Problems:
+def _disk_problems(survey: Survey, runtime: Runtime, downloads: list[Download]) -> Problems:
     builds = runtime["source"] != "existing" and runtime["id"] not in survey["runtimes"]
     needs = {
         "runtimes": RUNTIME_DISK if builds else 0,
-        "models": sum(missing_bytes(survey, model) for model in hub_models(models)),
+        "models": sum(missing_bytes(survey, download) for download in downloads),
     }
     disks = survey["disks"]
     for device in {disks[use]["device"] for use in needs}:
@@ -122,7 +119,7 @@ def _disk_problems(survey: dict[str, Any], runtime: dict[str, Any], models: list
             yield "disk", f"{places} need {format_size(needed)} of disk, and {free} is free. Make room there."
 
 
-def _instance_problems(survey: dict[str, Any], record: dict[str, Any]) -> Problems:
+def _instance_problems(survey: Survey, record: Record) -> Problems:
     instances = [instance for _service, instance in configs.instances_of(record).values()]
     shm = survey["disks"]["shm"]
     running = {name for name, found in survey["instances"].items() if found["running"]}
@@ -139,5 +136,5 @@ def _instance_problems(survey: dict[str, Any], record: dict[str, Any]) -> Proble
             )
 
 
-def foreign_ports(survey: dict[str, Any]) -> set[int]:
+def foreign_ports(survey: Survey) -> set[int]:
     return {listener["port"] for listener in survey["listeners"] if listener["ours"] != paths.USER}

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
+from ...module_utils._contracts.host import HostFacts
 from ...module_utils._contracts.plan import Plan, Service
+from ...module_utils._contracts.raw import RawJson
+from ...module_utils._contracts.record import Record
+from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
+from .._base.refusal import Refusal
 from .._engines.registry import engine_of
 from .._plan.planner import Deployed, overlay, plan_host
 from .._settings.service import Tuned
@@ -18,15 +22,21 @@ from . import preflight
 @dataclass(frozen=True)
 class Replanner:
     variables: Variables
-    facts: dict[str, Any]
+    facts: HostFacts
     catalogue: Catalogue
-    survey: dict[str, Any]
+    survey: Survey
 
-    def service(self, name: str, changes: dict[str, Any]) -> Service:
+    @property
+    def record(self) -> Record:
+        if self.survey["record"] is None:
+            raise Refusal("not_deployed", "Nothing is deployed here. Run deploy first.")
+        return self.survey["record"]
+
+    def service(self, name: str, changes: RawJson) -> Service:
         return self.plan(name, changes)["services"][name]
 
-    def plan(self, name: str, changes: dict[str, Any] | None = None, tuned: Tuned | None = None) -> Plan:
-        record = self.survey["record"]
+    def plan(self, name: str, changes: RawJson | None = None, tuned: Tuned | None = None) -> Plan:
+        record = self.record
         options = self.variables.planner_options({name: record["models"][name]}) | {"host": self.facts}
         kept = {other: service for other, service in record["plan"]["services"].items() if other != name}
         ports = {instance: planned["port"] for instance, (_service, planned) in configs.instances_of(record).items()}

@@ -2,39 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
+from ...module_utils._contracts.deployment import HostPlan, NewestChange
+from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._settings.variables import Variables
 from .activation import describe_activation
 
 
-def newest_change(surveys: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    changed = [survey for survey in surveys if survey.get("last_change")]
-    stamp = max((survey["last_change"]["stamp"] for survey in changed), default=None)
-    edits = [_edit(survey) for survey in changed if survey["last_change"]["stamp"] == stamp]
-    return {"stamp": stamp, "edits": [edit for edit in edits if edit]}
+def newest_change(surveys: Iterable[Survey]) -> NewestChange:
+    changed = [(change["stamp"], survey) for survey in surveys if (change := survey.get("last_change"))]
+    newest = max((stamp for stamp, _survey in changed), default=None)
+    edits = [_edit(survey) for stamp, survey in changed if stamp == newest]
+    return {"stamp": newest, "edits": [edit for edit in edits if edit]}
 
 
-def describe_rollback(survey: dict[str, Any], variables: Variables, newest: Mapping[str, Any]) -> dict[str, Any]:
+def describe_rollback(survey: Survey, variables: Variables, newest: NewestChange) -> HostPlan:
     links, change = survey["links"], survey["last_change"]
     # An edit may have been rolled out in several runs: under --limit, or after an interruption.
-    reached = change and (change["stamp"] == newest["stamp"] or _edit(survey) in newest["edits"])
+    reached = (
+        change and not change["undone"] and (change["stamp"] == newest["stamp"] or _edit(survey) in newest["edits"])
+    )
     half_way = links[configs.CURRENT] not in (links[configs.LAST_GOOD], links[configs.PREVIOUS])
-    going_back = reached and not change["undone"] and not half_way
-    target = links[configs.PREVIOUS if going_back else configs.LAST_GOOD]
-    result = describe_activation(target, survey["records"].get(target), {}, survey, variables)
+    target = links[configs.PREVIOUS if reached and not half_way else configs.LAST_GOOD]
+    result = describe_activation(target, survey["records"].get(target or ""), {}, survey, variables)
     if target == links[configs.CURRENT]:
         result["notes"].append("There is no change to undo here.")
     # The operator's probes describe the change that is being undone.
-    return result | {"probes": {}, "last_change": change and change | {"undone": True}}
+    result["probes"] = {}
+    result["last_change"] = {"stamp": change["stamp"], "undone": True} if change else None
+    return result
 
 
-def _edit(survey: Mapping[str, Any]) -> dict[str, str]:
+def _edit(survey: Survey) -> dict[str, str]:
     """The variables that the host's last change altered, with digests of their new values."""
-    records = (survey["records"].get(survey["links"][link], {}) for link in (configs.PREVIOUS, configs.LAST_GOOD))
-    old, new = (record.get("asked", {}) for record in records)
-    if survey["last_change"]["undone"]:
+    records = (survey["records"].get(survey["links"][link] or "") for link in (configs.PREVIOUS, configs.LAST_GOOD))
+    old, new = (record["asked"] if record else {} for record in records)
+    if survey["last_change"] and survey["last_change"]["undone"]:
         old, new = new, old
     return {name: new.get(name, "") for name in sorted({*old, *new}) if old.get(name) != new.get(name)}

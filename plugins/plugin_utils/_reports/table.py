@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...module_utils._contracts.deployment import HostPlan
 from ...module_utils._service.proof import REQUESTS
 from .._base.units import GIB, format_size
 from .output import columns, grouped, service_label
@@ -14,6 +15,19 @@ from .output import columns, grouped, service_label
 HEADINGS = ("HOST", "CPU", "RAM", "LAYOUT", "DTYPE", "CONTEXT", "KV CACHE", "SERVES", "MEMORY", "CHANGE")
 RIGHT_ALIGNED = ("CONTEXT", "SERVES")
 Hosts = Mapping[str, Mapping[str, Any]]
+
+
+def planned_hosts(
+    names: Iterable[str], plans: Mapping[str, HostPlan], contacts: Iterable[Mapping[str, Mapping[str, bool]]]
+) -> dict[str, HostPlan]:
+    """With a row for each host that got no plan. ``contacts`` are the results of the tasks that connect to hosts."""
+    unreachable = {name for results in contacts for name, result in results.items() if result.get("unreachable")}
+    return {
+        name: plans[name]
+        if "change" in plans.get(name, ())
+        else {"change": "none", "problem": "unreachable" if name in unreachable else "failed; see its error above"}
+        for name in names
+    }
 
 
 def fleet_table(hosts: Hosts) -> str:

@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ...module_utils._contracts.deployment import PLAN_FILE_FORMAT_VERSION
 from .._base.refusal import Refusal
 from .._base.yaml_file import read_yaml
-from .._reports.document import FORMAT_VERSION
 
 
 def read_saved_facts(path: Path, host: str) -> Any:
@@ -21,7 +21,7 @@ def read_saved_facts(path: Path, host: str) -> Any:
     if not isinstance(document, dict):
         return document
     if isinstance(document.get("hosts"), dict):
-        if document.get("format_version") not in range(1, FORMAT_VERSION + 1):
+        if document.get("format_version") not in range(1, PLAN_FILE_FORMAT_VERSION + 1):
             raise Refusal(
                 "invalid_setting", f"{path} is not a plan that this release can read. Upgrade the collection."
             )

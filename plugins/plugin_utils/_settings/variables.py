@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from ...module_utils._base.paths import fingerprint
+from ...module_utils._contracts.install import InstallSource
+from ...module_utils._contracts.model import ModelInfo
+from ...module_utils._contracts.raw import RawJson
 from .._base.refusal import Refusal, did_you_mean
 from .._base.validation import Count, Input, Line, OneOrMany, Whole, matching, validated
 from .gateway import GatewaySettings
 from .measuring import Measuring
+from .neighbours import Neighbours
 from .service import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version
 
 Url = Annotated[Line, matching(r"(https?|file)://\S+", "write a URL")]
@@ -20,7 +25,7 @@ Url = Annotated[Line, matching(r"(https?|file)://\S+", "write a URL")]
 class Probe(Input):
     name: str | None = None
     path: Annotated[str, matching(r"/[!-~]*", "write a path such as /v1/completions")] | None = None
-    body: dict[str, Any]
+    body: RawJson
     contains: str | None = None
 
 
@@ -35,7 +40,7 @@ class ServiceChoice(Input):
 
 class Install(Input):
     version: Version = TESTED_VERSION
-    install_source: Literal["release", "bundle", "pip", "existing"] = "release"
+    install_source: InstallSource = "release"
     release_url: Url = "https://github.com/vllm-project/vllm/releases/download"
     release_sha256: Annotated[str, matching(r"[0-9a-f]{64}", "write 64 hexadecimal digits")] | None = None
     torch_index_url: Url | None = None
@@ -49,7 +54,7 @@ class Install(Input):
 
 
 class Operation(Input):
-    services: dict[ServiceName, dict[str, Any] | None] = {}
+    services: dict[ServiceName, RawJson | None] = {}
     workloads_file: str | None = None
     tuning_file: str | None = None
     drain_timeout: Whole = 300
@@ -61,18 +66,19 @@ class Operation(Input):
 
 @dataclass(frozen=True)
 class Variables:
-    raw: dict[str, Any]
+    raw: RawJson
     choices: dict[str, ServiceChoice]
     state: State
     install: Install
     operation: Operation
     gateway: GatewaySettings
     measuring: Measuring
+    neighbours: Neighbours
 
-    def overrides(self, service: str) -> dict[str, Any]:
+    def overrides(self, service: str) -> RawJson:
         return self.operation.services.get(service) or {}
 
-    def planner_options(self, models: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    def planner_options(self, models: Mapping[str, ModelInfo]) -> RawJson:
         """For the services that have a model in ``models``. The planner leaves the others out."""
         options = _own(self.raw, ServiceSettings, *ServiceChoice.model_fields) | {
             "custom_workloads": self.raw.get("custom_workloads"),
@@ -93,6 +99,8 @@ class Variables:
     def digests(self) -> dict[str, str]:
         """Of each variable that shapes the engines and is set, so that a later run can tell what an edit changed."""
         names = {*ServiceSettings.model_fields, "model_revision", "services", "custom_workloads", "version"} - {"state"}
+        names |= {"reserved_memory", "reserved_cores", "unit_overrides"}
+        names |= set() if self.neighbours.models_dir == Neighbours().models_dir else {"models_dir"}
         given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
         return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
 
@@ -101,7 +109,7 @@ class Variables:
         return validated(ServiceSettings, {"extra_env": given}).extra_env
 
 
-def read_variables(raw: dict[str, Any]) -> Variables:
+def read_variables(raw: RawJson) -> Variables:
     operation = validated(Operation, _own(raw, Operation), "vllm_")
     defaults = _own(raw, ServiceChoice)
     state = validated(ServiceChoice, defaults, "vllm_").state
@@ -119,8 +127,9 @@ def read_variables(raw: dict[str, Any]) -> Variables:
     gateway = validated(GatewaySettings, _own(raw, GatewaySettings), "vllm_")
     install = validated(Install, _own(raw, Install), "vllm_")
     measuring = validated(Measuring, _own(raw, Measuring), "vllm_")
-    return Variables(raw, choices, state, install, operation, gateway, measuring)
+    neighbours = validated(Neighbours, _own(raw, Neighbours), "vllm_")
+    return Variables(raw, choices, state, install, operation, gateway, measuring, neighbours)
 
 
-def _own(values: dict[str, Any], model: type[Input], *but: str) -> dict[str, Any]:
+def _own(values: RawJson, model: type[Input], *but: str) -> RawJson:
     return {key: value for key, value in values.items() if key in model.model_fields and key not in but}

@@ -3,7 +3,7 @@
 argument_specs:
   main:
     short_description: Plan, install, start and prove vLLM on a CPU host
-    description: Runs the entry points plan, stage and activate in turn. Only the deploy playbook rolls in batches.
+    description: Runs the entry points plan, stage and activate in turn. Hosts restart in batches, as in the deploy playbook.
     options: &options
       vllm_model:
         type: str

@@ -14,6 +14,11 @@ __vllm_left_out_alike: >-
   {{ __vllm_left_out | map('extract', hostvars) | selectattr('vllm_model', 'defined')
      | selectattr('vllm_model', 'eq', vllm_model) | map(attribute='inventory_hostname') }}
 
+# Which hosts were unreachable, for each task that connects to them before they are planned.
+__vllm_contacts:
+  - "{{ lookup('cpuserve.llm._results', '__vllm_observed', hosts=ansible_play_hosts_all, keys=['unreachable']) }}"
+  - "{{ lookup('cpuserve.llm._results', '__vllm_survey', hosts=ansible_play_hosts_all, keys=['unreachable']) }}"
+
 __vllm_variables:
   model: "{{ vllm_model }}"
   model_revision: "{{ vllm_model_revision }}"

@@ -22,7 +22,7 @@ def stored(folder, revision):
 def found(tmp_path, info, endpoint=None, bundle=None):
     survey = {"record": {"models": {"default": info}}}
     install = Install(download_env={"HF_ENDPOINT": endpoint} if endpoint else {})
-    return ModelFinder(install, survey, list, RunCache(str(tmp_path)), bundle).find(ServiceChoice(model=NAME))
+    return ModelFinder(install, survey, {}, RunCache(str(tmp_path)), bundle).find(ServiceChoice(model=NAME))
 
 
 def test_it_is_read_again_at_the_same_revision(tmp_path):

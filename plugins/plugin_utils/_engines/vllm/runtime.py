@@ -1,22 +1,26 @@
-"""Names a vLLM installation by what goes into it, so that a new one is built beside the old."""
+"""What we add to an installation of vLLM: pinned dependencies, patches and a self-test."""
 
 from __future__ import annotations
 
-import json
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
-from ....module_utils._base.paths import fingerprint
-from ..._base.meaning import code_in, settings_in
-from ..._base.refusal import Refusal
+from ....module_utils._contracts.install import Origin
+from ..._base.meaning import code_in
 from ..._base.templates import ROLES
-from ..._deploy.bundle import Bundle
 from ..._settings.variables import Install
 from .versions import version_table
 
 PINS = ROLES / "vllm" / "files" / "pins"
 PACKAGE = ROLES / "vllm" / "files" / "cpuserve_vllm"
 USUAL_WHEEL_GLIBC = "2.34"
-NEEDS = {"pip": "pip_packages", "existing": "existing_path", "bundle": "bundle"}
+
+
+class Additions(NamedTuple):
+    """An installation's name is a digest of these, among other things."""
+
+    pins: dict[str, str]
+    patches: object
 
 
 def pins(version: str) -> dict[str, str]:
@@ -25,7 +29,7 @@ def pins(version: str) -> dict[str, str]:
     return {kind: path.read_text(encoding="utf-8") if path.exists() else "" for kind, path in files.items()}
 
 
-def plugin_names(version: str) -> list[str]:
+def _plugin_names(version: str) -> list[str]:
     """As VLLM_PLUGINS names them."""
     return [f"cpuserve_{patch}" for patch in _patches(version)]
 
@@ -62,45 +66,31 @@ def install_notes(install: Install, arch: str) -> list[str]:
     return []
 
 
-def runtime_spec(install: Install, platform: dict[str, Any], arch: str, bundle: Bundle | None) -> dict[str, Any]:
-    """Free of secrets. Mirrors are left out of the name: the same files come from each."""
-    source = install.install_source
-    if source in NEEDS and not getattr(install, NEEDS[source]):
-        raise Refusal("invalid_setting", f"vllm_install_source is {source}, so vllm_{NEEDS[source]} must be set.")
-    bundled = bundle.platform(f"{platform['name']}-{arch}", install.version) if bundle and source == "bundle" else {}
+def additions(version: str) -> Additions:
+    return Additions(pins(version), [code_in(_source(patch)) for patch in _patches(version)])
 
-    def name(pinned: dict[str, str], patches: object) -> str:
-        contents = {
-            # The pins were resolved for the official wheel. Another build has dependencies of its own.
-            "release": [install.release_sha256, *map(settings_in, pinned.values())],
-            "pip": install.pip_packages,
-            "existing": install.existing_path,
-            "bundle": bundled.get("wheels"),
-        }[source]
-        return f"{install.version}-{fingerprint([json.dumps([source, platform['python'], contents, patches])])[:8]}"
 
-    return {
-        "id": name(pins(install.version), [code_in(_source(patch)) for patch in _patches(install.version)]),
-        "id_in_0_1": name(*_additions_in_0_1(install.version)),
-        "source": source,
-        "version": install.version,
-        "python": platform["python"],
-        "own_python": platform["own_python"],
-        "existing_path": install.existing_path if source == "existing" else None,
-        **({"bundled_in": bundled["folder"], "wheels": bundled["wheels"]} if bundled else {}),
+def additions_in_0_1(version: str) -> Additions:
+    """Those with which release 0.1.0 of the collection installed, and so named, that version."""
+    if version != "0.32.0":
+        return Additions(pins(""), "")
+    return Additions(pins(version), (PINS / "0.1.0-plugin.txt").read_text(encoding="utf-8"))
+
+
+def with_our_plugin(env: dict[str, str], folder: Path, version: str) -> dict[str, str]:
+    """Either variable, set by the operator, would otherwise hide the patches from vLLM."""
+    ours = {"PYTHONPATH": (":", [str(folder)]), "VLLM_PLUGINS": (",", _plugin_names(version))}
+    return env | {
+        name: separator.join(filter(None, [env[name], *items]))
+        for name, (separator, items) in ours.items()
+        if name in env
     }
 
 
-def _additions_in_0_1(version: str) -> tuple[dict[str, str], str]:
-    """The pins and the plugin with which release 0.1.0 of the collection installed, and so named, that version."""
-    if version != "0.32.0":
-        return pins(""), ""
-    return pins(version), (PINS / "0.1.0-plugin.txt").read_text(encoding="utf-8")
-
-
-def runtime_origin(install: Install) -> dict[str, Any]:
+def runtime_origin(install: Install) -> Origin:
     """Where it comes from. These URLs may hold passwords."""
     table = version_table(install.version)
+    pinned = pins("" if install.install_source == "pip" else install.version)
     from_mirror = install.torch_index_url and install.install_source == "release"
     return {
         "release_url": install.release_url,
@@ -110,5 +100,6 @@ def runtime_origin(install: Install) -> dict[str, Any]:
         "wheel_glibc": table.install.wheel_glibc if table else USUAL_WHEEL_GLIBC,
         "advice": f" vllm_torch_index_url must have torch {table.install.torch}+cpu." if table and from_mirror else "",
         "plugin": plugin(install.version),
-        **pins("" if install.install_source == "pip" else install.version),
+        "constraints": pinned["constraints"],
+        "excludes": pinned["excludes"],
     }

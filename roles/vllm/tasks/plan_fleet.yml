@@ -1,0 +1,28 @@
+---
+- name: Plan each host
+  ansible.builtin.import_tasks: plan_host.yml
+
+- name: Show the fleet's plan # noqa: run-once[task]
+  cpuserve.llm._report:
+    # In a play with serial, the hosts of later batches have not been planned yet.
+    hosts: "{{ ansible_play_hosts_all | reject('in', ansible_play_hosts | difference(ansible_play_batch)) }}"
+    plans: "{{ lookup('cpuserve.llm._results', '__vllm_plan', hosts=ansible_play_hosts_all) }}"
+    contacts: "{{ __vllm_contacts }}"
+    variable_names: "{{ query('ansible.builtin.varnames', '(?i)^vllm_') }}"
+    folder: "{{ vllm_report_dir if __vllm_intent == 'plan' else '' }}"
+  run_once: true
+  register: __vllm_fleet
+
+- name: Publish the outcome to AWX # noqa: run-once[task]
+  ansible.builtin.set_stats:
+    data:
+      vllm_plan: "{{ __vllm_fleet.summary }}"
+    aggregate: false
+  run_once: true
+
+# A deployment stops on every host. A plan fails only those that could not be deployed.
+- name: Go on only if the hosts can be deployed
+  ansible.builtin.assert:
+    that: inventory_hostname not in __vllm_fleet.blocking and (__vllm_intent == 'plan' or not __vllm_fleet.blocking)
+    fail_msg: "{{ __vllm_fleet.verdict }}"
+    quiet: true

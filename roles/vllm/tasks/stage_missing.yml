@@ -1,0 +1,30 @@
+---
+- name: Create the engines' user
+  ansible.builtin.user:
+    name: cpuserve
+    system: true
+    shell: /usr/sbin/nologin
+    home: /nonexistent
+    create_home: false
+  when: __vllm_plan.stage.user
+
+- name: Install vLLM
+  cpuserve.llm._runtime:
+    runtime: "{{ __vllm_plan.stage.runtime }}"
+    variables: "{{ __vllm_variables }}"
+  when: __vllm_plan.stage.runtime is not none
+
+- name: Fetch the models
+  cpuserve.llm._model_files:
+    download: "{{ item }}"
+    token: "{{ vllm_hf_token }}"
+    download_env: "{{ vllm_download_env }}"
+  loop: "{{ __vllm_plan.stage.models }}"
+  loop_control:
+    label: "{{ item.model.name }}"
+
+- name: Store the configuration
+  cpuserve.llm._configuration:
+    configuration: "{{ __vllm_plan.stage.configuration }}"
+    variables: "{{ __vllm_variables }}"
+  when: __vllm_plan.config not in __vllm_survey.intact
