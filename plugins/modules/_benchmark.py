@@ -14,17 +14,16 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 import time
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job
-from ..module_utils._base.outcome import finish
+from ..module_utils._base.outcome import Answer, finish
 from ..module_utils._load.benchmark import benchmark
 from ..module_utils._load.capacity import record_capacity
 from ..module_utils._service import configs
-from ..module_utils._service.proof import Endpoint
 from ..module_utils._service.rollout import Rollout
+from ..module_utils._system.endpoint import Endpoint
 
 
 def main() -> None:
@@ -38,19 +37,21 @@ def main() -> None:
             "targets": {"type": "dict", "default": {}},
             "drain_timeout": {"type": "int", "required": True},
             "start_timeout": {"type": "int", "required": True},
+            "assumed_interfaces": {"type": "dict"},
             **job.ARGUMENTS,
         },
+        required_if=[("job_started", False, ["assumed_interfaces"])],
     )
-    params = module.params
+    params, assumed = module.params, module.params.pop("assumed_interfaces")
 
-    def work(progress: job.Progress) -> dict[str, Any]:
+    def work(progress: job.Progress) -> Answer:
         record, name = configs.current_record(params["service"]), params["service"]
         gateway = Endpoint(params["url"], params["api_key"], validate_certs=False)
         # An earlier run's prompts may still be in the prefix cache.
         seed = int(time.time())
         if params["mode"] == "load":
-            return benchmark(record, name, gateway, params["levels"], params["targets"], seed, progress)
-        rollout = Rollout({}, {}, params["drain_timeout"], params["start_timeout"], progress)
+            return benchmark(record, name, gateway, params["levels"], params["targets"], seed, progress, assumed)
+        rollout = Rollout({}, {}, params["drain_timeout"], params["start_timeout"], progress, assumed)
         return record_capacity(record, name, gateway, seed, rollout)
 
     finish(module, job.run_slice(params, work))

@@ -13,13 +13,15 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base import paths
+from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._base.secrets import take_private_options
-from ..module_utils._service import configs
+from ..module_utils._contracts.record import Record
+from ..module_utils._service import configs, models
+from ..module_utils._system.unit_check import verify_units
 
 
 def main() -> None:
@@ -28,15 +30,23 @@ def main() -> None:
             "id": {"type": "str", "required": True},
             "record": {"type": "dict", "required": True},
             "files": {"type": "dict", "required": True, "no_log": True},
+            "verify_units": {"type": "bool", "default": False},
         },
         supports_check_mode=True,
     )
-    config, record, files = module.params["id"], module.params["record"], take_private_options(module)["files"]
+    config: str = module.params["id"]
+    record: Record = module.params["record"]
+    files: dict[str, str] = take_private_options(module)["files"]
 
-    def store() -> dict[str, Any]:
+    def store() -> Answer:
         changed = not configs.is_intact(config)
+        if changed and module.params["verify_units"]:
+            new = [name for name in record["fingerprints"] if f"{name}.service" in files]
+            verify_units({paths.engine_unit(name): files[f"{name}.service"] for name in new})
         if changed and not module.check_mode:
             configs.store(config, record, files)
+            # Hours may pass before this host's turn to restart, and other hosts prune meanwhile.
+            models.claim_downloads(record)
         return {"changed": changed}
 
     finish(module, outcome(store))

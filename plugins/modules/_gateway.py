@@ -13,12 +13,11 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job
-from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._base.secrets import take_private_options
 from ..module_utils._service import gateway
 from ..module_utils._service.rotation import Rotation
@@ -42,7 +41,7 @@ def main() -> None:
 
     params = module.params
 
-    def work(progress: job.Progress = lambda _text: None) -> dict[str, Any]:
+    def work(progress: job.Progress = lambda _text: None) -> Answer:
         rotation = Rotation(params["drain_timeout"], progress)
         loaded = gateway.apply(params["name"], files, params["unit"], module.check_mode, params["restart"], rotation)
         opened = firewall.set_ports(params["name"], params["firewall_ports"], module.check_mode)

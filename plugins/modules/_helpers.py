@@ -13,18 +13,17 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._service.helpers import set_helper
 
 
 def main() -> None:
     module = AnsibleModule({"helpers": {"type": "dict", "required": True}}, supports_check_mode=True)
 
-    def work() -> dict[str, Any]:
+    def work() -> Answer:
         for name, texts in ({} if module.check_mode else module.params["helpers"]).items():
             set_helper(name, texts)
         return {"changed": True, "helpers": list(module.params["helpers"])}

@@ -14,13 +14,12 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 from pathlib import Path
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job
 from ..module_utils._base.downloads import environment
-from ..module_utils._base.outcome import finish
+from ..module_utils._base.outcome import Answer, finish
 from ..module_utils._base.secrets import take_private_options
 from ..module_utils._contracts.deployment import Download
 from ..module_utils._install.model_files import download_model, missing_files
@@ -42,7 +41,7 @@ def main() -> None:
     model, folder = download["model"], Path(download["folder"])
     env = environment(private["download_env"])
 
-    def work(progress: job.Progress) -> dict[str, Any]:
+    def work(progress: job.Progress) -> Answer:
         changed = bool(missing_files(folder, download["files"]))
         hub = Hub(model["name"], model["revision"], private["token"], env, progress)
         download_model(hub, folder, download["files"], progress)

@@ -14,11 +14,10 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 from pathlib import Path
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._base.system import delete, file_diff, read_text, write_text
 
 
@@ -35,7 +34,7 @@ def main() -> None:
     )
     folder, files, kept = Path(module.params["folder"]), module.params.pop("files"), set(module.params.pop("kept"))
 
-    def work() -> dict[str, Any]:
+    def work() -> Answer:
         owned = {str(path.relative_to(folder)) for pattern in module.params["owned"] for path in folder.glob(pattern)}
         touched = [name for name in sorted({*files, *(owned - kept)}) if read_text(folder / name) != files.get(name)]
         diff = [file_diff(folder / name, read_text(folder / name), files.get(name)) for name in touched]

@@ -14,11 +14,10 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 from pathlib import Path
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._install.model_files import missing_files, receive
 
 
@@ -33,7 +32,7 @@ def main() -> None:
     )
     folder, files, arrived = Path(module.params["folder"]), module.params.pop("files"), module.params["arrived"]
 
-    def work() -> dict[str, Any]:
+    def work() -> Answer:
         if arrived:
             receive(folder, files, arrived)
         missing = [file["path"] for file in missing_files(folder, files)]

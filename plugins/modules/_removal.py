@@ -13,9 +13,11 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
+from pathlib import Path
+
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base import job
+from ..module_utils._base import job, paths
 from ..module_utils._base.outcome import finish
 from ..module_utils._service.removal import doomed, other_gateway_exists, policy_is_doomed, remove
 
@@ -25,18 +27,23 @@ def main() -> None:
         {
             "fleet": {"type": "bool", "default": False},
             "models": {"type": "bool", "default": False},
+            "models_dir": {"type": "path"},
             "drain_timeout": {"type": "int", "default": 0},
             **job.ARGUMENTS,
         },
         supports_check_mode=True,
     )
     fleet, models, drain_timeout = (module.params[key] for key in ("fleet", "models", "drain_timeout"))
+    models_dir = Path(module.params["models_dir"] or paths.MODELS)
     if module.check_mode:
-        targets = [str(path) for path in doomed(fleet, models)]
+        targets = [str(path) for path in doomed(fleet, models, models_dir)]
         targets += ["the SELinux policy module"] if policy_is_doomed(fleet) else []
         diff = {"before": "".join(f"{path}\n" for path in targets), "after": ""}
         module.exit_json(changed=bool(targets), removed=targets, gateway_left=other_gateway_exists(fleet), diff=diff)
-    finish(module, job.run_slice(module.params, lambda progress: remove(fleet, models, drain_timeout, progress)))
+    finish(
+        module,
+        job.run_slice(module.params, lambda progress: remove(fleet, models, models_dir, drain_timeout, progress)),
+    )
 
 
 if __name__ == "__main__":

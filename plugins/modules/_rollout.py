@@ -13,12 +13,11 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job
-from ..module_utils._base.outcome import finish
+from ..module_utils._base.outcome import Answer, finish
 from ..module_utils._service.rollout import Rollout
 
 
@@ -33,14 +32,16 @@ def main() -> None:
             "restart": {"type": "bool", "default": False},
             "drain_timeout": {"type": "int", "required": True},
             "start_timeout": {"type": "int", "required": True},
+            "assumed_interfaces": {"type": "dict"},
             **job.ARGUMENTS,
         },
+        required_if=[("job_started", False, ["assumed_interfaces"])],
     )
-    params = module.params
+    params, assumed = module.params, module.params.pop("assumed_interfaces")
 
-    def work(progress: job.Progress) -> dict[str, Any]:
+    def work(progress: job.Progress) -> Answer:
         rollout = Rollout(
-            params["states"], params["probes"], params["drain_timeout"], params["start_timeout"], progress
+            params["states"], params["probes"], params["drain_timeout"], params["start_timeout"], progress, assumed
         )
         return rollout.activate(params["config"], params["planned_from"], params["restart"], params["last_change"])
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _runtime
-short_description: Install one version of vLLM beside the others
+short_description: Install one version of the engine beside the others
 description: [Private to the collection's roles. It may change in any release.]
 author: [The cpuserve.llm maintainers]
 """
@@ -18,6 +18,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._base import job, paths
 from ..module_utils._base.outcome import finish
 from ..module_utils._base.secrets import take_private_options
+from ..module_utils._contracts.install import Origin, Runtime
 from ..module_utils._install.runtime import install_runtime
 
 
@@ -32,10 +33,16 @@ def main() -> None:
         supports_check_mode=True,
     )
     private = take_private_options(module)
-    spec = {**private["origin"], **module.params["runtime"], "download_env": private["download_env"]}
+    runtime: Runtime = module.params["runtime"]
+    origin: Origin = private["origin"]
     if module.check_mode:
-        module.exit_json(changed=not (paths.RUNTIMES / spec["id"] / paths.COMPLETE).exists())
-    finish(module, job.run_slice(module.params, lambda progress: install_runtime(spec, progress)))
+        module.exit_json(changed=not (paths.RUNTIMES / runtime["id"] / paths.COMPLETE).exists())
+    finish(
+        module,
+        job.run_slice(
+            module.params, lambda progress: install_runtime(runtime, origin, private["download_env"], progress)
+        ),
+    )
 
 
 if __name__ == "__main__":

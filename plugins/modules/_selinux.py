@@ -14,11 +14,10 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 from pathlib import Path
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._base.system import file_diff
 from ..module_utils._system import selinux
 
@@ -26,7 +25,7 @@ from ..module_utils._system import selinux
 def main() -> None:
     module = AnsibleModule({"policy": {"type": "str", "required": True}}, supports_check_mode=True)
 
-    def work() -> dict[str, Any]:
+    def work() -> Answer:
         before, policy = selinux.installed_module(), module.params["policy"]
         if before != policy and not module.check_mode:
             selinux.install_module(policy)

@@ -20,7 +20,9 @@ from ..module_utils._load.status import read_status
 
 
 def main() -> None:
-    finish(AnsibleModule({}, supports_check_mode=True), outcome(read_status))
+    module = AnsibleModule({"assumed_interfaces": {"type": "dict", "required": True}}, supports_check_mode=True)
+    assumed = module.params.pop("assumed_interfaces")
+    finish(module, outcome(lambda: read_status(assumed)))
 
 
 if __name__ == "__main__":

@@ -13,8 +13,11 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
+from pathlib import Path
+
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._base import paths
 from ..module_utils._base.outcome import finish, outcome
 from ..module_utils._service.survey import survey
 
@@ -23,12 +26,18 @@ def main() -> None:
     module = AnsibleModule(
         {
             "models": {"type": "list", "elements": "raw", "default": []},
+            "models_dir": {"type": "path"},
             "existing_path": {"type": "str"},
+            # What the engines' user must be able to read within that.
+            "existing_program": {"type": "str", "default": "bin/python"},
             "history": {"type": "bool", "default": False},
         },
         supports_check_mode=True,
     )
-    finish(module, outcome(lambda: survey(**module.params)))
+    params = module.params
+    models_dir = Path(params["models_dir"] or paths.MODELS)
+    program = Path(params["existing_path"], params["existing_program"]) if params["existing_path"] else None
+    finish(module, outcome(lambda: survey(params["models"], models_dir, program, params["history"])))
 
 
 if __name__ == "__main__":

@@ -14,12 +14,11 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 import time
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job
-from ..module_utils._base.outcome import finish
+from ..module_utils._base.outcome import Answer, finish
 from ..module_utils._base.secrets import take_private_options
 from ..module_utils._load.trials import Tuner
 from ..module_utils._service import configs
@@ -37,13 +36,16 @@ def main() -> None:
             "seconds": {"type": "int", "required": True},
             "drain_timeout": {"type": "int", "required": True},
             "start_timeout": {"type": "int", "required": True},
+            "assumed_interfaces": {"type": "dict"},
             **job.ARGUMENTS,
         },
+        required_if=[("job_started", False, ["assumed_interfaces"])],
     )
-    params, candidates = module.params, take_private_options(module)["candidates"]
+    params, assumed = module.params, module.params.pop("assumed_interfaces")
+    candidates = take_private_options(module)["candidates"]
 
-    def work(progress: job.Progress) -> dict[str, Any]:
-        rollout = Rollout({}, {}, params["drain_timeout"], params["start_timeout"], progress)
+    def work(progress: job.Progress) -> Answer:
+        rollout = Rollout({}, {}, params["drain_timeout"], params["start_timeout"], progress, assumed)
         tuner = Tuner(candidates, params["goal"], params["targets"], rollout, time.monotonic() + params["seconds"])
         return tuner.tune(configs.current_record(params["service"]), params["service"], params["axes"])
 

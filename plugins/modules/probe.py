@@ -69,6 +69,9 @@ options:
     description: Whether to check the certificate.
     type: bool
     default: true
+  interface:
+    description: Do not set this. The collection fills it in with the engine's routes, metrics and log patterns.
+    type: dict
 author: [The cpuserve.llm maintainers]
 """
 
@@ -90,11 +93,14 @@ journal: {description: The last lines of the unit's journal., returned: failure 
 """
 
 import re
+from typing import get_args
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.outcome import finish, outcome
-from ..module_utils._service.proof import REQUESTS, Endpoint, Expected, prove
+from ..module_utils._contracts.interface import Api
+from ..module_utils._service.proof import Expected, prove
+from ..module_utils._system.endpoint import Endpoint
 
 
 def main() -> None:
@@ -103,7 +109,7 @@ def main() -> None:
         {
             "url": {"type": "str", "default": "http://127.0.0.1:8000"},
             "model": {"type": "str", "required": True},
-            "api": {"type": "str", "choices": list(REQUESTS), "default": "chat"},
+            "api": {"type": "str", "choices": list(get_args(Api)), "default": "chat"},
             "api_key": {"type": "str", "no_log": True},
             "unit": {"type": "str"},
             "kv_blocks": {"type": "int"},
@@ -115,17 +121,26 @@ def main() -> None:
             "ca_path": {"type": "path"},
             "server_name": {"type": "str"},
             "validate_certs": {"type": "bool", "default": True},
+            "interface": {"type": "dict"},
         },
         supports_check_mode=True,
     )
-    params = module.params
+    params, interface = module.params, module.params.pop("interface")
+    if not interface:
+        module.fail_json(msg="Call this module as cpuserve.llm.probe, so that its action plugin runs too.")
     if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/\S*)?", params["url"]):
         module.fail_json(msg="url must look like http://127.0.0.1:8000.")
     if not re.fullmatch(r"[ -~]*", params["api_key"] or ""):
         module.fail_json(msg="api_key may hold only printable ASCII characters.")
     endpoint = Endpoint(*(params[key] for key in ("url", "api_key", "ca_path", "server_name", "validate_certs")))
     expected = Expected(
-        *(params[key] for key in ("model", "api", "kv_blocks", "block_size", "probes", "health_path", "answer_timeout"))
+        model=params["model"],
+        interface=interface,
+        kv_blocks=params["kv_blocks"],
+        block_size=params["block_size"],
+        probes=params["probes"],
+        health_path=params["health_path"],
+        answer_timeout=params["answer_timeout"],
     )
     finish(module, outcome(lambda: prove(endpoint, expected, params["unit"], params["timeout"], lambda _text: None)))
 

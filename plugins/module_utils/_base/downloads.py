@@ -19,7 +19,7 @@ TIMEOUT_SECONDS = 60
 UNSTATED_PAUSE_SECONDS = 60
 
 
-def environment(download_env: Mapping[str, Any]) -> dict[str, str]:
+def environment(download_env: Mapping[str, object]) -> dict[str, str]:
     """The operator's download settings, over this process's own."""
     replaced = {name.lower() for name in download_env}
     inherited = {name: value for name, value in os.environ.items() if name.lower() not in replaced}

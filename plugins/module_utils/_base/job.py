@@ -13,14 +13,15 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable
+from typing import Callable
 
+from .._contracts.raw import RawJson
 from . import paths
-from .outcome import outcome
+from .outcome import Answer, outcome
 from .system import delete, make_folder, read_text
 
 Progress = Callable[[str], None]
-Work = Callable[[Progress], "dict[str, Any]"]
+Work = Callable[[Progress], Answer]
 SLICE_SECONDS = 15
 ARGUMENTS = {"job": {"type": "str", "required": True}, "job_started": {"type": "bool", "default": False}}
 
@@ -35,7 +36,7 @@ def host_lock(progress: Progress) -> Iterator[None]:
         yield
 
 
-def run_slice(params: dict[str, Any], work: Work) -> dict[str, Any]:
+def run_slice(params: RawJson, work: Work) -> Answer:
     """The step's result; or ``pending``, with what it is doing, for the action plugin to print and ask again."""
     folder = paths.RUN / f"job-{params['job']}"
     if not params["job_started"]:
@@ -51,7 +52,7 @@ def run_slice(params: dict[str, Any], work: Work) -> dict[str, Any]:
     delete(folder)
     if not text:
         return {"failed": True, "msg": "The step was killed, or the host rebooted. Run again to carry on."}
-    result: dict[str, Any] = json.loads(text)
+    result: Answer = json.loads(text)
     return result
 
 
@@ -84,7 +85,7 @@ def _detach(folder: Path, work: Work) -> None:
             os._exit(0)
 
 
-def _locked(folder: Path, work: Work) -> dict[str, Any]:
+def _locked(folder: Path, work: Work) -> Answer:
     def progress(text: str) -> None:
         (folder / "progress").write_text(text, encoding="utf-8")
 

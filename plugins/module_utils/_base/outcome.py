@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Callable
 
 from .errors import OperatorError
 
+if TYPE_CHECKING:
+    from ansible.module_utils.basic import AnsibleModule
 
-def outcome(step: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+# Any of the typed results in _contracts, on its way to Ansible.
+Answer = Mapping[str, object]
+
+
+def outcome(step: Callable[[], Answer]) -> Answer:
     """The step's result, or its failure as a result."""
     try:
         return step()
@@ -17,5 +24,6 @@ def outcome(step: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         return {"failed": True, "msg": f"{error}. Put that right, and run again to carry on."}
 
 
-def finish(module: Any, result: dict[str, Any]) -> None:
+def finish(module: AnsibleModule, answer: Answer) -> None:
+    result = dict(answer)
     (module.fail_json if result.pop("failed", False) else module.exit_json)(**result)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+
+from .._contracts.model import ModelName
 
 USER = "cpuserve"
 GATEWAY_USER = "cpuserve-gateway"
@@ -51,7 +52,8 @@ def helper_unit(helper: str) -> str:
 
 
 def helper_files(helper: str) -> dict[str, Path]:
-    return {"script": OPT / f"{helper}.py", "unit": UNITS / helper_unit(helper)}
+    files = {"script": OPT / f"{helper}.py", "unit": UNITS / helper_unit(helper)}
+    return {**files, "assumed_interfaces": OPT / "assumed-interfaces.json"} if helper == "watchdog" else files
 
 
 def instance_files(instance: str) -> dict[str, Path]:
@@ -72,10 +74,10 @@ def fingerprint(texts: Iterable[str]) -> str:
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
-def model_folder(model: Mapping[str, Any]) -> Path:
+def model_folder(model: ModelName, models_dir: Path | str | None = None) -> Path:
     if model["source"] == "folder":
         return Path(model["name"])
-    return MODELS / f"{model['name'].replace('/', '--')}@{model['revision']}"
+    return Path(models_dir or MODELS, f"{model['name'].replace('/', '--')}@{model['revision']}")
 
 
 def is_downloaded_model(folder: Path) -> bool:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
+from .._contracts.raw import RawJson
 from .downloads import USERINFO
+
+if TYPE_CHECKING:
+    from ansible.module_utils.basic import AnsibleModule
 
 SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRETS?|PASSWORD|PASSWD|KEYS?|CREDENTIALS?|HEADERS)($|_)", re.IGNORECASE)
 
 
-def take_private_options(module: Any) -> dict[str, Any]:
+def take_private_options(module: AnsibleModule) -> RawJson:
     """Move the no_log options out of the parameters that a module echoes, and go on masking only their credentials.
 
     Ansible blanks each no_log value wherever it shows in a result, and a proxy setting may be as short as "1".
@@ -22,7 +26,7 @@ def take_private_options(module: Any) -> dict[str, Any]:
     return private
 
 
-def _credentials(name: str, value: Any) -> Iterator[str]:
+def _credentials(name: str, value: object) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _credentials(str(key), item)

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from .._contracts.deployment import Difference
+from .._contracts.raw import RawJson
 from .downloads import without_credentials
 from .errors import OperatorError
 
@@ -51,13 +53,13 @@ def read_text(path: Path) -> str | None:
         return None
 
 
-def read_record(path: Path, format_version: int) -> dict[str, Any] | None:
+def read_record(path: Path, format_version: int) -> RawJson | None:
     """One of our own versioned JSON files, or None if there is none."""
     text = read_text(path)
     if text is None:
         return None
     try:
-        record: dict[str, Any] = json.loads(text)
+        record: RawJson = json.loads(text)
         version = int(record["format_version"])
     except (ValueError, KeyError, TypeError):
         raise OperatorError(f"{path} is damaged. Delete it, and deploy again.") from None
@@ -66,7 +68,7 @@ def read_record(path: Path, format_version: int) -> dict[str, Any] | None:
     return record
 
 
-def to_json(value: Any) -> str:
+def to_json(value: object) -> str:
     return json.dumps(value, indent=1, sort_keys=True) + "\n"
 
 
@@ -96,7 +98,7 @@ def write_text(path: Path, text: str, mode: int = 0o644, group: str | None = Non
     return True
 
 
-def file_diff(path: Path, before: str | None, after: str | None) -> dict[str, str]:
+def file_diff(path: Path, before: str | None, after: str | None) -> Difference:
     """An entry for --diff."""
     return {"before_header": str(path), "after_header": str(path), "before": before or "", "after": after or ""}
 
@@ -116,7 +118,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def release_page_cache(folder: Path) -> None:
-    """In a container, vLLM counts cached files as used memory, and can then refuse a KV cache that fits."""
+    """In a container, an engine may count cached files as used memory, and then refuse a KV cache that fits."""
     os.sync()
     for parent, _folders, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
+from .interface import LogPatterns
 from .model import File, ModelInfo
 
 BUNDLE_FORMAT_VERSION = 1
@@ -24,6 +25,29 @@ class Runtime(TypedDict):
     wheels: list[File]
 
 
+class EngineBuild(TypedDict):
+    """What the installer and the self-test need to know of one version of an engine."""
+
+    # What messages call it.
+    name: str
+    package: str
+    # Below the release's URL. The wheel's name holds the placeholders ${glibc}, as in 2_34, and ${arch}.
+    release_folder: str
+    wheel_name: str
+    # Patterns, within the virtual environment, of libraries to load before all others.
+    bundled_tcmalloc: str
+    other_preloads: list[str]
+    # It prints "self-test " and a SelfTestReport on one line, and exits with 0 once it has answered a request.
+    self_test_module: str
+    logs: LogPatterns
+
+
+class SelfTestReport(TypedDict):
+    version: str
+    # Whether it is a build for CPUs.
+    cpu: bool
+
+
 class Origin(TypedDict):
     """Where an installation comes from. These URLs may hold passwords."""
 
@@ -38,6 +62,14 @@ class Origin(TypedDict):
     advice: str
     # Path -> text of the package that runs inside the engine.
     plugin: dict[str, str]
+    build: EngineBuild
+
+
+class Wanted(Origin):
+    """All that is needed to work out an installation's packages, on a host or for a bundle."""
+
+    source: InstallSource
+    version: str
 
 
 class BundledPlatform(TypedDict):

@@ -39,6 +39,16 @@ class LastChange(TypedDict):
     undone: bool
 
 
+class LastChangeFile(TypedDict):
+    format_version: int
+    change: LastChange | None
+
+
+class StatesFile(TypedDict):
+    format_version: int
+    services: States
+
+
 class Probe(TypedDict):
     """One of the operator's own test requests."""
 

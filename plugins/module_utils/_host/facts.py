@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._base.errors import OperatorError
+from .._contracts.host import FORMAT_VERSION, HostFacts, NodeFacts
 from . import topology
 from .cgroups import Limits, read_limits
 from .isa import read_isa
 from .memory import Memory, host_memory, node_memory, transparent_huge_pages
 from .tree import Tree
 
-FORMAT_VERSION = 1
 
-
-def read_host(root: str = "/") -> dict[str, Any]:
+def read_host(root: str = "/") -> HostFacts:
     tree = Tree(root)
     if not (tree.children("proc") or tree.children("sys")):
         raise OperatorError(f"root={root} holds neither proc/ nor sys/. Name the folder that holds them.")
@@ -41,8 +38,8 @@ def read_host(root: str = "/") -> dict[str, Any]:
         "huge_pages_bytes": memory.huge_pages,
         "cpu_quota": limits.cpu_quota,
         "cgroup": {
-            "cpus": limits.cpus and sorted(allowed if online else limits.cpus),
-            "memory_nodes": limits.memory_nodes and sorted(limits.memory_nodes),
+            "cpus": sorted(allowed if online else limits.cpus) if limits.cpus else None,
+            "memory_nodes": sorted(limits.memory_nodes) if limits.memory_nodes else None,
             "memory_bytes": limits.memory_bytes,
         },
         "governor": topology.frequency_setting(tree, usable, "scaling_governor"),
@@ -51,11 +48,11 @@ def read_host(root: str = "/") -> dict[str, Any]:
     }
 
 
-def _nodes(tree: Tree, usable: set[int], isolated: set[int], host: Memory, limits: Limits) -> list[dict[str, Any]]:
+def _nodes(tree: Tree, usable: set[int], isolated: set[int], host: Memory, limits: Limits) -> list[NodeFacts]:
     found = {node: (cpus, node_memory(tree, node)) for node, cpus in topology.node_cpus(tree).items()}
     if not found and usable:
         found = {0: (usable | isolated, host)}
-    nodes = []
+    nodes: list[NodeFacts] = []
     for node, (cpus, memory) in found.items():
         memory_allowed = limits.memory_nodes is None or node in limits.memory_nodes
         if memory_allowed or cpus & usable:
@@ -71,9 +68,9 @@ def _nodes(tree: Tree, usable: set[int], isolated: set[int], host: Memory, limit
     return nodes
 
 
-def _service_memory(host: Memory, nodes: list[dict[str, Any]], confined: bool, limits: Limits) -> int | None:
+def _service_memory(host: Memory, nodes: list[NodeFacts], confined: bool, limits: Limits) -> int | None:
     bounds = [host.usable, limits.memory_bytes]
-    sizes = [node["memory_bytes"] for node in nodes]
-    if sizes and None not in sizes and (confined or host.total is None):
+    sizes = [node["memory_bytes"] for node in nodes if node["memory_bytes"] is not None]
+    if sizes and len(sizes) == len(nodes) and (confined or host.total is None):
         bounds.append(sum(sizes))
     return min((bound for bound in bounds if bound is not None), default=None)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
+from .._contracts.host import Processor
 from .tree import Tree
 
-# vLLM's AVX-512 library is compiled for all four.
+# Engines compile their AVX-512 kernels for all four, so a CPU that lacks one counts as AVX2.
 AVX512 = {"avx512f", "avx512vl", "avx512bw", "avx512dq"}
 BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16", "zvfbfwma"}
 REPORTED_FLAGS = (
@@ -19,7 +19,7 @@ REPORTED_FLAGS = (
 T_HEAD_VENDOR = "0x5b7"
 
 
-def read_isa(tree: Tree) -> dict[str, Any]:
+def read_isa(tree: Tree) -> Processor:
     fields = _fields(tree)
     first = {key: values[0] for key, values in fields.items()}
     flags = _common_flags(fields)

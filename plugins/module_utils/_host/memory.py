@@ -16,7 +16,7 @@ class Memory:
 
     @property
     def usable(self) -> int | None:
-        """vLLM allocates ordinary pages, so reserved huge pages are lost to it."""
+        """Engines allocate ordinary pages, so reserved huge pages are lost to them."""
         return None if self.total is None else max(0, self.total - self.huge_pages)
 
 

@@ -9,13 +9,15 @@ import shutil
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from io import BufferedWriter
 from pathlib import Path
-from typing import Any
 
 from .._base.errors import OperatorError
 from .._base.job import Progress
 from .._base.system import attempt, delete, make_folder, release_page_cache
+from .._contracts.model import File
 from .._model.sources import Hub
+from .model_sharing import sole_writer
 
 PARTIAL = ".partial"
 CHUNK = 1 << 20
@@ -24,17 +26,23 @@ STREAMS = 4
 REPORT_SECONDS = 1
 
 
-def missing_files(folder: Path, files: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+def missing_files(folder: Path, files: Sequence[File]) -> list[File]:
     """A file gets its name only once it has been checked, so name and size are enough here."""
     return [file for file in files if _size(folder / file["path"]) != file["size"]]
 
 
-def download_model(hub: Hub, folder: Path, files: Sequence[Mapping[str, Any]], progress: Progress) -> None:
+def download_model(hub: Hub, folder: Path, files: Sequence[File], progress: Progress) -> None:
+    with sole_writer(folder):
+        _download_missing(hub, folder, files, progress)
+    release_page_cache(folder)
+
+
+def _download_missing(hub: Hub, folder: Path, files: Sequence[File], progress: Progress) -> None:
     total, abandoned = sum(file["size"] for file in files), threading.Event()
     # The largest start first, so that the last stream does not run alone for long.
     missing = sorted(missing_files(folder, files), key=lambda file: -file["size"])
 
-    def download(file: Mapping[str, Any]) -> None:
+    def download(file: File) -> None:
         target, partial = _places(folder, file)
         _fetch(hub, file, partial, abandoned)
         if not abandoned.is_set():
@@ -54,26 +62,26 @@ def download_model(hub: Hub, folder: Path, files: Sequence[Mapping[str, Any]], p
                     stream.result()
         finally:
             abandoned.set()
-    release_page_cache(folder)
 
 
-def _arrived(folder: Path, file: Mapping[str, Any]) -> int:
+def _arrived(folder: Path, file: File) -> int:
     return _size(folder / (file["path"] + PARTIAL)) or _size(folder / file["path"]) or 0
 
 
-def receive(folder: Path, files: Sequence[Mapping[str, Any]], arrived: Mapping[str, str]) -> None:
+def receive(folder: Path, files: Sequence[File], arrived: Mapping[str, str]) -> None:
     """Take in files that the controller has sent: path in the folder -> where it waits."""
-    for file in files:
-        if file["path"] in arrived:
-            target, partial = _places(folder, file)
-            shutil.move(arrived[file["path"]], partial)
-            os.chown(partial, os.geteuid(), os.getegid())
-            _accept(partial, target, file, f"The bundle's {file['path']}")
+    with sole_writer(folder):
+        for file in files:
+            if file["path"] in arrived:
+                target, partial = _places(folder, file)
+                shutil.move(arrived[file["path"]], partial)
+                os.chown(partial, os.geteuid(), os.getegid())
+                _accept(partial, target, file, f"The bundle's {file['path']}")
     attempt(["restorecon", "-R", folder])
     release_page_cache(folder)
 
 
-def _places(folder: Path, file: Mapping[str, Any]) -> tuple[Path, Path]:
+def _places(folder: Path, file: File) -> tuple[Path, Path]:
     target = inside(folder, file["path"])
     make_folder(target.parent)
     return target, target.with_name(target.name + PARTIAL)
@@ -85,7 +93,7 @@ def inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _accept(partial: Path, target: Path, file: Mapping[str, Any], label: str) -> None:
+def _accept(partial: Path, target: Path, file: File, label: str) -> None:
     if not is_intact(partial, file):
         delete(partial)
         raise OperatorError(f"{label} does not match its checksum, and was discarded. Run again to fetch it anew.")
@@ -93,7 +101,7 @@ def _accept(partial: Path, target: Path, file: Mapping[str, Any], label: str) ->
     partial.replace(target)
 
 
-def is_intact(path: Path, file: Mapping[str, Any]) -> bool:
+def is_intact(path: Path, file: File) -> bool:
     expected = file.get("sha256") or file.get("git_sha1")
     return _size(path) == file["size"] and (not expected or checksum(path, git=not file.get("sha256")) == expected)
 
@@ -113,7 +121,7 @@ def _size(path: Path) -> int | None:
         return None
 
 
-def _fetch(hub: Hub, file: Mapping[str, Any], partial: Path, abandoned: threading.Event) -> None:
+def _fetch(hub: Hub, file: File, partial: Path, abandoned: threading.Event) -> None:
     partial.touch()
     stalls = 0
     while (start := partial.stat().st_size) < file["size"] and not abandoned.is_set():
@@ -134,7 +142,7 @@ def _read(response: http.client.HTTPResponse) -> bytes:
         return b""
 
 
-def _write(output: Any, chunk: bytes, partial: Path) -> None:
+def _write(output: BufferedWriter, chunk: bytes, partial: Path) -> None:
     try:
         output.write(chunk)
         output.flush()

@@ -1,4 +1,4 @@
-"""What to ask uv for, to get a CPU build of vLLM with the same dependencies on every host."""
+"""What to ask uv for, to get a CPU build of the engine with the same dependencies on every host."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import http.client
 import urllib.error
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from string import Template
+from typing import NamedTuple
 
 from .._base.downloads import Client, without_credentials
 from .._base.errors import OperatorError
 from .._base.system import write_text
+from .._contracts.install import EngineBuild, Wanted
 
-# A wheel's name holds the oldest glibc that it runs on. vLLM's build works that out anew for each release.
+# A wheel's name holds the oldest glibc that it runs on. That may differ from one release to the next.
 GLIBC_TAGS = [f"2.{minor}" for minor in range(24, 45)]
 
 
@@ -21,30 +23,30 @@ class Target(NamedTuple):
     glibc: str
 
 
-def wheel_name(version: str, arch: str, glibc: str) -> str:
-    return f"vllm-{version}+cpu-cp38-abi3-manylinux_{glibc.replace('.', '_')}_{arch}.whl"
+def wheel_name(build: EngineBuild, arch: str, glibc: str) -> str:
+    return Template(build["wheel_name"]).substitute(glibc=glibc.replace(".", "_"), arch=arch)
 
 
-def find_release_wheel(spec: Mapping[str, Any], target: Target, env: Mapping[str, str]) -> str:
+def find_release_wheel(spec: Wanted, target: Target, env: Mapping[str, str]) -> str:
     """Asks for each possible name, because a mirror need not list its files."""
-    version, client = spec["version"], Client(env)
-    folder = f"{spec['release_url'].rstrip('/')}/v{version}"
+    build, client = spec["build"], Client(env)
+    folder = f"{spec['release_url'].rstrip('/')}/{build['release_folder']}"
 
     def too_new(tag: str) -> bool:
         return int(tag.split(".")[1]) > int(target.glibc.split(".")[1])
 
     for tag in sorted(GLIBC_TAGS, key=lambda tag: (too_new(tag), tag != spec["wheel_glibc"])):
-        url = f"{folder}/{wheel_name(version, target.arch, tag)}"
+        url = f"{folder}/{wheel_name(build, target.arch, tag)}"
         if not _exists(client, url):
             continue
         if too_new(tag):
             raise OperatorError(
-                f"The wheel of vLLM {version} needs glibc {tag}, and this system has {target.glibc}. "
+                f"The wheel of {build['name']} {spec['version']} needs glibc {tag}, and this system has {target.glibc}. "
                 "Choose another vllm_version, or a newer operating system."
             )
         return url
     raise OperatorError(
-        f"{without_credentials(folder)} gives no wheel named {wheel_name(version, target.arch, '*')}. "
+        f"{without_credentials(folder)} gives no wheel named {wheel_name(build, target.arch, '*')}. "
         "Check vllm_version and vllm_release_url, and that no proxy blocks it."
     )
 
@@ -71,21 +73,21 @@ def _exists(client: Client, url: str) -> bool:
 
 
 def resolver_arguments(
-    spec: Mapping[str, Any], target: Target, download_env: Mapping[str, str], folder: Path
+    spec: Wanted, target: Target, download_env: Mapping[str, str], folder: Path
 ) -> tuple[Path, list[str], dict[str, str]]:
     """A requirements file, and uv's options and environment. URLs may hold passwords, so none is an argument."""
     if spec["source"] == "pip":
         wanted = spec["packages"]
     else:
         checksum = f"#sha256={spec['release_sha256']}" if spec.get("release_sha256") else ""
-        wanted = [f"vllm @ {find_release_wheel(spec, target, download_env)}{checksum}"]
+        wanted = [f"{spec['build']['package']} @ {find_release_wheel(spec, target, download_env)}{checksum}"]
     files = {"requirements": "\n".join(wanted), "constraints": spec["constraints"], "excludes": spec["excludes"]}
     for name, text in files.items():
         write_text(folder / f"{name}.txt", f"{text}\n", 0o600)
     options = [f"--{name}={folder / name}.txt" for name in ("constraints", "excludes") if files[name]]
-    if spec.get("torch_index_url"):
+    if torch_index := spec.get("torch_index_url"):
         # PyTorch's index has old copies of common packages, so the first index to know a name must not win.
-        env = {"UV_INDEX": spec["torch_index_url"], "UV_INDEX_STRATEGY": "unsafe-best-match"}
+        env = {"UV_INDEX": torch_index, "UV_INDEX_STRATEGY": "unsafe-best-match"}
     else:
         env = {"UV_TORCH_BACKEND": "cpu"} if target.arch in ("x86_64", "aarch64") else {}
     return folder / "requirements.txt", options, env

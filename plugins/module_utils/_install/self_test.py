@@ -14,49 +14,56 @@ from .._base import paths
 from .._base.diagnosis import diagnose
 from .._base.errors import OperatorError
 from .._base.system import OUTPUT_LINES, SEARCH_PATH, attempt, make_folder
+from .._contracts.install import EngineBuild, SelfTestReport
+from .._contracts.interface import LogPatterns
 
 # It takes under a minute on a free core, and may have to share one with a busy engine.
 LIMIT_SECONDS = 1800
+REPORT_PREFIX = "self-test "
+# The exit statuses of the program `timeout`.
 TIMED_OUT, NOT_EXECUTABLE, NOT_FOUND = 124, 126, 127
 
 
-def self_test_as_service_user(venv: Path, env: Mapping[str, str], wanted_version: str) -> str:
+def self_test_as_service_user(venv: Path, env: Mapping[str, str], build: EngineBuild, wanted_version: str) -> str:
     user = pwd.getpwnam(paths.USER)
     # Where the engines compile, so that a file system which forbids that is found out now.
     make_folder(paths.CACHES)
     with tempfile.TemporaryDirectory(dir=paths.CACHES, prefix="self-test-") as home:
         shutil.chown(home, user.pw_uid, user.pw_gid)
-        return self_test(venv, env, wanted_version, home, user=user.pw_uid, group=user.pw_gid, extra_groups=[])
+        return self_test(venv, env, build, wanted_version, home, user=user.pw_uid, group=user.pw_gid, extra_groups=[])
 
 
-def self_test(venv: Path, env: Mapping[str, str], wanted_version: str, home: str, **identity: Any) -> str:
+def self_test(
+    venv: Path, env: Mapping[str, str], build: EngineBuild, wanted_version: str, home: str, **identity: Any
+) -> str:
     """Returns the version that is installed."""
     status, output = attempt(
-        ["timeout", "--kill-after=10", str(LIMIT_SECONDS), venv / "bin/python", "-m", "cpuserve_vllm.self_test"],
+        ["timeout", "--kill-after=10", str(LIMIT_SECONDS), venv / "bin/python", "-m", build["self_test_module"]],
         {**env, "PATH": f"{venv}/bin:{SEARCH_PATH}", "HOME": home, "TMPDIR": home},
         cwd=home,
         **identity,
     )
-    lines = output.splitlines()
-    report = next((json.loads(line.partition(" ")[2]) for line in lines if line.startswith("self-test ")), None)
+    lines, engine = output.splitlines(), build["name"]
+    reports = (json.loads(line.removeprefix(REPORT_PREFIX)) for line in lines if line.startswith(REPORT_PREFIX))
+    report: SelfTestReport | None = next(reports, None)
     if report and not report["cpu"]:
-        raise OperatorError(f"vLLM {report['version']} is not a CPU build. Use vllm_install_source: release.")
+        raise OperatorError(f"{engine} {report['version']} is not a CPU build. Use vllm_install_source: release.")
     if report and report["version"].partition("+")[0] != wanted_version:
-        text = f"The installed vLLM is {report['version']}, but vllm_version is {wanted_version}. Make them agree."
+        text = f"The installed {engine} is {report['version']}, but vllm_version is {wanted_version}. Make them agree."
         raise OperatorError(text)
     if status or not report:
         raise OperatorError(
-            f"vLLM {wanted_version} is installed, but failed a test request as the user {paths.USER}: "
-            f"{_cause(status, lines)}. No service was touched.",
+            f"{engine} {wanted_version} is installed, but failed a test request as the user {paths.USER}: "
+            f"{_cause(status, lines, build['logs'])}. No service was touched.",
             output=lines[-OUTPUT_LINES:],
         )
-    return str(report["version"])
+    return report["version"]
 
 
-def _cause(status: int, lines: list[str]) -> str:
+def _cause(status: int, lines: list[str], logs: LogPatterns) -> str:
     if status == TIMED_OUT:
         return f"it gave no answer in {LIMIT_SECONDS // 60} minutes"
     if status in (NOT_EXECUTABLE, NOT_FOUND):
         return " ".join(lines)
-    # It is one process, so the error that ended it is the last. vLLM logs harmless ones before it.
-    return diagnose([f"exit code {status}", *reversed(lines)])[1]
+    # It is one process, so the error that ended it is the last. An engine may log harmless ones before it.
+    return diagnose([f"exit code {status}", *reversed(lines)], logs)[1]

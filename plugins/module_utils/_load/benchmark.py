@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from .._base.errors import OperatorError
 from .._base.job import Progress
-from .._service.proof import Endpoint
+from .._contracts.interface import AssumedInterfaces
+from .._contracts.load import BenchmarkResult, LatencyTargets
+from .._contracts.record import Record
+from .._service import configs
+from .._system.endpoint import Endpoint
 from .generator import load_generator
 from .meter import Meter, planned_requests, workload_load
 
 LEAST_REQUESTS = 4
+# A load sends this many times as many requests as it runs at once.
 WAVES = 2
 
 
@@ -20,18 +24,20 @@ def default_levels(limit: int) -> list[int]:
 
 
 def benchmark(
-    record: Mapping[str, Any],
+    record: Record,
     name: str,
     gateway: Endpoint,
     levels: Sequence[int],
-    targets: Mapping[str, float],
+    targets: LatencyTargets,
     seed: int,
     progress: Progress,
-) -> dict[str, Any]:
+    assumed: AssumedInterfaces,
+) -> BenchmarkResult:
     service = record["plan"]["services"][name]
+    interface = configs.interface_of(service, assumed)
     loads = []
-    with load_generator(service, record["uses"][name], seed, gateway.api_key) as generator:
-        meter = Meter(generator, gateway.url, service, targets, progress)
+    with load_generator(service, interface, record["uses"][name], seed, gateway.api_key) as generator:
+        meter = Meter(generator, gateway.url, service, interface, targets, progress)
         meter.warm_up()
         for level in levels or default_levels(planned_requests(service)):
             loads.append(meter.measure(workload_load(service, level, max(LEAST_REQUESTS, WAVES * level))))

@@ -6,21 +6,24 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 from .._base import paths
 from .._base.errors import OperatorError
-from .._base.job import Progress
 from .._base.system import read_record, to_json, write_text
+from .._contracts.interface import Interface, SizedRequest
+from .._contracts.load import CAPACITY_FORMAT_VERSION, CapacityRecord, CapacityResult, MeasuredLoad, OversizeReply
+from .._contracts.plan import Service
+from .._contracts.record import Record
 from .._service import configs, gateway
-from .._service.proof import Endpoint
+from .._service.proof import value_at
 from .._service.rollout import Rollout
 from .._service.rotation import Rotation
 from .._system import systemd
-from .generator import Load, load_generator
+from .._system.endpoint import Endpoint
+from .generator import Load, generator_of, load_generator
 from .meter import SPARE_TOKENS, Meter, workload_load
 
-FORMAT_VERSION = 1
 SHORTEST_PROMPT = 128
 SHORT_ANSWER = 16
 ANSWER_SECONDS = 7200
@@ -28,14 +31,15 @@ ANY_TOKEN = 100
 LIMITS = ("overflow", "queue_length", "queue_timeout", "max_request_size")
 
 
-def read_capacity(service: str) -> dict[str, Any] | None:
-    return read_record(paths.CAPACITY / f"{service}.json", FORMAT_VERSION)
+def read_capacity(service: str) -> CapacityRecord | None:
+    return cast("CapacityRecord | None", read_record(paths.CAPACITY / f"{service}.json", CAPACITY_FORMAT_VERSION))
 
 
-def basis(record: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """What a capacity record holds for. A change of any part outdates it."""
+def basis(record: Record, name: str) -> dict[str, object]:
+    """What a capacity record holds for. A change of any part outdates it. The names are stored, so they must stay."""
     service, uses = record["plan"]["services"][name], record["uses"][name]
-    listener = (gateway.read_state(paths.HOST_GATEWAY) or {}).get("listener", {})
+    state = gateway.read_state(paths.HOST_GATEWAY)
+    listener: Mapping[str, object] = state["listener"] if state else {}
     return {
         "the model": service["model"],
         "the vLLM version": uses["version"],
@@ -46,36 +50,49 @@ def basis(record: Mapping[str, Any], name: str) -> dict[str, Any]:
     }
 
 
-def record_capacity(
-    record: Mapping[str, Any], name: str, front: Endpoint, seed: int, rollout: Rollout
-) -> dict[str, Any]:
+def record_capacity(record: Record, name: str, front: Endpoint, seed: int, rollout: Rollout) -> CapacityResult:
+    """``front`` is the host's gateway. The load itself goes straight to the service's first replica."""
     service, progress = record["plan"]["services"][name], rollout.progress
-    instance = service["instances"][0]
+    instance, interface = service["instances"][0], configs.interface_of(service, rollout.assumed_interfaces)
     unit, engine = paths.engine_unit(instance["name"]), Endpoint.local(instance["port"])
-    if engine.request("/health")[0] != 200:
+    if engine.request(interface["health_path"])[0] != 200:
         raise OperatorError(f"{instance['name']} is not running. Deploy it as present or drained, and run again.")
     start = systemd.show(unit)["InvocationID"]
-    with rollout.restoring(), load_generator(service, record["uses"][name], seed) as generator:
+
+    def has_survived() -> bool:
+        return systemd.show(unit)["InvocationID"] == start
+
+    with rollout.restoring(), load_generator(service, interface, record["uses"][name], seed) as generator:
         Rotation(rollout.drain_timeout, progress).take_out(instance["name"])
-        meter = Meter(generator, engine.url, {**service, "instances": [instance]}, {}, progress)
-        found: dict[str, Any] = {"idle_memory_bytes": meter.memory(), "prompts": [], "concurrency": []}
+        meter = Meter(generator, engine.url, {**service, "instances": [instance]}, interface, {}, progress)
+        idle_memory = meter.memory()
         meter.warm_up()
+        ladders: dict[str, list[MeasuredLoad]] = {"prompts": [], "concurrency": []}
         for ladder, load in _steps(service):
-            if systemd.show(unit)["InvocationID"] == start:
-                found[ladder].append(meter.measure(load))
-        found |= _edges(engine, front, service, progress)
-        found["survived"] = systemd.show(unit)["InvocationID"] == start
-    found |= {
-        "format_version": FORMAT_VERSION,
+            if has_survived():
+                ladders[ladder].append(meter.measure(load))
+        progress("trying requests at and over the limits")
+        oversize = _oversize_replies(engine, front, service["max_model_len"], interface)
+        largest_prompt = _largest_prompt(engine, service["max_model_len"], interface)
+        survived = has_survived()
+    found: CapacityRecord = {
+        "format_version": CAPACITY_FORMAT_VERSION,
         "date": time.strftime("%Y-%m-%d", time.gmtime()),
         "config": configs.linked(configs.CURRENT),
         "basis": basis(record, name),
+        "idle_memory_bytes": idle_memory,
+        "prompts": ladders["prompts"],
+        "concurrency": ladders["concurrency"],
+        "largest_prompt": largest_prompt,
+        "oversize": oversize,
+        "survived": survived,
     }
     write_text(paths.CAPACITY / f"{name}.json", to_json(found))
     return {"changed": True, "capacity": found}
 
 
-def _steps(service: Mapping[str, Any]) -> Iterator[tuple[str, Load]]:
+def _steps(service: Service) -> Iterator[tuple[str, Load]]:
+    """Two ladders of loads: one request with ever longer prompts, and then ever more requests at once."""
     limit, typical = service["instances"][0]["max_requests"], workload_load(service, 1, 1)
     answer = min(SHORT_ANSWER, typical.output_tokens)
     longest = Load(1, 1, max(1, service["max_model_len"] - SPARE_TOKENS - answer), answer)
@@ -89,34 +106,52 @@ def _steps(service: Mapping[str, Any]) -> Iterator[tuple[str, Load]]:
     yield "concurrency", replace(longest, concurrency=limit, requests=limit)
 
 
-def _edges(engine: Endpoint, front: Endpoint, service: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
-    """Prompts go as token ids, so that their lengths are exact."""
-    progress("trying requests at and over the limits")
-    length, embeds = service["max_model_len"], service["api"] == "embedding"
-    path, key = ("/v1/embeddings", "input") if embeds else ("/v1/completions", "prompt")
-
-    def send(prompt: int, answer: int = 1) -> tuple[int, str]:
-        more = {} if embeds else {"max_tokens": answer, "ignore_eos": True}
-        return engine.request(path, {key: [ANY_TOKEN] * prompt, **more}, ANSWER_SECONDS)
-
-    size_limit = (gateway.read_state(paths.HOST_GATEWAY) or {})["size_limit"]
-    replies = {f"A prompt of {length + 1} tokens": send(length + 1)}
-    if not embeds:
-        replies[f"A prompt of {length - 4} tokens that asks for 16 more"] = send(length - 4, 16)
-    replies[f"A body of over {size_limit} bytes"] = front.request(path, {key: "." * size_limit})
-    return {
-        "largest_prompt": next((size for size in (length, length - 1) if send(size)[0] == 200), None),
-        "oversize": [
-            {"request": sent, "status": status, "body": _gist(text)} for sent, (status, text) in replies.items()
-        ],
-    }
+def _send(engine: Endpoint, request: SizedRequest, prompt_tokens: int, answer_tokens: int = 1) -> tuple[int, str]:
+    body: dict[str, object] = {**request["body"], request["prompt_field"]: [ANY_TOKEN] * prompt_tokens}
+    if request["answer_length_field"]:
+        body[request["answer_length_field"]] = answer_tokens
+    return engine.request(request["path"], body, ANSWER_SECONDS)
 
 
-def _gist(text: str) -> str:
-    """An error as it came; of an answer, the parts that tell a client that it was cut."""
+def _largest_prompt(engine: Endpoint, length: int, interface: Interface) -> int | None:
+    """A model that generates needs one of its tokens for the answer."""
+    request = generator_of(interface)["sized_request"]
+    return next((size for size in (length, length - 1) if _send(engine, request, size)[0] == 200), None)
+
+
+def _oversize_replies(engine: Endpoint, front: Endpoint, length: int, interface: Interface) -> list[OversizeReply]:
+    request = generator_of(interface)["sized_request"]
+    replies = {f"A prompt of {length + 1} tokens": _send(engine, request, length + 1)}
+    if request["answer_length_field"]:
+        replies[f"A prompt of {length - 4} tokens that asks for 16 more"] = _send(engine, request, length - 4, 16)
+    if state := gateway.read_state(paths.HOST_GATEWAY):
+        too_large = {request["prompt_field"]: "." * state["size_limit"]}
+        replies[f"A body of over {state['size_limit']} bytes"] = front.request(request["path"], too_large)
+    return [
+        {"request": sent, "status": status, "body": _gist(text, interface)} for sent, (status, text) in replies.items()
+    ]
+
+
+def _gist(text: str, interface: Interface) -> str:
+    """An error as it came; of an answer, only the parts that tell a client that it was cut short."""
+    shape = interface["answer"]
     try:
         reply = json.loads(text)
-        usage = {"completion_tokens": reply["usage"]["completion_tokens"]}
-        return json.dumps({"choices": [{"finish_reason": reply["choices"][0]["finish_reason"]}], "usage": usage})
-    except (ValueError, LookupError, TypeError):
+    except ValueError:
+        reply = None
+    if shape["kind"] != "text" or value_at(reply, shape["length_at"]) is None:
         return text[:1000]
+    return json.dumps(_only(reply, [shape["ending_at"].split("."), shape["length_at"].split(".")]))
+
+
+def _only(document: object, places: list[list[str]]) -> object:
+    """Parsed JSON, without all that does not lie on the way to one of the places."""
+
+    def below(step: object) -> list[list[str]]:
+        return [place[1:] for place in places if place[:1] == [str(step)]]
+
+    if isinstance(document, dict):
+        return {key: _only(value, below(key)) for key, value in document.items() if below(key)}
+    if isinstance(document, list):
+        return [_only(item, below(index)) for index, item in enumerate(document) if below(index)]
+    return document

@@ -6,25 +6,37 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 from .._base import paths
 from .._base.job import Progress
+from .._contracts.interface import Interface
+from .._contracts.load import ClientFigures, GeneratorReport, LatencyTargets, MeasuredLoad, Percentiles
+from .._contracts.plan import Service
 from .._service.usage import memory_bytes
+from .._system.endpoint import Endpoint
+from .._system.metrics import Metrics
 from .generator import Generator, Load
-from .metrics import Metrics
 
-COUNTERS = ("prefix_cache_hits", "num_preemptions", "prompt_tokens", "generation_tokens", "request_success")
-LATENCIES = ("first_token_ms", "per_token_ms", "request_ms")
 # A decoded prompt may encode to a few more tokens than were asked for.
 SPARE_TOKENS = 8
 
 
 class OutOfTime(Exception):
-    pass
+    """The time that the operator allowed for measuring is used up."""
 
 
-def workload_load(service: Mapping[str, Any], concurrency: int, requests: int) -> Load:
+class Counters(NamedTuple):
+    """The engines' own counts, summed over the replicas."""
+
+    prompt_tokens: int
+    prefix_hit_tokens: int
+    generated_tokens: int
+    finished_requests: int
+    preemptions: int
+
+
+def workload_load(service: Service, concurrency: int, requests: int) -> Load:
     """A first turn of the planned workload, cut to the planned length."""
     traffic, room = service["traffic"], max(2, service["max_model_len"] - SPARE_TOKENS)
     output = 0 if service["api"] == "embedding" else max(1, min(traffic["output_tokens"], room // 2))
@@ -33,7 +45,7 @@ def workload_load(service: Mapping[str, Any], concurrency: int, requests: int) -
     return Load(concurrency, requests, prompt, output, prefix, traffic["shared_prefixes"])
 
 
-def planned_requests(service: Mapping[str, Any]) -> int:
+def planned_requests(service: Service) -> int:
     return sum(instance["max_requests"] for instance in service["instances"])
 
 
@@ -42,13 +54,14 @@ class Meter:
     generator: Generator
     url: str
     # With only the instances that ``url`` leads to.
-    service: Mapping[str, Any]
-    targets: Mapping[str, float]
+    service: Service
+    interface: Interface
+    targets: LatencyTargets
     progress: Progress
     deadline: float = math.inf
 
     def warm_up(self) -> None:
-        """The first batch of a size makes oneDNN build its kernels."""
+        """An engine compiles code when it first meets a batch of some size, which must not fall into a measurement."""
         count = min(4, planned_requests(self.service))
         load = workload_load(self.service, count, count)
         self.measure(
@@ -60,7 +73,7 @@ class Meter:
             )
         )
 
-    def measure(self, load: Load) -> dict[str, Any]:
+    def measure(self, load: Load) -> MeasuredLoad:
         self.progress(
             f"{load.requests} requests of {load.input_tokens}:{load.output_tokens}, {load.concurrency} at once"
         )
@@ -74,36 +87,50 @@ class Meter:
         before = self._counters()
         report = self.generator.run(self.url, load, tick)
         # An engine that died meanwhile has started its counters again.
-        counted = {name: max(0, value - before[name]) for name, value in self._counters().items()}
+        counted = Counters(*(max(0, now - then) for now, then in zip(self._counters(), before)))
         return {
-            **vars(load),
+            "concurrency": load.concurrency,
+            "input_tokens": load.input_tokens,
+            "output_tokens": load.output_tokens,
+            "shared_prefix_tokens": load.shared_prefix_tokens,
+            "shared_prefixes": load.shared_prefixes,
             **client_figures(report, self.targets),
-            **self._cache_figures(counted),
+            "prefix_hit_share": round(min(1, counted.prefix_hit_tokens / max(1, counted.prompt_tokens)), 3),
+            "preemptions": counted.preemptions,
+            "least_evicted_blocks": self._least_evicted_blocks(counted),
             "peak_memory_bytes": max(*memory, self.memory()),
-            # A watchdog's test request may fall into any load.
-            "other_requests": max(0, counted["request_success"] - report["completed"] - len(self.service["instances"])),
+            # The watchdog may send each replica one test request during any load.
+            "other_requests": max(0, counted.finished_requests - report["completed"] - len(self.service["instances"])),
         }
 
     def memory(self) -> int:
         return sum(memory_bytes(paths.engine_unit(instance["name"])) for instance in self.service["instances"])
 
-    def _counters(self) -> dict[str, int]:
-        pages = [Metrics.of(instance["port"]) for instance in self.service["instances"]]
-        return {name: int(sum(page.total(f"vllm:{name}_total") for page in pages)) for name in COUNTERS}
+    def _counters(self) -> Counters:
+        pages = [Metrics.of(Endpoint.local(instance["port"]), self.interface) for instance in self.service["instances"]]
+        names = self.interface["metrics"]
 
-    def _cache_figures(self, counted: Mapping[str, int]) -> dict[str, Any]:
-        computed = counted["prompt_tokens"] - counted["prefix_cache_hits"] + counted["generation_tokens"]
-        pool = sum(instance["kv_blocks"] for instance in self.service["instances"])
-        # vLLM counts no evictions. What a load computes beyond the pool's size must have displaced its own blocks.
-        overflow = computed // self.service["block_size"] - pool if pool and self.service["prefix_caching"] else 0
-        return {
-            "prefix_hit_share": round(min(1, counted["prefix_cache_hits"] / max(1, counted["prompt_tokens"])), 3),
-            "preemptions": counted["num_preemptions"],
-            "least_evicted_blocks": max(0, overflow),
-        }
+        def total(name: str) -> int:
+            return int(sum(page.total(name) for page in pages))
+
+        return Counters(
+            prompt_tokens=total(names["prompt_tokens"]),
+            prefix_hit_tokens=total(names["prefix_hit_tokens"]),
+            generated_tokens=total(names["generated_tokens"]),
+            finished_requests=total(names["finished_requests"]),
+            preemptions=total(names["preemptions"]),
+        )
+
+    def _least_evicted_blocks(self, counted: Counters) -> int:
+        """Engines count no evictions. But what a load computes beyond the cache's size must have displaced as much."""
+        computed = counted.prompt_tokens - counted.prefix_hit_tokens + counted.generated_tokens
+        blocks = sum(instance["kv_blocks"] for instance in self.service["instances"])
+        if not (blocks and self.service["prefix_caching"]):
+            return 0
+        return max(0, computed // self.service["block_size"] - blocks)
 
 
-def client_figures(report: Mapping[str, Any], targets: Mapping[str, float]) -> dict[str, Any]:
+def client_figures(report: GeneratorReport, targets: LatencyTargets) -> ClientFigures:
     sent, seconds = len(report["errors"]), report["duration"]
     served = [_latencies(report, index) for index in range(sent) if not report["errors"][index]]
     served = [request for request in served if request["request_ms"] > 0]
@@ -121,11 +148,13 @@ def client_figures(report: Mapping[str, Any], targets: Mapping[str, float]) -> d
         "tokens_per_second": round(report.get("output_throughput", report["total_token_throughput"]), 2),
         "good_share": round(good / sent, 3),
         "good_requests_per_second": round(good / seconds, 4) if targets else None,
-        **{name: _percentiles([request[name] for request in served if name in request]) for name in LATENCIES},
+        "first_token_ms": _percentiles(served, "first_token_ms"),
+        "per_token_ms": _percentiles(served, "per_token_ms"),
+        "request_ms": _percentiles(served, "request_ms"),
     }
 
 
-def _latencies(report: Mapping[str, Any], index: int) -> dict[str, float]:
+def _latencies(report: GeneratorReport, index: int) -> dict[str, float]:
     found = {"request_ms": 1000 * report["latencies"][index]}
     if "ttfts" in report:
         found["first_token_ms"] = 1000 * report["ttfts"][index]
@@ -134,8 +163,10 @@ def _latencies(report: Mapping[str, Any], index: int) -> dict[str, float]:
     return found
 
 
-def _percentiles(values: Sequence[float]) -> dict[str, float] | None:
-    ranked = sorted(values)
-    return (
-        {f"p{rank}": round(ranked[math.ceil(len(ranked) * rank / 100) - 1], 1) for rank in (50, 95)} if ranked else None
-    )
+def _percentiles(requests: Sequence[Mapping[str, float]], latency: str) -> Percentiles | None:
+    ranked = sorted(request[latency] for request in requests if latency in request)
+
+    def percentile(rank: int) -> float:
+        return round(ranked[math.ceil(len(ranked) * rank / 100) - 1], 1)
+
+    return {"p50": percentile(50), "p95": percentile(95)} if ranked else None

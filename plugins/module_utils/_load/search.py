@@ -8,14 +8,15 @@ import statistics
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Callable
 
 from .._base.errors import OperatorError
+from .._contracts.tuning import Settings
 from .meter import OutOfTime
 
-Settings = dict[str, Any]
 # Starts engines with the settings, and gives a function that scores one load on them. Higher is better.
 Start = Callable[[Settings], AbstractContextManager[Callable[[], float]]]
+# How many loads a trial gets: usually, and when its lead stays in doubt.
 ROUNDS, MOST_ROUNDS = 3, 6
 # A first load this far behind the best is not repeated.
 HOPELESS = 0.8
@@ -35,10 +36,11 @@ class Trial:
 
     @property
     def error(self) -> float:
+        """The standard error of the mean."""
         return statistics.stdev(self.scores) / math.sqrt(len(self.scores)) if len(self.scores) > 1 else 0
 
 
-def key_of(settings: Mapping[str, Any]) -> str:
+def key_of(settings: Mapping[str, object]) -> str:
     return json.dumps(settings, sort_keys=True)
 
 
@@ -81,6 +83,7 @@ def _challenge(best: Trial, trial: Trial, start: Start) -> Trial:
 
 
 def _is_open(best: Trial, trial: Trial) -> bool:
+    """Whether another load could still change the verdict."""
     if len(trial.scores) < ROUNDS:
         return max(trial.scores) >= HOPELESS * best.mean
     # Ahead, but not yet clearly: more loads may settle it.

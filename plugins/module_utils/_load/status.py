@@ -2,38 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from .._base import paths
 from .._base.diagnosis import diagnose
+from .._contracts.interface import AssumedInterfaces, Interface
+from .._contracts.plan import Instance
+from .._contracts.record import Record
+from .._contracts.status import CapacityAge, HostStatus, ReplicaStatus, ServiceStatus, Traffic
 from .._service import configs, instances
-from .._service.proof import Endpoint
 from .._service.usage import memory_bytes
 from .._system import systemd
+from .._system.endpoint import Endpoint
 from .._system.haproxy import Haproxy, backend_name
+from .._system.metrics import Metrics
 from .capacity import basis, read_capacity
-from .metrics import Metrics
 
 
-def read_status() -> dict[str, Any]:
+def read_status(assumed: AssumedInterfaces) -> HostStatus:
     config = configs.linked(configs.CURRENT)
     record = configs.record_of(config)
     if not (config and record):
-        return {"services": {}}
+        return {"gateway_running": False, "proven": False, "strays": [], "services": {}}
     rows = Haproxy(paths.HOST_GATEWAY).rows()
     return {
         "gateway_running": bool(rows),
         "proven": config == configs.linked(configs.LAST_GOOD),
         "strays": [name for name in instances.installed_instances() if name not in record["fingerprints"]],
-        "services": {name: _service(config, record, name, rows) for name in record["plan"]["services"]},
+        "services": {name: _service(config, record, name, rows, assumed) for name in record["plan"]["services"]},
     }
 
 
-def _service(config: str, record: Mapping[str, Any], name: str, rows: list[dict[str, str]]) -> dict[str, Any]:
+def _service(
+    config: str, record: Record, name: str, rows: list[dict[str, str]], assumed: AssumedInterfaces
+) -> ServiceStatus:
+    """``rows`` are HAProxy's statistics, with its names for the columns."""
+    service = record["plan"]["services"][name]
+    interface = configs.interface_of(service, assumed)
     own = {row["svname"]: row for row in rows if row["pxname"] == backend_name(name)}
     backend = {key: int(own.get("BACKEND", {}).get(key) or 0) for key in ("qcur", "smax", "stot", "dreq")}
-    capacity = read_capacity(name)
     return {
         "gateway": {
             "queued": backend["qcur"],
@@ -41,50 +46,55 @@ def _service(config: str, record: Mapping[str, Any], name: str, rows: list[dict[
             "requests": backend["stot"],
             "rejected": backend["dreq"],
         },
-        "capacity_record": capacity
-        and {
-            "date": capacity["date"],
-            "outdated_by": [
-                part for part, value in basis(record, name).items() if capacity["basis"].get(part) != value
-            ],
-        },
+        "capacity_record": _capacity_age(record, name),
         "replicas": {
-            instance["name"]: _replica(config, record, instance, own.get(instance["name"], {}).get("status"))
-            for instance in record["plan"]["services"][name]["instances"]
+            instance["name"]: _replica(config, record, instance, interface, own.get(instance["name"], {}).get("status"))
+            for instance in service["instances"]
         },
     }
 
 
+def _capacity_age(record: Record, name: str) -> CapacityAge | None:
+    capacity = read_capacity(name)
+    if capacity is None:
+        return None
+    changed = [part for part, value in basis(record, name).items() if capacity["basis"].get(part) != value]
+    return {"date": capacity["date"], "outdated_by": changed}
+
+
 def _replica(
-    config: str, record: Mapping[str, Any], instance: Mapping[str, Any], rotation: str | None
-) -> dict[str, Any]:
+    config: str, record: Record, instance: Instance, interface: Interface, rotation: str | None
+) -> ReplicaStatus:
     name, unit = instance["name"], paths.engine_unit(instance["name"])
     state, running = systemd.show(unit), instances.running_fingerprint(name)
-    answers = bool(running) and Endpoint.local(instance["port"]).request("/health")[0] == 200
+    engine = Endpoint.local(instance["port"])
+    answers = bool(running) and engine.request(interface["health_path"])[0] == 200
     failed = not running and (state["ActiveState"] == "failed" or state["SubState"].startswith("auto-restart"))
     return {
         "running": bool(running),
         "answers": answers,
-        "cause": diagnose(systemd.journal(unit))[1] if failed else None,
+        "cause": diagnose(systemd.journal(unit), interface["logs"])[1] if failed else None,
         "in_rotation": (rotation or "").startswith("UP"),
         "restarts": int(state["NRestarts"] or 0),
         "memory_bytes": memory_bytes(unit),
         "edited": [*instances.edited_files(config, name), *systemd.own_drop_ins(unit)],
         "runs_other_settings": running not in (None, record["fingerprints"][name]),
-        **_traffic(Metrics.of(instance["port"]) if answers else Metrics("")),
+        **_traffic(Metrics.of(engine, interface) if answers else Metrics(""), interface),
     }
 
 
-def _traffic(metrics: Metrics) -> dict[str, Any]:
+def _traffic(metrics: Metrics, interface: Interface) -> Traffic:
+    names, labelled = interface["metrics"], interface["labelled_metrics"]
+    cut_short, bad = labelled["ended_by_length"], labelled["bad_requests"]
     return {
-        "kv_used_share": round(metrics.total("vllm:kv_cache_usage_perc"), 3),
-        "serving": int(metrics.total("vllm:num_requests_running")),
-        "waiting": int(metrics.total("vllm:num_requests_waiting")),
-        "preemptions": int(metrics.total("vllm:num_preemptions_total")),
-        "prefix_hit_tokens": int(metrics.total("vllm:prefix_cache_hits_total")),
-        "prefix_query_tokens": int(metrics.total("vllm:prefix_cache_queries_total")),
-        "ended_by_length": int(metrics.total("vllm:request_success_total", finished_reason="length")),
-        "bad_requests": int(metrics.total("http_requests_total", status="4xx", method="POST")),
-        "prompt_tokens": metrics.buckets("vllm:request_prompt_tokens"),
-        "answer_tokens": metrics.buckets("vllm:request_generation_tokens"),
+        "kv_used_share": round(metrics.total(names["kv_used_share"]), 3),
+        "serving": int(metrics.total(names["running"])),
+        "waiting": int(metrics.total(names["waiting"])),
+        "preemptions": int(metrics.total(names["preemptions"])),
+        "prefix_hit_tokens": int(metrics.total(names["prefix_hit_tokens"])),
+        "prefix_query_tokens": int(metrics.total(names["prefix_query_tokens"])),
+        "ended_by_length": int(metrics.total(cut_short["name"], **cut_short["labels"])),
+        "bad_requests": int(metrics.total(bad["name"], **bad["labels"])),
+        "prompt_tokens": metrics.buckets(names["prompt_lengths"]),
+        "answer_tokens": metrics.buckets(names["answer_lengths"]),
     }

@@ -9,21 +9,27 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable
+from typing import Callable
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import SEARCH_PATH
-from .._service import instances
-from .._service.proof import Endpoint, Expected, prove
+from .._contracts.interface import Interface
+from .._contracts.load import LatencyTargets
+from .._contracts.plan import Goal
+from .._contracts.record import Record
+from .._contracts.tuning import Candidate, Settings, TuningResult
+from .._service import configs, instances
+from .._service.proof import Expected, prove
 from .._service.rollout import Rollout
 from .._service.rotation import Rotation
 from .._system import systemd
+from .._system.endpoint import Endpoint
 from .generator import Generator, load_generator
 from .meter import Meter, OutOfTime, planned_requests, workload_load
-from .search import Settings, key_of, search
+from .search import key_of, search
 
 BALANCER = """
 defaults
@@ -44,23 +50,24 @@ LONE_REQUESTS = 3
 
 @dataclass
 class Tuner:
-    # The key of a set of settings -> its planned service, and each trial instance's files.
-    candidates: Mapping[str, Mapping[str, Any]]
-    goal: str
-    targets: Mapping[str, float]
+    # By the key of their settings.
+    candidates: Mapping[str, Candidate]
+    goal: Goal
+    targets: LatencyTargets
     rollout: Rollout
     deadline: float
     _good_shares: dict[str, float] = field(default_factory=dict)
 
-    def tune(self, record: Mapping[str, Any], name: str, axes: Sequence[Sequence[Settings]]) -> dict[str, Any]:
+    def tune(self, record: Record, name: str, axes: Sequence[Sequence[Settings]]) -> TuningResult:
         rotation = Rotation(self.rollout.drain_timeout, self.rollout.progress)
         replicas = [instance["name"] for instance in record["plan"]["services"][name]["instances"]]
         baseline = self.candidates[key_of({})]["service"]
-        with self.rollout.restoring(), load_generator(baseline, record["uses"][name], seed=0) as generator:
+        interface = configs.interface_of(baseline, self.rollout.assumed_interfaces)
+        with self.rollout.restoring(), load_generator(baseline, interface, record["uses"][name], seed=0) as generator:
             for replica in replicas:
                 rotation.take_out(replica)
             systemd.control("stop", *map(paths.engine_unit, replicas))
-            best, trials = search(axes, self.candidates, lambda settings: self._trial(settings, generator))
+            best, trials = search(axes, self.candidates, lambda settings: self._trial(settings, generator, interface))
         if best.verdict == "out of time":
             raise OperatorError(
                 "The time ran out while the planner's own choice was measured. Raise vllm_tune_minutes."
@@ -70,13 +77,16 @@ class Tuner:
             "changed": True,
             "settings": best.settings,
             "gain": round(best.mean / trials[0].mean, 2),
-            "trials": [asdict(trial) for trial in trials],
+            "trials": [
+                {"settings": trial.settings, "scores": trial.scores, "verdict": trial.verdict} for trial in trials
+            ],
             "notes": [*rotation.warnings, *(["Even the best settings miss vllm_latency_targets."] if missed else [])],
         }
 
     @contextmanager
-    def _trial(self, settings: Settings, generator: Generator) -> Iterator[Callable[[], float]]:
-        service, files = (self.candidates[key_of(settings)][part] for part in ("service", "files"))
+    def _trial(self, settings: Settings, generator: Generator, interface: Interface) -> Iterator[Callable[[], float]]:
+        candidate = self.candidates[key_of(settings)]
+        service = candidate["service"]
         label = ", ".join(f"{name} {value}" for name, value in settings.items()) or "the planner's choice"
 
         def progress(text: str) -> None:
@@ -90,13 +100,13 @@ class Tuner:
             if result["failed"]:
                 raise OperatorError(f"{result['failed']} request(s) failed with {label}: {result['first_error']}.")
             self._good_shares[key_of(settings)] = result["good_share"]
-            return round(float(result["tokens_per_second"] * max(LEAST_GOOD_SHARE, result["good_share"])), 4)
+            return round(result["tokens_per_second"] * max(LEAST_GOOD_SHARE, result["good_share"]), 4)
 
         try:
             progress("starting")
-            self._start(service, files, progress)
+            self._start(candidate, interface, progress)
             with _balancer([instance["port"] for instance in service["instances"]]) as url:
-                meter = Meter(generator, url, service, self.targets, progress, self.deadline)
+                meter = Meter(generator, url, service, interface, self.targets, progress, self.deadline)
                 generator.seed = 0  # every trial gets the same prompts
                 meter.warm_up()
                 yield score
@@ -104,12 +114,13 @@ class Tuner:
             for instance in service["instances"]:
                 instances.discard(instance["name"])
 
-    def _start(self, service: Mapping[str, Any], files: Mapping[str, Any], progress: Callable[[str], None]) -> None:
+    def _start(self, candidate: Candidate, interface: Interface, progress: Callable[[str], None]) -> None:
+        service, files = candidate["service"], candidate["files"]
         # They are never enabled, and are in no configuration: a reboot or the next deploy clears them away.
         for instance in service["instances"]:
             instances.install(instance["name"], files[instance["name"]])
             systemd.start(paths.engine_unit(instance["name"]))
-        expected = Expected(service["served_names"][0], service["api"], answer_timeout=self.rollout.start_timeout)
+        expected = Expected(service["served_names"][0], interface, answer_timeout=self.rollout.start_timeout)
         for instance in service["instances"]:
             unit = paths.engine_unit(instance["name"])
             prove(Endpoint.local(instance["port"]), expected, unit, self.rollout.start_timeout, progress)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import delete, make_folder, read_record, read_text, to_json, write_text
+from .._contracts.interface import AssumedInterfaces, Interface
+from .._contracts.plan import Instance, Service
+from .._contracts.record import FORMAT_VERSION, LastChange, LastChangeFile, Record, States, StatesFile
 
-FORMAT_VERSION = 1
 RECORD = "record.json"
+# The configuration that is wanted, the last one that was proved, and the one that a rollback returns to.
 CURRENT, LAST_GOOD, PREVIOUS = "current", "last_good", "previous"
 LINKS = (CURRENT, LAST_GOOD, PREVIOUS)
 
@@ -34,18 +37,22 @@ def point(link: str, config: str | None) -> bool:
     return True
 
 
-def record_of(config: str | None) -> dict[str, Any] | None:
-    return read_record(paths.CONFIGS / config / RECORD, FORMAT_VERSION) if config else None
+def record_of(config: str | None) -> Record | None:
+    return cast("Record | None", read_record(paths.CONFIGS / config / RECORD, FORMAT_VERSION)) if config else None
 
 
-def current_record(service: str) -> dict[str, Any]:
+def current_record(service: str) -> Record:
     record = record_of(linked(CURRENT))
     if not record or service not in record["plan"]["services"]:
         raise OperatorError(f"Another run has removed the service {service} meanwhile.")
     return record
 
 
-def instances_of(record: Mapping[str, Any] | None) -> dict[str, tuple[str, dict[str, Any]]]:
+def interface_of(service: Service, assumed: AssumedInterfaces) -> Interface:
+    return service.get("interface") or assumed[service["api"]]
+
+
+def instances_of(record: Record | None) -> dict[str, tuple[str, Instance]]:
     """Instance name -> its service's name, and its plan."""
     services = record["plan"]["services"] if record else {}
     return {item["name"]: (name, item) for name, service in services.items() for item in service["instances"]}
@@ -67,7 +74,7 @@ def files_of(config: str, instance: str) -> dict[str, str]:
     return {name: read_text(paths.CONFIGS / config / name) or "" for name in paths.instance_files(instance)}
 
 
-def store(config: str, record: Mapping[str, Any], files: Mapping[str, str]) -> None:
+def store(config: str, record: Record, files: Mapping[str, str]) -> None:
     """Instances that are in the record but not in ``files`` are carried over from the current configuration."""
     draft = paths.CONFIGS / f".{config}.new"
     delete(draft)
@@ -85,17 +92,19 @@ def store(config: str, record: Mapping[str, Any], files: Mapping[str, str]) -> N
     draft.rename(paths.CONFIGS / config)
 
 
-def read_last_change() -> dict[str, Any] | None:
-    return (read_record(paths.LAST_CHANGE, FORMAT_VERSION) or {}).get("change")
+def read_last_change() -> LastChange | None:
+    stored = cast("LastChangeFile | None", read_record(paths.LAST_CHANGE, FORMAT_VERSION))
+    return stored["change"] if stored else None
 
 
-def write_last_change(change: Mapping[str, Any]) -> None:
-    write_text(paths.LAST_CHANGE, to_json({"format_version": FORMAT_VERSION, "change": change}))
+def write_last_change(change: LastChange | None) -> None:
+    write_text(paths.LAST_CHANGE, to_json(LastChangeFile(format_version=FORMAT_VERSION, change=change)))
 
 
-def read_states() -> dict[str, str]:
-    return dict((read_record(paths.STATES, FORMAT_VERSION) or {}).get("services", {}))
+def read_states() -> States:
+    stored = cast("StatesFile | None", read_record(paths.STATES, FORMAT_VERSION))
+    return stored["services"] if stored else {}
 
 
-def write_states(states: Mapping[str, str]) -> bool:
-    return write_text(paths.STATES, to_json({"format_version": FORMAT_VERSION, "services": states}))
+def write_states(states: States) -> bool:
+    return write_text(paths.STATES, to_json(StatesFile(format_version=FORMAT_VERSION, services=states)))

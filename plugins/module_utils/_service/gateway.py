@@ -5,11 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import children, delete, file_diff, read_record, read_text, run, write_text
+from .._contracts.deployment import Difference
+from .._contracts.gateway import FORMAT_VERSION, GatewayState
+from .._contracts.results import Change
 from .._system import firewall, systemd
 from .._system.haproxy import Haproxy
 from .._system.names import follow_names
@@ -17,7 +20,6 @@ from . import instances
 from .gateway_process import GatewayProcess
 from .rotation import Rotation
 
-FORMAT_VERSION = 1
 STATE = "gateway.json"
 CONFIG = "haproxy.cfg"
 NAMES = "names.json"
@@ -29,8 +31,8 @@ HOW_TO_RESTART = {
 }
 
 
-def read_state(name: str) -> dict[str, Any] | None:
-    return read_record(paths.ETC / name / STATE, FORMAT_VERSION)
+def read_state(name: str) -> GatewayState | None:
+    return cast("GatewayState | None", read_record(paths.ETC / name / STATE, FORMAT_VERSION))
 
 
 def installed_files(name: str) -> dict[str, str]:
@@ -39,7 +41,7 @@ def installed_files(name: str) -> dict[str, str]:
 
 def apply(
     name: str, files: Mapping[str, str | None], unit_text: str, check_mode: bool, may_restart: bool, rotation: Rotation
-) -> dict[str, Any]:
+) -> Change:
     """A file given as None stays as it is on the host. A restart leaves a gap, so it waits for ``may_restart``."""
     folder, unit, process = paths.ETC / name, paths.gateway_unit(name), GatewayProcess(name)
     before, unit_before = installed_files(name), read_text(paths.UNITS / unit)
@@ -50,7 +52,7 @@ def apply(
     due = process.lacks_settings_of(unit_text)
     restart = (due and may_restart) or process.is_unconfined()
     stale = edited or restart or process.runs_replaced_code() or Haproxy(name).loaded_fingerprint() != fingerprint
-    result = {
+    result: Change = {
         "diff": [entry for entry in diff if entry],
         "changed": any(diff) or stale,
         "notes": [f"{unit} has new settings that need a restart. {HOW_TO_RESTART[name]}"]
@@ -107,7 +109,7 @@ def _restart(name: str, fingerprint: str, before: Mapping[str, str], unit_before
     rotation.let_gateways_notice()
 
 
-def _diff(path: Path, before: str | None, after: str | None) -> dict[str, str]:
+def _diff(path: Path, before: str | None, after: str | None) -> Difference:
     if before == after or path.name in (STATE, "loaded.cfg"):
         return {}
     if path.name in PRIVATE:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from .._base import paths
 from .._base.system import attempt, delete, read_text, write_text
+from .._contracts.survey import InstalledReplica
 from .._system import systemd
 from . import configs
 
 
 def installed_instances() -> list[str]:
     prefix, suffix = paths.engine_unit("*").split("*")
-    return sorted(unit.name[len(prefix) : -len(suffix)] for unit in paths.UNITS.glob(paths.engine_unit("*")))
+    return sorted(
+        unit.name.removeprefix(prefix).removesuffix(suffix) for unit in paths.UNITS.glob(paths.engine_unit("*"))
+    )
 
 
 def running_fingerprint(instance: str) -> str | None:
@@ -23,7 +25,7 @@ def running_fingerprint(instance: str) -> str | None:
     return (read_text(paths.started_with(instance)) or "unknown").partition(" ")[0]
 
 
-def observe(instance: str) -> dict[str, Any]:
+def observe(instance: str) -> InstalledReplica:
     files = {
         name: read_text(path) for name, path in paths.instance_files(instance).items() if path.suffix != ".secrets"
     }

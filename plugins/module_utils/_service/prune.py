@@ -6,18 +6,23 @@ from pathlib import Path
 
 from .._base import paths
 from .._base.system import children, delete
-from . import configs
+from . import configs, models
 
 
-def prune() -> None:
+def prune() -> list[str]:
+    """Returns notes for the operator."""
     keep: set[Path] = set()
+    models_in_use: list[Path] = []
     for config in filter(None, map(configs.linked, configs.LINKS)):
         keep.add(paths.CONFIGS / config)
-        for uses in (configs.record_of(config) or {}).get("uses", {}).values():
-            keep |= {paths.RUNTIMES / uses["runtime"], paths.CACHES / uses["cache"], Path(uses["model"])}
-    for parent in (paths.CONFIGS, paths.RUNTIMES, paths.CACHES, paths.MODELS):
+        record = configs.record_of(config)
+        for uses in record["uses"].values() if record else ():
+            keep |= {paths.RUNTIMES / uses["runtime"], paths.CACHES / uses["cache"]}
+            models_in_use.append(Path(uses["model"]))
+    # Models go first, because only the old records know of those in a folder that is no longer the one in use.
+    notes = models.discard([model for model in models.own_downloads() if not models.is_among(model, models_in_use)])
+    for parent in (paths.CONFIGS, paths.RUNTIMES, paths.CACHES):
         for path in children(parent):
-            # What an operator put among the models has no revision in its name, and is not ours to delete.
-            ours = parent != paths.MODELS or paths.is_downloaded_model(path)
-            if ours and path not in keep:
+            if path not in keep:
                 delete(path)
+    return notes

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from .._base import paths
 from .._base.job import Progress
 from .._base.system import attempt, children, delete
+from .._contracts.results import RemovalResult
+from .._install.model_sharing import is_claimed_elsewhere
 from .._system import firewall, selinux, systemd
-from . import gateway, instances
+from . import gateway, instances, models
 from .rotation import Rotation
 
 
-def doomed(fleet: bool, models: bool) -> list[Path]:
-    """What exists of what removal deletes."""
+def doomed(fleet: bool, with_models: bool, models_dir: Path) -> list[Path]:
+    """What exists of what removal deletes. With ``fleet`` that is a fleet gateway, and otherwise all else."""
+    downloads = models.own_downloads(models_dir) if with_models and not fleet else []
+    return [*_own_files(fleet), *(model for model in downloads if not is_claimed_elsewhere(model))]
+
+
+def _own_files(fleet: bool) -> list[Path]:
     if fleet:
         found = [paths.ETC / paths.FLEET_GATEWAY, paths.UNITS / paths.gateway_unit(paths.FLEET_GATEWAY)]
     else:
         units = [paths.gateway_unit(paths.HOST_GATEWAY), *map(paths.helper_unit, paths.HELPERS)]
         found = [paths.UNITS / unit for unit in (*units, *map(paths.engine_unit, instances.installed_instances()))]
         found += [path for path in children(paths.ETC) if path.name != paths.FLEET_GATEWAY]
-        found += [
-            *(path for folder in (paths.OPT, paths.CACHES, paths.LOGS) for path in _deletable(folder)),
-            *filter(paths.is_downloaded_model, children(paths.MODELS) if models else []),
-        ]
+        found += [path for folder in (paths.OPT, paths.CACHES, paths.LOGS) for path in _deletable(folder)]
     found.append(firewall.record_path(paths.FLEET_GATEWAY if fleet else paths.HOST_GATEWAY))
     found += [] if other_gateway_exists(fleet) else [paths.NEEDRESTART_RULE]
     return [path for path in found if path.exists() or path.is_symlink()]
@@ -44,8 +48,9 @@ def other_gateway_exists(fleet: bool) -> bool:
     return (paths.ETC / (paths.HOST_GATEWAY if fleet else paths.FLEET_GATEWAY)).exists()
 
 
-def remove(fleet: bool, models: bool, drain_timeout: int, progress: Progress) -> dict[str, Any]:
-    targets, policy = doomed(fleet, models), policy_is_doomed(fleet)
+def remove(fleet: bool, with_models: bool, models_dir: Path, drain_timeout: int, progress: Progress) -> RemovalResult:
+    targets, policy = _own_files(fleet), policy_is_doomed(fleet)
+    downloads = models.own_downloads(models_dir) if with_models and not fleet else []
     rotation = Rotation(drain_timeout, progress)
     if targets and not fleet:
         for helper in paths.HELPERS:
@@ -53,6 +58,11 @@ def remove(fleet: bool, models: bool, drain_timeout: int, progress: Progress) ->
         for instance in instances.installed_instances():
             rotation.take_out(instance)
             instances.uninstall(instance)
+    # Before the records go, so that a removal which is interrupted can still find these.
+    notes = models.discard(downloads)
+    kept = [model for model in downloads if model.exists()]
+    notes += [f"{model} stays, because another host uses it." for model in kept if is_claimed_elsewhere(model)]
+    removed = [*targets, *(model for model in downloads if model not in kept)]
     if targets:
         gateway.remove(paths.FLEET_GATEWAY if fleet else paths.HOST_GATEWAY)
         for path in targets:
@@ -61,11 +71,11 @@ def remove(fleet: bool, models: bool, drain_timeout: int, progress: Progress) ->
     if policy:
         selinux.remove_module()
     for folder in (paths.ETC, paths.MODELS, paths.DATA, *list(paths.NEEDRESTART_RULE.parents)[:2]):
-        if folder.is_dir() and not children(folder):
-            attempt(["rmdir", folder])  # fails harmlessly on a mount point
+        with suppress(OSError):  # it is missing, is a mount point, or holds something of the operator's
+            folder.rmdir()
     return {
-        "changed": bool(targets) or policy,
-        "removed": [str(path) for path in targets],
+        "changed": bool(removed) or policy,
+        "removed": [str(path) for path in removed],
         "gateway_left": other_gateway_exists(fleet),
-        "notes": rotation.warnings,
+        "notes": [*rotation.warnings, *notes],
     }

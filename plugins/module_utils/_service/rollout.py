@@ -5,26 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.job import Progress
+from .._contracts.interface import AssumedInterfaces
+from .._contracts.plan import Instance
+from .._contracts.record import LastChange, Probe, Record, State, States
+from .._contracts.results import RolloutResult
 from .._system import systemd
-from . import configs, instances
+from .._system.endpoint import Endpoint
+from . import configs, instances, models
 from .configs import CURRENT, LAST_GOOD, PREVIOUS
-from .proof import Endpoint, Expected, prove
+from .proof import Expected, prove
 from .prune import prune
 from .rotation import Rotation
 
 
 @dataclass
 class Rollout:
-    states: Mapping[str, str]
-    probes: Mapping[str, list[dict[str, Any]]]
+    states: States
+    probes: Mapping[str, list[Probe]]
     drain_timeout: int
     start_timeout: int
     progress: Progress
+    assumed_interfaces: AssumedInterfaces
     changed: bool = False
     restarted: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
@@ -34,8 +39,8 @@ class Rollout:
         self._notes: list[str] = []
 
     def activate(
-        self, config: str, planned_from: str | None, restart: bool, change: dict[str, Any] | None
-    ) -> dict[str, Any]:
+        self, config: str, planned_from: str | None, restart: bool, change: LastChange | None
+    ) -> RolloutResult:
         """``change`` is recorded for the rollback playbook, if the engines come to differ from the last good ones."""
         if configs.linked(CURRENT) not in (planned_from, config):
             raise OperatorError("Another run changed this host after this one planned it. Nothing was done: run again.")
@@ -73,17 +78,17 @@ class Rollout:
                     systemd.start(unit)
             self._converge(config, {}, restart=False, proven=True)
 
-    def _accept(self, config: str, last_good: str | None, change: dict[str, Any] | None) -> None:
+    def _accept(self, config: str, last_good: str | None, change: LastChange | None) -> None:
         old, new = configs.record_of(last_good), configs.record_of(config)
         # A change of wording alone must not use up the one step that rollback can take.
         if old and new and old["fingerprints"] != new["fingerprints"]:
             configs.point(PREVIOUS, last_good)
-            configs.write_last_change(change or {})
+            configs.write_last_change(change)
         if configs.point(LAST_GOOD, config):
             self.changed = True
-            prune()
+            self._notes += prune()
 
-    def _fall_back(self, config: str, last_good: str | None, states: Mapping[str, str]) -> str:
+    def _fall_back(self, config: str, last_good: str | None, states: States) -> str:
         if last_good == config:
             return "This is the last good configuration, so there is nothing to go back to."
         if last_good is None:
@@ -99,8 +104,12 @@ class Rollout:
             return f"The last good configuration was put back, but failed too: {error}"
         return "The last good configuration is back, and answers."
 
-    def _converge(self, config: str, states: Mapping[str, str], restart: bool, proven: bool) -> None:
-        record = configs.record_of(config) or {}
+    def _converge(self, config: str, states: States, restart: bool, proven: bool) -> None:
+        """Makes the replicas match ``config``. It is ``proven`` if it has answered on this host before."""
+        record = configs.record_of(config)
+        if record is None:
+            raise OperatorError(f"{paths.CONFIGS / config} has lost its record. Run deploy to write it again.")
+        models.claim_downloads(record)
         wanted = configs.instances_of(record)
         recorded = configs.read_states()
         states = {name: states.get(name) or recorded.get(name, "present") for name in record["plan"]["services"]}
@@ -129,7 +138,7 @@ class Rollout:
             unit, False
         )
 
-    def _run(self, config: str, record: dict[str, Any], instance: str, state: str, restart: bool, proven: bool) -> None:
+    def _run(self, config: str, record: Record, instance: str, state: State, restart: bool, proven: bool) -> None:
         unit = paths.engine_unit(instance)
         running = instances.running_fingerprint(instance)
         stale = restart or running != record["fingerprints"][instance]
@@ -154,7 +163,7 @@ class Rollout:
         if state == "present":
             self.changed |= self._rotation.put_back(instance)
 
-    def _answers(self, record: dict[str, Any], instance: str) -> bool:
+    def _answers(self, record: Record, instance: str) -> bool:
         """A restart may cure silence. It cannot cure a wrong answer, which is raised."""
         try:
             self._prove(record, instance)
@@ -164,13 +173,13 @@ class Rollout:
             return False
         return True
 
-    def _prove(self, record: dict[str, Any], instance: str) -> None:
+    def _prove(self, record: Record, instance: str) -> None:
         name, planned = configs.instances_of(record)[instance]
         service = record["plan"]["services"][name]
         exact = service["kv_exact"] and planned["kv_blocks"]
         expected = Expected(
             model=service["served_names"][0],
-            api=service["api"],
+            interface=configs.interface_of(service, self.assumed_interfaces),
             kv_blocks=planned["kv_blocks"] if exact else None,
             block_size=service["block_size"] if exact else None,
             probes=self.probes.get(name, ()),
@@ -181,7 +190,7 @@ class Rollout:
         self._notes += [f"{instance}: {note}" for note in proof["notes"]]
 
 
-def _restart_order(wanted: Mapping[str, tuple[str, dict[str, Any]]], rotation: Rotation) -> list[str]:
+def _restart_order(wanted: Mapping[str, tuple[str, Instance]], rotation: Rotation) -> list[str]:
     """Those that are down or drained come first, so that the last one that serves is never drained beside them.
 
     Then those that shrink, so that there is memory for those that grow, and last the new ones.

@@ -28,7 +28,8 @@ class Rotation:
         servers = (row for row in self._haproxy.rows() if row["pxname"] == backend and row["svname"] != "BACKEND")
         serving = [row["svname"] for row in servers if _is_up(row["status"])]
         if serving == [instance]:
-            # The last replica serves on while its health URL tells those upstream to go elsewhere.
+            # This host is about to have no replica. It serves on for a moment with its health URL failing,
+            # so that the gateways in front of it stop sending requests before any is refused.
             self._progress(f"{instance}: telling the gateways in front to go elsewhere")
             self._haproxy.set_state(ANNOUNCE, _service(instance), "maint")
             time.sleep(NOTICE_SECONDS)

@@ -4,36 +4,40 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import platform
 import pwd
 import re
 import shutil
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import attempt, children, read_text
+from .._contracts.survey import Disk, ListeningSocket, ModelAnswer, Platform, Survey
 from .._model.describe import describe
 from .._model.sources import Folder, is_folder
 from .._system import execution, platforms, selinux
 from . import configs, gateway, instances
 from .helpers import helper_state
+from .models import downloads_in
 
 GATEWAY_PACKAGE = "haproxy"
 SELINUX_PACKAGE = "policycoreutils"
+# A socket's state, as /proc/net/tcp spells it.
 LISTENING = "0A"
 
 
-def survey(models: list[Any], existing_path: str | None, history: bool) -> dict[str, Any]:
+def survey(models: Sequence[object], models_dir: Path, existing_program: Path | None, history: bool) -> Survey:
+    """Those of ``models`` that name a folder are read. With ``history``, so are the records that a rollback needs."""
     release = dict(re.findall(r'^(\w+)="?([^"\n]*)', read_text(Path("/etc/os-release")) or "", re.MULTILINE))
-    platform = _platform(release)
-    installed = _installed_packages(platform["family"])
+    system = _platform(release)
+    installed = _installed_packages(system["family"])
     gateway_packages = [GATEWAY_PACKAGE, *([SELINUX_PACKAGE] if selinux.is_enabled() else [])]
     links = {link: configs.linked(link) for link in configs.LINKS}
     return {
-        "platform": platform,
+        "platform": system,
         "os_version": release.get("VERSION_ID", ""),
         "glibc": _glibc(),
         "systemd": Path("/run/systemd/system").is_dir(),
@@ -42,15 +46,15 @@ def survey(models: list[Any], existing_path: str | None, history: bool) -> dict[
         "needrestart_rule": read_text(paths.NEEDRESTART_RULE),
         "noexec": execution.noexec_folders(),
         "fapolicyd_blocks": execution.fapolicyd_blocks(),
-        "missing_packages": [name for name in platform["packages"] if name not in installed],
+        "missing_packages": [name for name in system["packages"] if name not in installed],
         "missing_gateway_packages": [name for name in gateway_packages if name not in installed],
         "users": [name for name in (paths.USER, paths.GATEWAY_USER) if _uid(name) is not None],
-        "disks": {"runtimes": _disk(paths.RUNTIMES), "models": _disk(paths.MODELS), "shm": _disk(Path("/dev/shm"))},
+        "disks": {"runtimes": _disk(paths.RUNTIMES), "models": _disk(models_dir), "shm": _disk(Path("/dev/shm"))},
         "listeners": list(_listeners()),
         "runtimes": [folder.name for folder in children(paths.RUNTIMES) if (folder / paths.COMPLETE).exists()],
-        "models": {str(folder): _downloaded(folder) for folder in children(paths.MODELS)},
+        "models": {str(folder): _downloaded(folder) for folder in downloads_in(models_dir)},
         "folders": {model: _folder(model) for model in map(str, models) if is_folder(model)},
-        "existing_problem": existing_path and _access_problem([Path(existing_path, "bin", "vllm")]),
+        "existing_problem": _access_problem([existing_program]) if existing_program else None,
         "links": links,
         "record": configs.record_of(links[configs.CURRENT]),
         # A login without root cannot read the secrets, and so never finds a configuration intact.
@@ -64,18 +68,16 @@ def survey(models: list[Any], existing_path: str | None, history: bool) -> dict[
     }
 
 
-def _platform(release: dict[str, str]) -> dict[str, Any]:
+def _platform(release: dict[str, str]) -> Platform:
     python = re.search(r"3\.\d+", attempt(["/usr/bin/python3", "--version"])[1])
     return platforms.describe_platform(
-        platforms.platform_name(release), release.get("ID_LIKE", ""), python and python[0]
+        platforms.platform_name(release), release.get("ID_LIKE", ""), python[0] if python else None
     )
 
 
 def _glibc() -> str | None:
-    try:
-        return (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2] or None
-    except (ValueError, OSError):
-        return None
+    library, version = platform.libc_ver()
+    return version if library == "glibc" else None
 
 
 def _installed_packages(family: str | None) -> set[str]:
@@ -94,13 +96,13 @@ def _uid(name: str) -> int | None:
         return None
 
 
-def _disk(path: Path) -> dict[str, Any]:
+def _disk(path: Path) -> Disk:
     existing = execution.nearest_folder(path)
     usage = shutil.disk_usage(existing)
     return {"path": str(path), "device": existing.stat().st_dev, "free": usage.free, "size": usage.total}
 
 
-def _listeners() -> Iterator[dict[str, Any]]:
+def _listeners() -> Iterator[ListeningSocket]:
     owners = {_uid(name): name for name in (paths.USER, paths.GATEWAY_USER)}
     for table in ("tcp", "tcp6"):
         for row in map(str.split, (read_text(Path("/proc/net", table)) or "").splitlines()[1:]):
@@ -120,11 +122,11 @@ def _downloaded(folder: Path) -> dict[str, int]:
     return {str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()}
 
 
-def _folder(path: str) -> dict[str, Any]:
+def _folder(path: str) -> ModelAnswer:
     try:
         model = describe(Folder(path))
     except OperatorError as error:
-        return {"error": {"text": error.text, **error.details}}
+        return {"error": {"text": error.text, "code": error.details["code"]}}
     return {"model": model, "problem": _access_problem([Path(model["name"], file["path"]) for file in model["files"]])}
 
 

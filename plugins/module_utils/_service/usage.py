@@ -1,4 +1,4 @@
-"""What the engines' units use, which vLLM does not report. Needs no root, and imports nothing of ours.
+"""What the engines' units use, which engines do not report. Needs no root, and at run time imports nothing of ours.
 
 Hosts that export metrics also run this file as a service, which answers the gateway on a Unix socket.
 """
@@ -13,6 +13,10 @@ import sys
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .._contracts.record import Record
 
 RECORD = Path("/etc/cpuserve/current/record.json")
 
@@ -20,7 +24,7 @@ RECORD = Path("/etc/cpuserve/current/record.json")
 def memory_bytes(unit: str) -> int:
     """Private memory summed, and what the processes share counted once.
 
-    That is close to summed PSS, for which the kernel would walk every page of the cache while the engine waits.
+    The kernel can give an exact share (PSS), but walks every page of the KV cache for it while the engine waits.
     """
     processes = [dict(re.findall(r"^Rss(\w+):\s+(\d+) kB", status, re.MULTILINE)) for status in _statuses(unit)]
     private, files, shared = ([int(sizes.get(kind, 0)) for sizes in processes] for kind in ("Anon", "File", "Shmem"))
@@ -37,9 +41,9 @@ def _statuses(unit: str) -> Iterator[str]:
 
 
 def metrics_page() -> str:
-    services = json.loads(RECORD.read_text(encoding="utf-8"))["plan"]["services"]
+    record: Record = json.loads(RECORD.read_text(encoding="utf-8"))
     memory, restarts = ["# TYPE cpuserve_memory_bytes gauge"], ["# TYPE cpuserve_restarts_total counter"]
-    for name, service in services.items():
+    for name, service in record["plan"]["services"].items():
         for instance in service["instances"]:
             unit, labels = f"cpuserve-vllm-{instance['name']}.service", f'service="{name}",replica="{instance["name"]}"'
             command = ["systemctl", "show", "--value", "--property=NRestarts", unit]

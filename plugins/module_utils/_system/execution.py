@@ -11,7 +11,7 @@ from .._base.system import read_text
 from . import systemd
 
 FAPOLICYD = Path("/etc/fapolicyd")
-# vLLM is installed in the first, and loads the code that it compiles from the second.
+# The engine is installed in the first, and loads the code that it compiles from the second.
 CODE_FOLDERS = (paths.OPT, paths.CACHES)
 
 

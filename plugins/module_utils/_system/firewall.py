@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import attempt, delete, read_record, run, to_json, write_text
+from .._contracts.network import FIREWALL_FORMAT_VERSION, FirewallRecord
+from .._contracts.results import Change
 
-FORMAT_VERSION = 1
 FIREWALLD, UFW = "firewalld", "ufw"
 NOT_INSTALLED, FIREWALLD_NOT_RUNNING = 127, 252
 
@@ -30,9 +31,9 @@ def record_path(gateway: str) -> Path:
     return paths.DATA / f"{gateway}-firewall.json"
 
 
-def set_ports(gateway: str, ports: list[int], check_mode: bool) -> dict[str, Any]:
-    record = read_record(record_path(gateway), FORMAT_VERSION) or {"opened": []}
-    ours = [Opening(**entry) for entry in record["opened"]]
+def set_ports(gateway: str, ports: list[int], check_mode: bool) -> Change:
+    record = cast("FirewallRecord | None", read_record(record_path(gateway), FIREWALL_FORMAT_VERSION))
+    ours = [Opening(**entry) for entry in record["opened"]] if record else []
     wanted = _openings(ports) if ports else []
     to_open = [opening for opening in wanted if not _is_open(opening)]
     to_close = [opening for opening in ours if opening.port not in ports]
@@ -59,7 +60,7 @@ def set_ports(gateway: str, ports: list[int], check_mode: bool) -> dict[str, Any
 def _record(gateway: str, openings: list[Opening]) -> None:
     opened = [opening._asdict() for opening in sorted(set(openings))]
     if opened:
-        write_text(record_path(gateway), to_json({"format_version": FORMAT_VERSION, "opened": opened}))
+        write_text(record_path(gateway), to_json({"format_version": FIREWALL_FORMAT_VERSION, "opened": opened}))
     else:
         delete(record_path(gateway))
 

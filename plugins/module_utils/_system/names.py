@@ -12,9 +12,9 @@ import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from .._base.system import read_text, to_json
+from .._contracts.network import NameFinding
 
 HOSTS, RESOLV_CONF = Path("/etc/hosts"), Path("/etc/resolv.conf")
 SERVER = re.compile(r"^( +server \S+ )([\w.-]+)(:\d+)", re.MULTILINE)
@@ -36,7 +36,7 @@ def follow_names(config: str, earlier_findings: str | None) -> tuple[str, str | 
     names = sorted({match[2] for match in SERVER.finditer(config) if not _is_address(match[2])})
     if not names:
         return config, None
-    earlier = json.loads(earlier_findings or "{}")
+    earlier: dict[str, NameFinding] = json.loads(earlier_findings or "{}")
     with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
         # A deploy while DNS is down must not stop the gateway from following a name.
         findings = {name: found or earlier.get(name, {}) for name, found in zip(names, pool.map(_look_up, names))}
@@ -52,7 +52,7 @@ def follow_names(config: str, earlier_findings: str | None) -> tuple[str, str | 
     return followed + (RESOLVERS if followed != config else ""), to_json(findings)
 
 
-def _look_up(name: str) -> dict[str, Any] | None:
+def _look_up(name: str) -> NameFinding | None:
     addresses = _addresses(name)
     if not addresses:
         return None

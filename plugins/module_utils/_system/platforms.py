@@ -1,8 +1,8 @@
-"""What each operating system needs installed, and which of its Pythons vLLM can use."""
+"""What each operating system needs installed, and which of its Pythons the engine can use."""
 
 from __future__ import annotations
 
-from typing import Any
+from .._contracts.survey import Platform
 
 SUPPORTED_PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 # uv fetches this one where the distribution has none of those, as on Ubuntu 22.04.
@@ -24,13 +24,13 @@ def platform_name(os_release: dict[str, str]) -> str:
     return f"{name}-{version}"
 
 
-def describe_platform(name: str, like: str = "", python: str | None = None) -> dict[str, Any]:
+def describe_platform(name: str, like: str = "", python: str | None = None) -> Platform:
     """``python`` is the version of the host's python3, for a release that the table does not know."""
     python = DEFAULT_PYTHONS.get(name, python)
     distribution = name.rpartition("-")[0]
     own_python = python in SUPPORTED_PYTHONS
     family, packages = None, []
-    # vLLM compiles C++ at run time, even in eager mode, and reads the topology with lscpu.
+    # The engine compiles C++ at run time, even in eager mode, and reads the topology with lscpu.
     if distribution in ("debian", "ubuntu") or "debian" in like.split():
         family = "debian"
         tcmalloc = "libtcmalloc-minimal4" + ("" if python in ("3.9", "3.10", "3.11") else "t64")
@@ -43,7 +43,7 @@ def describe_platform(name: str, like: str = "", python: str | None = None) -> d
     return {
         "name": name,
         "family": family,
-        "python": python if own_python else FETCHED_PYTHON,
+        "python": python if python and own_python else FETCHED_PYTHON,
         "own_python": own_python,
         "packages": packages,
     }

@@ -1,8 +1,10 @@
-"""Restarts a vLLM replica that has hung. Managed by cpuserve.llm; the next deploy undoes any edit.
+"""Restarts a replica that has hung. Managed by cpuserve.llm; the next deploy undoes any edit.
 
-/health stays 200 while a worker is frozen, and a busy replica can be silent for minutes. What tells
-them apart is the CPU: with a request waiting, a busy worker computes and a hung one does not.
-One that spins is told by a silence longer than the plan's longest prompt could take.
+An engine's health URL goes on answering while the process that computes is frozen, and a busy replica can be silent
+for minutes. What tells the two apart is the CPU: with a request waiting, a busy engine computes and a hung one does
+not. One that hangs in a busy loop is told by a silence longer than the plan's longest prompt could take.
+
+This file runs alone on the host. What it knows of the engine comes from the interface in the stored plan.
 """
 
 from __future__ import annotations
@@ -10,25 +12,26 @@ from __future__ import annotations
 import http.client
 import json
 import os
-import re
 import subprocess
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.interface import AssumedInterfaces, Interface
+    from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.plan import Instance
+    from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.record import Record, StatesFile
 
 ETC = Path("/etc/cpuserve")
+# For plans that release 0.1.0 stored, which have no interface.
+ASSUMED_INTERFACES = Path(__file__).with_name("assumed-interfaces.json")
 INCIDENTS = Path("/var/log/cpuserve")
 INTERVAL_SECONDS = 20
 PATIENCE_SECONDS = 30
 IDLE_CPU_SHARE = 0.02
 MOST_RESTARTS_AN_HOUR = 3
 INCIDENTS_KEPT = 20
-SMALLEST_REQUESTS: dict[str, tuple[str, dict[str, Any]]] = {
-    "embedding": ("/v1/embeddings", {"input": "."}),
-    "classify": ("/classify", {"input": "."}),
-}
-SMALLEST_COMPLETION = ("/v1/completions", {"prompt": ".", "max_tokens": 1})
 
 
 def command(*words: str) -> str:
@@ -36,12 +39,15 @@ def command(*words: str) -> str:
 
 
 class Replica:
-    def __init__(self, service: dict[str, Any], instance: dict[str, Any]) -> None:
+    def __init__(self, instance: Instance, interface: Interface) -> None:
         self.name, self.port = instance["name"], instance["port"]
         self.longest_silence = instance["longest_silence_seconds"]
         self.unit = f"cpuserve-vllm-{self.name}.service"
-        self.path, body = SMALLEST_REQUESTS.get(service["api"], SMALLEST_COMPLETION)
-        self.body = json.dumps(body)
+        test, metrics = interface["hang_test"], interface["metrics"]
+        self.path, self.body = test["request"]["path"], json.dumps(test["request"]["body"])
+        self.computing_processes = test["computing_processes"]
+        self.metrics_path = interface["metrics_path"]
+        self.token_counters = (metrics["prompt_tokens"], metrics["generated_tokens"])
 
     def watch_once(self) -> None:
         start = self.start()
@@ -67,8 +73,9 @@ class Replica:
             connection.close()
 
     def tokens(self) -> list[str] | None:
-        metrics = self.request("/metrics", None, 5)
-        return None if metrics is None else re.findall(r"^vllm:(?:prompt|generation)_tokens_total.*", metrics, re.M)
+        """The lines of the metrics page that change whenever a token is read or made; None if it does not answer."""
+        page = self.request(self.metrics_path, None, 5)
+        return None if page is None else [line for line in page.splitlines() if line.startswith(self.token_counters)]
 
     def is_hung(self, start: str) -> bool:
         # A replica that is still starting refuses the connection, which ends this at once.
@@ -88,19 +95,20 @@ class Replica:
                 return True
 
     def worker_seconds(self) -> dict[str, float]:
-        """CPU time of each process that computes. An engine core that has workers only spins while it waits."""
-        seconds: dict[str, dict[str, float]] = {"Worker": {}, "Engine": {}, "": {}}
+        """CPU time of each process that computes; of the whole unit, if no process has one of the known names."""
+        # The empty name is part of every name, and so collects the other processes.
+        seconds: dict[str, dict[str, float]] = {kind: {} for kind in (*self.computing_processes, "")}
         for process in Path("/proc").glob("[0-9]*"):
             try:
                 if f"/{self.unit}" in (process / "cgroup").read_text():
                     name, _, fields = (process / "stat").read_text(errors="replace").rpartition(")")
-                    ticks = sum(map(int, fields.split()[11:13]))
-                    seconds[next(kind for kind in seconds if kind in name)][process.name] = ticks / os.sysconf(
-                        "SC_CLK_TCK"
-                    )
+                    ticks = sum(map(int, fields.split()[11:13]))  # in user mode, and in the kernel
+                    kind = next(kind for kind in seconds if kind in name)
+                    seconds[kind][process.name] = ticks / os.sysconf("SC_CLK_TCK")
             except OSError:
                 continue  # it has just exited
-        return seconds["Worker"] or seconds["Engine"] or {"all": sum(seconds[""].values())}
+        named = (seconds[kind] for kind in self.computing_processes if seconds[kind])
+        return next(named, {"all": sum(seconds[""].values())})
 
     def recover(self) -> None:
         earlier = sorted(INCIDENTS.glob(f"hang-{self.name}-????????T??????Z.log"))
@@ -121,20 +129,26 @@ class Replica:
         command("systemctl", "kill", "--signal=KILL", self.unit)
 
 
-def serving_replicas() -> list[Replica]:
+def serving_replicas(assumed: AssumedInterfaces) -> list[Replica]:
     try:
-        services = json.loads((ETC / "current/record.json").read_text())["plan"]["services"]
-        states = json.loads((ETC / "states.json").read_text())["services"]
+        record: Record = json.loads((ETC / "current/record.json").read_bytes())
+        stored: StatesFile = json.loads((ETC / "states.json").read_bytes())
+        services, states = record["plan"]["services"], stored["services"]
     except (OSError, ValueError, KeyError):
         return []
-    serving = (service for name, service in services.items() if states.get(name, "present") == "present")
-    return [Replica(service, instance) for service in serving for instance in service["instances"]]
+    return [
+        Replica(instance, service.get("interface") or assumed[service["api"]])
+        for name, service in services.items()
+        if states.get(name, "present") == "present"
+        for instance in service["instances"]
+    ]
 
 
 def main() -> None:
     watching: dict[str, threading.Thread] = {}
+    assumed: AssumedInterfaces = json.loads(ASSUMED_INTERFACES.read_bytes())
     while True:
-        for replica in serving_replicas():
+        for replica in serving_replicas(assumed):
             if replica.name not in watching or not watching[replica.name].is_alive():
                 watching[replica.name] = threading.Thread(target=replica.watch_once, daemon=True)
                 watching[replica.name].start()

@@ -1,10 +1,12 @@
-"""Reads an engine's /metrics page."""
+"""Reads an engine's page of Prometheus metrics."""
 
 from __future__ import annotations
 
 import re
 
-from .._service.proof import Endpoint
+from .._contracts.interface import Interface
+from .._contracts.status import Histogram
+from .endpoint import Endpoint
 
 SAMPLE = re.compile(r"^([\w:]+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
@@ -19,16 +21,20 @@ class Metrics:
         ]
 
     @classmethod
-    def of(cls, port: int) -> Metrics:
-        status, page = Endpoint.local(port).request("/metrics")
+    def of(cls, engine: Endpoint, interface: Interface) -> Metrics:
+        status, page = engine.request(interface["metrics_path"])
         return cls(page if status == 200 else "")
 
-    def total(self, name: str, **wanted: str) -> float:
+    def labels(self, name: str) -> dict[str, str]:
+        """Of the metric's first sample."""
+        return next((labels for found, labels, _value in self._samples if found == name), {})
+
+    def total(self, name: str, /, **wanted: str) -> float:
         return sum(
             value for found, labels, value in self._samples if found == name and wanted.items() <= labels.items()
         )
 
-    def buckets(self, name: str) -> dict[str, int]:
+    def buckets(self, name: str) -> Histogram:
         """A histogram's upper edges, as the page spells them, with how many values fell into each."""
         edges = {labels["le"] for found, labels, _value in self._samples if found == f"{name}_bucket"}
         counts, below = {}, 0

@@ -1,0 +1,48 @@
+"""What the modules that change or prove a host answer. ``notes`` are shown to the operator as warnings."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from .deployment import Difference
+
+
+class CacheSize(TypedDict, total=False):
+    """As the engine reports it, where the plan says what it must be."""
+
+    kv_blocks: int
+    block_size: int
+
+
+class Proof(CacheSize):
+    answer: str
+    notes: list[str]
+    seconds: float
+
+
+class Change(TypedDict):
+    changed: bool
+    diff: list[Difference]
+    notes: list[str]
+
+
+class InstallResult(TypedDict):
+    changed: bool
+    notes: list[str]
+
+
+class RolloutResult(TypedDict):
+    changed: bool
+    # Both name replicas.
+    restarted: list[str]
+    removed: list[str]
+    notes: list[str]
+
+
+class RemovalResult(TypedDict):
+    changed: bool
+    # Paths.
+    removed: list[str]
+    # Whether the host's other gateway remains, and so still needs the user that the two share.
+    gateway_left: bool
+    notes: list[str]

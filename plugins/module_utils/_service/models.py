@@ -1,0 +1,70 @@
+"""Which downloaded models are this host's to delete."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from .._base import paths
+from .._base.errors import OperatorError
+from .._base.system import children, delete
+from .._contracts.record import Record
+from .._install import model_sharing
+from . import configs
+
+
+def claim_downloads(record: Record) -> None:
+    for model in _downloads_of(record):
+        model_sharing.claim(model)
+
+
+def downloads_in(models_dir: Path) -> list[Path]:
+    """What an operator put beside them has no revision in its name."""
+    readable = os.access(models_dir, os.R_OK | os.X_OK)
+    return [path for path in children(models_dir) if paths.is_downloaded_model(path)] if readable else []
+
+
+def own_downloads(models_dir: Path | None = None) -> list[Path]:
+    """Those in the default folder, and those anywhere that a stored record uses.
+
+    In ``models_dir``, claims also tell of records that an earlier removal has deleted.
+    """
+    found = set(downloads_in(paths.MODELS))
+    for config in children(paths.CONFIGS):
+        # A damaged record that no link names is about to be deleted, and must not stop that.
+        with suppress(OperatorError):
+            record = configs.record_of(config.name)
+            found.update(_downloads_of(record) if record else [])
+    if models_dir:
+        found.update(filter(model_sharing.is_claimed_here, downloads_in(models_dir)))
+    return sorted(filter(os.path.lexists, found))
+
+
+def is_among(model: Path, others: Iterable[Path]) -> bool:
+    """A link or a bind mount gives one folder two paths, as when models were moved to a larger disk."""
+    return any(
+        model == other or (os.path.exists(model) and os.path.exists(other) and model.samefile(other))
+        for other in others
+    )
+
+
+def discard(models: Iterable[Path]) -> list[str]:
+    """Deletes each unless another host uses it. Returns notes: a read-only folder must not fail a deployment."""
+    notes = []
+    for model in models:
+        try:
+            # In this order, the later of two hosts that leave at once finds no claim left.
+            model_sharing.give_up_claim(model)
+            if not model_sharing.is_claimed_elsewhere(model):
+                delete(model)
+        except OSError as error:
+            notes.append(f"This host no longer uses {model}, but could not delete it: {error.strerror}.")
+    return notes
+
+
+def _downloads_of(record: Record) -> list[Path]:
+    services = record["plan"]["services"]
+    folders = (Path(record["uses"][name]["model"]) for name in services if services[name]["model"]["source"] == "hub")
+    return list(filter(paths.is_downloaded_model, folders))

@@ -1,0 +1,57 @@
+"""HTTP requests to an engine or a gateway."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Reached directly: a proxy in the environment is for downloads."""
+
+    url: str
+    api_key: str | None = None
+    ca_file: str | None = None
+    server_name: str | None = None
+    validate_certs: bool = True
+
+    @classmethod
+    def local(cls, port: int) -> Endpoint:
+        return cls(f"http://127.0.0.1:{port}")
+
+    def request(self, path: str, body: Mapping[str, object] | None = None, timeout: float = 10) -> tuple[int, str]:
+        """Status and text; status 0 if nothing answered."""
+        parts = urlsplit(self.url)
+        secure = parts.scheme == "https"
+        connection = http.client.HTTPConnection(parts.hostname or "", parts.port or (443 if secure else 80), timeout)
+        headers = {"Content-Type": "application/json"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
+        try:
+            connection.connect()
+            if secure:
+                connection.sock = self._tls().wrap_socket(
+                    connection.sock, server_hostname=self.server_name or parts.hostname
+                )
+            payload = None if body is None else json.dumps(body)
+            connection.request("GET" if body is None else "POST", parts.path.rstrip("/") + path, payload, headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode("utf-8", "replace")
+        except (OSError, http.client.HTTPException) as error:
+            return 0, str(error) or type(error).__name__
+        finally:
+            connection.close()
+
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.ca_file)
+        # HAProxy accepts certificates that Python 3.13's strict mode would not.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not self.validate_certs:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context
