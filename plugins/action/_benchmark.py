@@ -6,6 +6,7 @@ from typing import Any
 
 from ..module_utils._base import paths
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
+from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
 if HAS_PYDANTIC:
     from ..plugin_utils._analysis.conditions import describe_service, load_conditions
@@ -28,7 +29,9 @@ class ActionModule(Action):
             return {"changed": capacity, "msg": f"It would measure {', '.join(names)}."}
         options, services = self._options(variables, survey), {}
         for name in names:
-            result = self.run_job("_benchmark", options | {"service": name})
+            result = self.run_job(
+                "_benchmark", options | {"service": name}, once={"assumed_interfaces": assumed_interfaces()}
+            )
             if result.get("failed"):
                 return result
             if capacity:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from ..module_utils._contracts.raw import RawJson
 from ..plugin_utils._base.action import Action
 
 
-class ActionModule(Action):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+class ActionModule(Action[RawJson]):
+    """The arguments are the module's own, and the module checks them."""
+
+    def act(self, args: RawJson) -> RawJson:
         return self.run_job(self._task.action.rpartition(".")[2], args)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
+from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
 if HAS_PYDANTIC:
     from ..plugin_utils._analysis import health
@@ -21,7 +22,7 @@ class ActionModule(Action):
         if not survey["record"]:
             expected = planned["change"] != "none" or planned.get("refusal")
             return {"services": {}, "drift": [], "problems": ["Nothing is deployed. Run deploy."] if expected else []}
-        status = self.call("_status", {})
+        status = self.call("_status", {"assumed_interfaces": assumed_interfaces()})
         if status.get("failed"):
             return status
         for name, service in survey["record"]["plan"]["services"].items():

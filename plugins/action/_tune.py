@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
+from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
 if HAS_PYDANTIC:
     from ..plugin_utils._analysis.experiment import plan_experiment
@@ -46,7 +47,11 @@ class ActionModule(Action):
                 "drain_timeout": operation.drain_timeout,
                 "start_timeout": operation.start_timeout,
             }
-            result = self.run_job("_tune", options, once={"candidates": experiment["candidates"]})
+            result = self.run_job(
+                "_tune",
+                options,
+                once={"candidates": experiment["candidates"], "assumed_interfaces": assumed_interfaces()},
+            )
             if result.get("failed"):
                 return result | {"runs": runs, "path": str(path)}
             runs[name] = {"when": experiment["when"], **{key: result[key] for key in ("settings", "gain", "trials")}}

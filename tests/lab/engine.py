@@ -3,6 +3,7 @@
 import subprocess
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import runtime_environment, write_plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import PINS, plugin
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab import BUILD, wheels
@@ -22,4 +23,8 @@ def install_engine():
 
 
 def engine_environment(home):
-    return {"PATH": f"{VENV}/bin:/usr/bin:/bin", "HOME": str(home), **runtime_environment(VENV, PLUGIN)}
+    return {
+        "PATH": f"{VENV}/bin:/usr/bin:/bin",
+        "HOME": str(home),
+        **runtime_environment(VENV, PLUGIN, engine_build(TESTED_VERSION)),
+    }

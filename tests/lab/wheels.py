@@ -16,6 +16,7 @@ from itertools import chain
 from ansible_collections.cpuserve.llm.plugins.module_utils._install import uv
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements import wheel_name
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.locked_wheels import fetch_locked_wheels
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import version_table
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab import BUILD, ROOT
@@ -73,7 +74,9 @@ def community_wheel():
 
 
 def release_wheel():
-    target = MIRROR / "releases" / f"v{TESTED_VERSION}" / wheel_name(TESTED_VERSION, ARCH, FACTS.wheel_glibc)
+    target = (
+        MIRROR / "releases" / f"v{TESTED_VERSION}" / wheel_name(engine_build(TESTED_VERSION), ARCH, FACTS.wheel_glibc)
+    )
     recipe = f"{SOURCE_SHA256[TESTED_VERSION]} {COMMUNITY_SHA256[ARCH]}"
     stamp = BUILD / "release-wheel-recipe"
     if not (target.exists() and stamp.exists() and stamp.read_text() == recipe):
@@ -105,7 +108,7 @@ def standin_wheel():
 
 def standin_release(version):
     """As a later official release, to upgrade to. Its tag is not the one that vLLM's guide names."""
-    return write_standin(MIRROR / "releases" / f"v{version}" / wheel_name(version, ARCH, "2.31"), version)
+    return write_standin(MIRROR / "releases" / f"v{version}" / wheel_name(engine_build(version), ARCH, "2.31"), version)
 
 
 def write_standin(target, version):

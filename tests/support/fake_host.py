@@ -16,6 +16,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._service import confi
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.rollout import Rollout
 from ansible_collections.cpuserve.llm.plugins.module_utils._system import haproxy
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.replica_files import SECRETS_HEADER
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import assumed_interfaces
 from support.deployment import after, deploy
 
 START_SECONDS, REQUEST_SECONDS = 3, 10
@@ -82,7 +83,9 @@ class FakeHost:
 
     def activate(self, config, states=None, restart=False, probes=None, planned_from=...):
         planned_from = configs.linked(configs.CURRENT) if planned_from is ... else planned_from
-        rollout = Rollout(states or {"default": "present"}, probes or {}, 300, 60, lambda _text: None)
+        rollout = Rollout(
+            states or {"default": "present"}, probes or {}, 300, 60, lambda _text: None, assumed_interfaces()
+        )
         result = rollout.activate(config, planned_from, restart, {"stamp": config, "undone": False})
         # The role's next task gives the gateway the new routes.
         self.routed = list(configs.record_of(config)["fingerprints"])

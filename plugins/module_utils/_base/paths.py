@@ -74,10 +74,10 @@ def fingerprint(texts: Iterable[str]) -> str:
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
-def model_folder(model: ModelName, models_dir: Path | str | None = None) -> Path:
+def model_folder(model: ModelName) -> Path:
     if model["source"] == "folder":
         return Path(model["name"])
-    return Path(models_dir or MODELS, f"{model['name'].replace('/', '--')}@{model['revision']}")
+    return MODELS / f"{model['name'].replace('/', '--')}@{model['revision']}"
 
 
 def is_downloaded_model(folder: Path) -> bool:

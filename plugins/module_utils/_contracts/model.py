@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from .._base.raw import RawJson
+from .raw import RawJson
 
 FORMAT_VERSION = 1
 SourceKind = Literal["hub", "folder"]

@@ -41,8 +41,8 @@ def find_release_wheel(spec: Wanted, target: Target, env: Mapping[str, str]) -> 
             continue
         if too_new(tag):
             raise OperatorError(
-                f"The wheel of {build['name']} {spec['version']} needs glibc {tag}, and this system has {target.glibc}. "
-                "Choose another vllm_version, or a newer operating system."
+                f"The wheel of {build['name']} {spec['version']} needs glibc {tag}, "
+                f"and this system has {target.glibc}. Choose another vllm_version, or a newer operating system."
             )
         return url
     raise OperatorError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._base.errors import OperatorError
-from .._base.raw import RawJson
+from .._contracts.raw import RawJson
 from . import families
 
 NESTED_KEYS = ("text_config", "llm_config", "language_config")

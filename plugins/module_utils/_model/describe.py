@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from .._base.errors import OperatorError
-from .._base.raw import RawJson
 from .._contracts.model import FORMAT_VERSION, ModelInfo, Task
+from .._contracts.raw import RawJson
 from . import formats, mistral
 from .config import Config, is_encoder_decoder
 from .documents import Documents

@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from .._base.errors import OperatorError
-from .._base.raw import RawJson
 from .._base.text import decode
+from .._contracts.raw import RawJson
 from .sources import Source
 
 LARGEST_CONFIG = 4 << 20

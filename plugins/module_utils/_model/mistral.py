@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .._base.raw import RawJson
+from .._contracts.raw import RawJson
 from .documents import Documents
 
 CONFIG = "params.json"

@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from .._base.errors import OperatorError
-from .._base.raw import RawJson
 from .._contracts.model import Quantization, Scheme
+from .._contracts.raw import RawJson
 from .config import Config, is_count
 from .documents import Documents
 

@@ -15,8 +15,8 @@ from urllib.parse import quote, urlsplit
 
 from .._base.downloads import Client, wanted_pause, without_credentials
 from .._base.errors import OperatorError
-from .._base.raw import RawJson
 from .._contracts.model import File, SourceKind
+from .._contracts.raw import RawJson
 
 DEFAULT_ENDPOINT = "https://huggingface.co"
 HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)

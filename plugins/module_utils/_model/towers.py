@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from .._base.raw import RawJson
 from .._contracts.model import ImageLoad
+from .._contracts.raw import RawJson
 from .config import Config, is_count
 
 VISION_KEYS = ("vision_config", "visual", "vision_encoder", "vit_config", "vision_tower_config")

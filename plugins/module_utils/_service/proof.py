@@ -36,7 +36,7 @@ class Expected:
 
 
 def prove(endpoint: Endpoint, expected: Expected, unit: str | None, timeout: int, progress: Progress) -> Proof:
-    """With the systemd ``unit`` behind the endpoint, it notices a death at once and reads the cause from the journal."""
+    """Given the ``unit`` behind the endpoint, it notices a death at once and reads the cause from the journal."""
     started, logs = time.monotonic(), expected.interface["logs"]
     invocation = systemd.show(unit)["InvocationID"] if unit else ""
     try:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from ...module_utils._base.raw import RawJson
 from ...module_utils._contracts.plan import FORMAT_VERSION, Hardware, Plan, Service, Warning
+from ...module_utils._contracts.raw import RawJson
 from .._base.refusal import Change, Refusal, blamed_on
 from .._base.validation import validated
 from .._settings.service import DEFAULT_SERVICE, Request, ServiceSettings, Tuned

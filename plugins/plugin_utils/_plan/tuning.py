@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...module_utils._base.raw import RawJson
 from ...module_utils._contracts.plan import Plan, Warning
+from ...module_utils._contracts.raw import RawJson
 from .._base.refusal import Refusal
 from .._settings.service import TESTED_VERSION, Tuned
 from .._settings.tuning import Conditions, Result, TuningFile

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...module_utils._contracts.deployment import HostPlan
-from ...module_utils._service.proof import REQUESTS
 from .._base.units import GIB, format_size
+from .._engines.vllm.interface import interface_for
 from .output import columns, grouped, service_label
 
 HEADINGS = ("HOST", "CPU", "RAM", "LAYOUT", "DTYPE", "CONTEXT", "KV CACHE", "SERVES", "MEMORY", "CHANGE")
@@ -69,7 +69,8 @@ def host_remarks(host: Mapping[str, Any]) -> list[str]:
 
 
 def curl_line(url: str, model: str, api: str, keyed: bool) -> str:
-    path, body = REQUESTS[api]
+    proof = interface_for(api)["proof"]
+    path, body = proof["path"], proof["body"]
     headers = "-H 'Content-Type: application/json'" + (' -H "Authorization: Bearer $API_KEY"' if keyed else "")
     return f"curl {shlex.quote(url + path)} {headers} -d {shlex.quote(json.dumps({'model': model, **body}))}"
 

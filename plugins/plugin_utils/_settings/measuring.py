@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ...module_utils._load.generator import BACKENDS
 from .._base.refusal import Refusal
 from .._base.validation import Count, Input
 
@@ -42,7 +41,7 @@ def measurable_services(survey: Mapping[str, Any], *states: str) -> list[str]:
     names = [
         name
         for name, service in services.items()
-        if survey["states"].get(name, "present") in states and service["api"] in BACKENDS
+        if survey["states"].get(name, "present") in states and service["api"] != "classify"
     ]
     if not names:
         text = f"No text or embedding service is {' or '.join(states)} here. Deploy one, or leave it out with --limit."

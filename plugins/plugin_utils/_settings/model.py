@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pydantic import BaseModel, Field
 
-from ...module_utils._base.raw import RawJson
 from ...module_utils._contracts import model as contract
 from ...module_utils._contracts.model import FORMAT_VERSION, CacheKind, SourceKind, Task
+from ...module_utils._contracts.raw import RawJson
 from .._base.validation import Line
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ...module_utils._base.raw import RawJson
+from ...module_utils._contracts.raw import RawJson
 from .._base.units import parse_engine_number
 from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, matching
 from .host import Host

@@ -8,6 +8,7 @@
   cpuserve.llm._survey:
     models: "{{ __vllm_named_models }}"
     existing_path: "{{ vllm_existing_path }}"
+    existing_program: bin/vllm
     history: "{{ __vllm_intent == 'rollback' }}"
   register: __vllm_survey
   when: __vllm_connects

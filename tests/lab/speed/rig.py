@@ -8,11 +8,12 @@ from contextlib import contextmanager
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.cpulist import parse_list
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import download_model
-from ansible_collections.cpuserve.llm.plugins.module_utils._load.generator import Load, generator_process
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.generator import Load, Target, generator_process
 from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import client_figures
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Hub
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import interface_for
 from lab import BUILD, CHAT_MODEL, oracle
 from lab.containers import two_cores
 from support.local import running
@@ -32,7 +33,7 @@ def prepare():
 
 
 def generator():
-    target = ["--backend=openai", f"--model={MODEL}", f"--served-model-name={CHAT_MODEL}"]
+    target = Target(interface_for("chat"), str(MODEL), CHAT_MODEL)
     return generator_process(oracle.VENV / "bin/python", target, seed=0)
 
 

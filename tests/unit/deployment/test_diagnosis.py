@@ -1,6 +1,7 @@
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.diagnosis import diagnose
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_logs import log_patterns
 
 WORKER = "(Worker pid=7) ERROR 01-02 03:04:05 [executor.py:9] "
 AFTERMATH = "(APIServer pid=5) RuntimeError: Engine core initialization failed."
@@ -21,9 +22,9 @@ AFTERMATH = "(APIServer pid=5) RuntimeError: Engine core initialization failed."
     ],
 )
 def test_known_causes(line, code):
-    assert diagnose([line, AFTERMATH])[0] == code
+    assert diagnose([line, AFTERMATH], log_patterns())[0] == code
 
 
 def test_an_unknown_cause_is_the_first_error_and_not_its_aftermath():
     journal = [f"{WORKER}Traceback (most recent call last):", f"{WORKER}KeyError: 'lm_head'.", AFTERMATH]
-    assert diagnose(journal) == ("unknown", "KeyError: 'lm_head'")
+    assert diagnose(journal, log_patterns()) == ("unknown", "KeyError: 'lm_head'")

@@ -8,9 +8,11 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._base.diagnosis impor
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements import Target, resolver_arguments
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import preloads
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import REQUESTS
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import DEFAULT_PYTHONS, describe_platform
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import interface_for
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_logs import log_patterns
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.files import ROUTES
 from lab import shapes
 from support.deployment import deploy, disk, survey
@@ -24,7 +26,7 @@ def files(**variables):
 
 
 def cause(line):
-    return diagnose([line])[0]
+    return diagnose([line], log_patterns())[0]
 
 
 def write(root, contents):
@@ -87,6 +89,7 @@ def test_the_cuda_build(tmp_path):
         "version": "0.32.0",
         "constraints": "",
         "excludes": "",
+        "build": engine_build("0.32.0"),
     }
     (tmp_path / "v0.32.0").mkdir()
     (tmp_path / "v0.32.0/vllm-0.32.0+cpu-cp38-abi3-manylinux_2_34_x86_64.whl").touch()
@@ -105,16 +108,22 @@ def test_missing_kernels(platform):
 def test_no_compiler_at_run_time(platform):
     packages = " ".join(describe_platform(platform)["packages"])
     assert re.search(r"(g\+\+|gcc-c\+\+) .*python[\d.]+-dev", packages)
-    assert (cause("InvalidCxxCompiler: No working C++ compiler"), REQUESTS["chat"][1]["temperature"] > 0) == (
+    assert (
+        cause("InvalidCxxCompiler: No working C++ compiler"),
+        interface_for("chat")["proof"]["body"]["temperature"] > 0,
+    ) == (
         "compiler",
         True,
     )
 
 
 def test_libraries_that_are_not_preloaded(tmp_path):
-    assert preloads(tmp_path / "venv", tmp_path) == []
+    assert preloads(tmp_path / "venv", tmp_path, engine_build("0.32.0")) == []
     write(tmp_path, {"usr/lib64/libtcmalloc_minimal.so.4": "", "venv/lib/libiomp5.so": ""})
-    assert [path.name for path in preloads(tmp_path / "venv", tmp_path)] == ["libtcmalloc_minimal.so.4", "libiomp5.so"]
+    assert [path.name for path in preloads(tmp_path / "venv", tmp_path, engine_build("0.32.0"))] == [
+        "libtcmalloc_minimal.so.4",
+        "libiomp5.so",
+    ]
 
 
 def test_two_openmp_runtimes_on_arm(tmp_path):
@@ -122,15 +131,19 @@ def test_two_openmp_runtimes_on_arm(tmp_path):
         tmp_path,
         {"usr/lib/aarch64-linux-gnu/libgomp.so.1": "", "usr/lib/aarch64-linux-gnu/libtcmalloc_minimal.so.4": ""},
     )
-    assert [path.name for path in preloads(tmp_path / "venv", tmp_path)] == ["libtcmalloc_minimal.so.4"]
+    assert [path.name for path in preloads(tmp_path / "venv", tmp_path, engine_build("0.32.0"))] == [
+        "libtcmalloc_minimal.so.4"
+    ]
     assert not any(name.startswith(("KMP_", "OMP_")) for name in instance(host(cores=4, isa="neon"), SMALL).env)
 
 
 def test_numa_calls_that_the_sandbox_blocks():
     assert re.findall(r"^SystemCallFilter=(.*)", files(), re.M) == ["@system-service"]
     for line in ("get_mempolicy: Operation not permitted", "Warning: numa_set_membind failed. errno: 1 (function x)"):
-        assert "CAP_SYS_NICE" in slow_signs([line])[0]
-    assert slow_signs(["numa_migrate_pages failed. errno: 1", "NUMA binding: Using MEMBIND policy"]) == []
+        assert "CAP_SYS_NICE" in slow_signs([line], log_patterns())[0]
+    assert (
+        slow_signs(["numa_migrate_pages failed. errno: 1", "NUMA binding: Using MEMBIND policy"], log_patterns()) == []
+    )
 
 
 def test_a_scheduler_that_competes_with_compute_threads():

@@ -11,6 +11,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements
     wheel_name,
 )
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import write_plugin
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import pins, plugin
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import known_versions
 from lab.mirror import serving
@@ -20,12 +21,14 @@ from support.deployment import deploy
 def release(tmp_path, *tags):
     (tmp_path / "v0.30.0").mkdir()
     for tag in tags:
-        (tmp_path / "v0.30.0" / wheel_name("0.30.0", "x86_64", tag)).write_text("wheel")
+        (tmp_path / "v0.30.0" / wheel_name(engine_build("0.30.0"), "x86_64", tag)).write_text("wheel")
 
 
 def find(url, glibc="2.36"):
     return find_release_wheel(
-        {"version": "0.30.0", "release_url": url, "wheel_glibc": "2.34"}, Target("x86_64", glibc), {}
+        {"version": "0.30.0", "release_url": url, "wheel_glibc": "2.34", "build": engine_build("0.30.0")},
+        Target("x86_64", glibc),
+        {},
     )
 
 

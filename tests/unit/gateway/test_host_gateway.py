@@ -12,6 +12,7 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint, Expected, prove
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import interface_for
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from lab.models import TINY, write_model
@@ -81,7 +82,11 @@ def test_the_probe_holds_an_engine_to_its_plan_and_to_the_operators_probes(plan)
 
     def probe(**expected):
         return prove(
-            Endpoint(f"http://127.0.0.1:{instance['port']}"), Expected("chat", "chat", **expected), None, 5, print
+            Endpoint(f"http://127.0.0.1:{instance['port']}"),
+            Expected("chat", interface_for("chat"), **expected),
+            None,
+            5,
+            print,
         )
 
     body = {"messages": traffic.say("Hi")}

@@ -7,6 +7,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._base.diagnosis impor
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.gateway_process import GatewayProcess
 from ansible_collections.cpuserve.llm.plugins.module_utils._system import execution, systemd
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform, platform_name
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_logs import log_patterns
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.files import gateway_unit
 from support.deployment import after, deploy, survey
 from support.planning import Refusal
@@ -76,7 +77,7 @@ def test_when_fapolicyd_counts(monkeypatch, tmp_path, rules, permissive, active,
     ],
 )
 def test_blocked_code_is_named_as_the_cause(line):
-    assert diagnose([line])[0] == "execution_blocked"
+    assert diagnose([line], log_patterns())[0] == "execution_blocked"
 
 
 def test_a_restart_stays_due_until_the_gateway_has_started_with_the_new_sandbox(monkeypatch, tmp_path):

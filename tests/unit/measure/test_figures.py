@@ -3,13 +3,14 @@
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import client_figures, workload_load
-from ansible_collections.cpuserve.llm.plugins.module_utils._load.metrics import Metrics
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.metrics import Metrics
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.conditions import describe_service, load_conditions
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.benchmark import benchmark_files, benchmark_text
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.output import file_stem
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
 from support.deployment import after, deploy
+from support.emitted import bench_arguments
 from support.planning import ENCODER, SMALL, host, service
 
 REPORT = {
@@ -49,7 +50,7 @@ def test_a_load_has_the_workloads_shape_within_the_length():
     shared = load(
         workload="w", custom_workloads={"w": {"isl": 300, "osl": 9, "shared_prefix_tokens": 256, "shared_prefixes": 20}}
     )
-    assert {"--prefix-repetition-suffix-len=44", "--prefix-repetition-num-prefixes=8"} <= set(shared.arguments())
+    assert {"--prefix-repetition-suffix-len=44", "--prefix-repetition-num-prefixes=8"} <= set(bench_arguments(shared))
 
 
 def test_the_page_states_its_conditions_plots_the_loads_and_keeps_text_as_text():

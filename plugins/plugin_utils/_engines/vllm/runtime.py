@@ -9,6 +9,7 @@ from ....module_utils._contracts.install import Origin
 from ..._base.meaning import code_in
 from ..._base.templates import ROLES
 from ..._settings.variables import Install
+from .interface_install import engine_build
 from .versions import version_table
 
 PINS = ROLES / "vllm" / "files" / "pins"
@@ -100,6 +101,7 @@ def runtime_origin(install: Install) -> Origin:
         "wheel_glibc": table.install.wheel_glibc if table else USUAL_WHEEL_GLIBC,
         "advice": f" vllm_torch_index_url must have torch {table.install.torch}+cpu." if table and from_mirror else "",
         "plugin": plugin(install.version),
+        "build": engine_build(install.version),
         "constraints": pinned["constraints"],
         "excludes": pinned["excludes"],
     }

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from .....module_utils._base.raw import RawJson
+from .....module_utils._contracts.raw import RawJson
 from ...._base.refusal import Refusal, closest, did_you_mean
 from ...._base.units import parse_engine_number
 from ..versions import Flag, Release, all_tables

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .....module_utils._base.errors import OperatorError
-from .....module_utils._base.raw import RawJson
+from .....module_utils._contracts.raw import RawJson
 from .....module_utils._model.config import Config
 from .....module_utils._model.quantization import quantization_of, stated_section
 from .....module_utils._model.shape import describe_config, max_context
