@@ -13,7 +13,7 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-upgrade released-samples
+.PHONY: test-embedded test-upgrade released-samples
 .PHONY: test-vm
 .PHONY: test-watching test-install test-engine test-quantised sanity versions
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
@@ -50,6 +50,9 @@ test-faults: tools system ## That fleet under faults
 
 test-watching: tools system prometheus ## status, monitoring, benchmark and tune across that fleet
 	molecule test -s watching
+
+test-embedded: tools system ## The roles inside a site's own playbook, with hooks
+	molecule test -s embedded
 
 test-upgrade: tools system ## From the last release to the working tree and back, under load
 	molecule test -s upgrade

@@ -223,6 +223,10 @@ UPGRADED = [
     Container("pair", "12g", 12, f"{SUBNET}.31"),
     Container("single", "6g", 12, f"{SUBNET}.32"),
 ]
+EMBEDDED = [
+    Container("edge-1", "1g", 13, f"{SUBNET}.40"),
+    *(Container(f"llm-{number}", "5g", 12, f"{SUBNET}.{40 + number}") for number in (1, 2)),
+]
 SPEED = {
     "vllm_port": 18002,
     "vllm_kv_cache_space": None,
@@ -256,6 +260,7 @@ BENCHES = {
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
         Crowd("install", [GATE, CROWD[0]], 18099),
         Crowd("crowd", [GATE, *CROWD], 18098),
+        Crowd("embedded", EMBEDDED, 18086),
         Upgrade("upgrade", UPGRADED, 18088),
         Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),

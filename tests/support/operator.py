@@ -8,6 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import testinfra
 
@@ -52,7 +53,7 @@ class Operator:
                 "ansible-playbook",
                 "-i",
                 self.bench.inventory,
-                f"cpuserve.llm.{playbook}",
+                playbook if isinstance(playbook, Path) else f"cpuserve.llm.{playbook}",
                 "-e",
                 f"@{file.name}",
             ]

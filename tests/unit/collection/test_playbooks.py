@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -90,6 +92,7 @@ def test_plan_goes_on_past_refused_and_unreachable_hosts_and_can_be_repeated_fro
         "2 x 31 cores  bfloat16     8192  2 x 50 GiB",
     ):
         assert line in output
+    assert output.partition("CUSTOM STATS")[0].count("The CPU has no AVX2") == 1
     assert '"refused": 1' in output.partition("CUSTOM STATS")[2]
     page = (tmp_path / "vllm-report/plan.html").read_text()
     assert ("<script" in page, "http" in page, page.count('class="bar"')) == (False, False, 2)
@@ -124,6 +127,40 @@ def test_secrets_may_be_inline_vault_values_and_a_wrong_type_does_not_print_them
         assert (status, "s3cr3t" in output) == (wanted, False), output
 
 
+@pytest.mark.parametrize("playbook", ["plan", "remove"])
+def test_a_pattern_that_matches_no_host_is_an_error(tmp_path, playbook):
+    status, output = ansible(tmp_path, *what_if(tmp_path), f"cpuserve.llm.{playbook}", "-e", "vllm_hosts=hots-1")
+    assert (status != 0, "No host in the inventory matches hots-1" in output) == (True, True), output
+
+
+def test_a_misspelt_variable_gets_one_warning_wherever_it_is_set(tmp_path):
+    command = what_if(tmp_path)
+    (tmp_path / "host_vars").mkdir()
+    (tmp_path / "host_vars/host-2.yml").write_text("vllm_wokload: rag")
+    status, output = ansible(tmp_path, *command, "cpuserve.llm.plan", "-e", "vllm_concurency=4")
+    warnings = re.findall(r"(host-\d): (\w+) is not a variable .*? Did you mean (\w+)", " ".join(output.split()))
+    assert (status, warnings) == (
+        0,
+        [("host-0", "vllm_concurency", "vllm_concurrency"), ("host-2", "vllm_wokload", "vllm_workload")],
+    )
+
+
+@pytest.mark.parametrize(("text", "words"), [(None, "does not exist"), ("- hosts: all", "not a YAML list of tasks")])
+def test_a_hook_that_could_not_run_is_refused_by_the_plan(tmp_path, text, words):
+    if text:
+        (tmp_path / "hook.yml").write_text(text)
+    status, output = ansible(tmp_path, *what_if(tmp_path), "cpuserve.llm.plan", "-e", "vllm_after_restart=hook.yml")
+    assert (status, words in output) == (2, True), output
+
+
+def test_a_blocked_plan_shows_its_sizes_and_fails(tmp_path):
+    variables = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
+    # Nothing but a key is missing for certain. The plan changes nothing on this machine.
+    variables |= {"vllm_model": str(write_model(tmp_path / "model")), "vllm_bind_address": "0.0.0.0"}
+    status, output, planned = plan_fleet(tmp_path, {"here": None}, **variables)
+    assert (status, planned["here"]["change"], output.count("with no key")) == (2, "blocked", 1), output
+
+
 def test_every_play_names_the_linear_strategy():
     plays = [play for path in (ROOT / "playbooks").iterdir() for play in yaml.safe_load(path.read_text())]
     assert {play.get("strategy") for play in plays if "hosts" in play} == {"linear"}
@@ -151,7 +188,7 @@ def test_each_example_inventory_plans(tmp_path, example):
         command = [
             "ansible-playbook",
             "-i",
-            ROOT / "inventories" / example,
+            ROOT / "inventories" / example / "hosts.yml",
             "cpuserve.llm.plan",
             "-e",
             json.dumps(overrides),
@@ -159,7 +196,9 @@ def test_each_example_inventory_plans(tmp_path, example):
         status, output = ansible(tmp_path, *command, HF_ENDPOINT=mirror.url, SUPPORT_BOT_KEY="key")
     assert status == 0, output
     gateways = json.loads((tmp_path / "vllm-report/plan.json").read_text())["fleet_gateways"]
-    assert list(gateways.values()) == ([{"address": "0.0.0.0", "port": 8000}] if example == "mixed-fleet" else [])
+    assert list(gateways.values()) == (
+        [{"address": "0.0.0.0", "port": 8000}] if example in ("mixed-fleet", "embedded") else []
+    )
     asked = [path for path, _headers in mirror.requests if "/revision/" in path]
     assert len(asked) == len(set(asked)) > 0
 

@@ -104,7 +104,7 @@ def test_a_full_disk_before_and_during_a_download(ops):
     host.check_output(
         f"cp -a {models} /root/models && mount -t tmpfs -o size=8m none {models} && cp -a /root/models/. {models}"
     )
-    ops.fail("small: .*need 39 MiB of disk", "deploy", "--limit", "small", vllm_model="lab/large")
+    ops.fail("small +refused: .*need 39 MiB of disk", "deploy", "--limit", "small", vllm_model="lab/large")
     host.check_output(f"mount -o remount,size=64m {models}")
     with ops.playing("deploy", "--limit", "small", vllm_model="lab/large") as process:
         next(line for line in process.stdout if "Install and download" in line)

@@ -32,10 +32,13 @@ def test_plan_needs_no_root(ops):
 @pytest.mark.parametrize(
     ("variables", "words"),
     [
-        ({"vllm_model": "/srv/huge"}, r"host: /srv/huge does not fit: weights 131 GiB .* the host has 10 GiB"),
-        ({"vllm_model": "HuggingFaceTB/no-such-model"}, "host: The model HuggingFaceTB/no-such-model was not found"),
-        ({"vllm_block_size": 100}, "host: The block size 100, from vllm_block_size, is not a multiple of 32"),
-        ({"vllm_port": 22202}, "host: Another process listens on port 22202"),
+        ({"vllm_model": "/srv/huge"}, r"host +refused: /srv/huge does not fit: weights 131 GiB .* the host has 10 GiB"),
+        (
+            {"vllm_model": "HuggingFaceTB/no-such-model"},
+            "host +refused: The model HuggingFaceTB/no-such-model was not found",
+        ),
+        ({"vllm_block_size": 100}, "host +refused: The block size 100, from vllm_block_size, is not a multiple of 32"),
+        ({"vllm_port": 22202}, "host +refused: Another process listens on port 22202"),
     ],
     ids=["too large", "unknown model", "block size", "port"],
 )

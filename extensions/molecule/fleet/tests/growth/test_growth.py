@@ -15,7 +15,9 @@ def members(ops):
 def test_one_refused_host_stops_the_whole_run(ops):
     before = [ops.footprint(name) for name in (*HOSTS, "gate")]
     run = ops.fail(
-        "large: .*does not fit", "deploy", vllm_kv_cache_space="{{ 50 if inventory_hostname == 'large' else 1 }}"
+        "large +refused: .*does not fit",
+        "deploy",
+        vllm_kv_cache_space="{{ 50 if inventory_hostname == 'large' else 1 }}",
     )
     assert "Nothing was changed, because of large" in run.output
     assert [ops.footprint(name) for name in (*HOSTS, "gate")] == before

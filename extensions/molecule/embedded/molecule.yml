@@ -1,0 +1,4 @@
+---
+# There is no converge step, because the tests run a site's own playbook.
+scenario:
+  test_sequence: [create, verify, destroy]

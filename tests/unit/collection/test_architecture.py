@@ -1,0 +1,91 @@
+"""The rules of docs/contributing.md that a test can hold."""
+
+import ast
+import importlib.util
+import re
+
+import pytest
+
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import all_tables
+from lab import ROOT
+
+PLUGINS = ROOT / "plugins"
+SOURCES = sorted(PLUGINS.rglob("*.py"))
+ENGINES = PLUGINS / "plugin_utils/_engines"
+# The page's two tables list the folders, each before those that may import it.
+LAYERS = re.findall(r"^\| `((?:module|plugin)_utils/\w+)` \|", (ROOT / "docs/contributing.md").read_text(), re.M)
+ENTRY_POINTS = ("action", "lookup", "modules")
+MOST_FILES = 15
+# What is run or rendered for one engine alone.
+ENGINES_OWN = ("roles/vllm/files/cpuserve_vllm", "roles/vllm/files/pins", "roles/vllm/templates/vllm.")
+
+
+def imports(path):
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def rank(parts):
+    return len(LAYERS) if parts[0] in ENTRY_POINTS else LAYERS.index("/".join(parts[:2]))
+
+
+def test_the_folders_are_those_on_the_architecture_page_and_none_is_crowded():
+    folders = {"/".join(path.relative_to(PLUGINS).parts[:2]) for path in PLUGINS.glob("*_utils/**/*.py")}
+    assert folders == set(LAYERS)
+    sizes = {folder: len(list(folder.glob("[!_]*.py"))) for folder in {path.parent for path in SOURCES}}
+    assert {folder: size for folder, size in sizes.items() if size > MOST_FILES} == {}
+
+
+def test_imports_point_only_up_the_list():
+    wrong = [
+        f"{path.relative_to(PLUGINS)} imports {name}"
+        for path in SOURCES
+        for name in imports(path)
+        if name.startswith("plugins.") and rank(name.split(".")[1:]) > rank(path.relative_to(PLUGINS).parts)
+    ]
+    assert wrong == []
+
+
+@pytest.mark.parametrize(
+    ("folders", "forbidden"),
+    [
+        (["module_utils", "modules"], r"plugins\.plugin_utils|pydantic|yaml|jinja2"),
+        (["plugin_utils/_plan"], r"ansible|os\b|time|datetime|pathlib\.Path$|subprocess|urllib"),
+        (["plugin_utils/_gateway", "plugin_utils/_reports", "plugin_utils/_analysis"], r".*\._engines\.vllm"),
+    ],
+    ids=["hosts need only the standard library", "the planner is pure", "gateways and reports name no engine"],
+)
+def test_what_a_folder_may_not_import(folders, forbidden):
+    paths = [path for folder in folders for path in (PLUGINS / folder).rglob("*.py")]
+    assert paths
+    assert [(path.name, name) for path in paths for name in imports(path) if re.match(forbidden, name)] == []
+
+
+def test_untyped_json_has_one_name():
+    untyped = [path for path in SOURCES if re.search(r"(dict|Mapping)\[str, Any\]", path.read_text())]
+    assert untyped == [PLUGINS / "module_utils/_contracts/raw.py"]
+
+
+def test_no_action_reads_a_registered_variable_by_its_name():
+    assert [path.name for path in SOURCES if "__vllm_" in path.read_text()] == []
+
+
+def test_vllms_flags_variables_and_metrics_stay_in_its_own_folder():
+    # systemctl, uv and Ansible have short flags of the same names.
+    flags = {flag for table in all_tables() for flag in table.flags if flag.count("-") > 2}
+    assert len(flags) > 200
+    files = [path for top in ("plugins", "roles", "playbooks") for path in (ROOT / top).rglob("*") if path.is_file()]
+    found = {}
+    for path in files:
+        name = str(path.relative_to(ROOT))
+        if path.suffix == ".pyc" or path.is_relative_to(ENGINES) or name.startswith(ENGINES_OWN):
+            continue
+        code = re.sub(r'(?s)(DOCUMENTATION|EXAMPLES|RETURN) = r""".*?"""', "", path.read_text())
+        words = flags & set(re.findall(r"--[\w-]+", code)) | set(re.findall(r"\bvllm:\w+|\bVLLM_\w+", code))
+        found |= {name: words} if words else {}
+    assert found == {}
