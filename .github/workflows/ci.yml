@@ -19,7 +19,20 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [quick, sanity, test-install, test-host, test-fleet, test-faults, test-watching, test-measuring]
+        target:
+          - quick
+          - sanity
+          - test-engine
+          - test-install
+          - test-host
+          - test-fleet
+          - test-faults
+          - test-watching
+          - test-measuring
+          - test-embedded
+          - test-upgrade
+          - test-quantised
+          - test-tutorial
         image: [""]
         include:
           - {target: test-host, image: "docker.io/library/ubuntu:22.04"}
@@ -30,11 +43,15 @@ jobs:
       CPUSERVE_TEST_IMAGE: ${{ matrix.image }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          # test-upgrade deploys the last release from git.
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
-          # The last is the default. The others are the oldest on a host, and the newest ansible-core's.
+          # The last is the default. The others are the oldest on a host, and the oldest and newest ansible-core's.
           python-version: |
             3.9
+            3.10
             3.13
             3.11
       - run: make ${{ matrix.target }}
