@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict, cast
 
 from ..module_utils._base import paths
+from ..module_utils._contracts.gateway import Listener
+from ..module_utils._contracts.load import BenchmarkResult, CapacityResult
+from ..module_utils._contracts.raw import RawJson
+from ..module_utils._contracts.record import State
+from ..module_utils._contracts.reports import HostBenchmark
+from ..module_utils._contracts.survey import Survey
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._analysis.conditions import describe_service, load_conditions
+    from ..plugin_utils._analysis.conditions import benchmarked_service, describe_service
+    from ..plugin_utils._analysis.measurable import measurable_services
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._deploy.batches import kind_of
+    from ..plugin_utils._gateway.listener import url_of
     from ..plugin_utils._reports.runbook import runbook_page
-    from ..plugin_utils._settings.gateway import Listener
-    from ..plugin_utils._settings.measuring import measurable_services
     from ..plugin_utils._settings.variables import Variables, read_variables
 
 
-class ActionModule(Action):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+class Arguments(TypedDict):
+    variables: RawJson
+    survey: Survey
+
+
+class ActionModule(Action[Arguments]):
+    def act(self, args: Arguments) -> Mapping[str, object]:
         variables, survey = read_variables(args["variables"]), args["survey"]
         capacity = variables.measuring.benchmark_mode == "capacity"
-        names = measurable_services(survey, "present", *(["drained"] if capacity else []))
-        if capacity and not self.claims(["capacity", kind_of(survey["record"]["plan"])]):
+        # A drained service takes no requests through the gateway, but a capacity run goes straight to a replica.
+        states: list[State] = ["present", "drained"] if capacity else ["present"]
+        record, names = measurable_services(survey, *states)
+        if capacity and not self.claims(["capacity", kind_of(record["plan"])]):
             return {"skipped": True, "msg": "Another host of this kind is measured."}
         if self._task.check_mode:
             return {"changed": capacity, "msg": f"It would measure {', '.join(names)}."}
-        options, services = self._options(variables, survey), {}
+        gateway = survey["gateways"][paths.HOST_GATEWAY]
+        if not gateway:
+            raise Refusal("not_deployed", "Its gateway is not set up. Run deploy first.")
+        options = self._options(variables, gateway["listener"])
+        measured: HostBenchmark = {"services": {}, "capacities": {}, "targets": variables.measuring.targets}
         for name in names:
             result = self.run_job(
                 "_benchmark", options | {"service": name}, once={"assumed_interfaces": assumed_interfaces()}
@@ -35,24 +53,24 @@ class ActionModule(Action):
             if result.get("failed"):
                 return result
             if capacity:
-                page = runbook_page(self.host, name, survey, result["capacity"])
-                services[name] = {"capacity": result["capacity"], "page": page}
+                found = cast(CapacityResult, result)["capacity"]
+                page = runbook_page(self.host, name, record, gateway["listener"], found)
+                measured["capacities"][name] = {"capacity": found, "page": page}
             else:
-                about = describe_service(survey["record"], name)
-                loads = [load | {"conditions": load_conditions(about, load)} for load in result["loads"]]
-                services[name] = about | {"loads": loads}
-        return {"changed": capacity, "services": services, "targets": variables.measuring.targets}
+                loads = cast(BenchmarkResult, result)["loads"]
+                measured["services"][name] = benchmarked_service(describe_service(record, name), loads)
+        return {"changed": capacity, **measured}
 
-    def _options(self, variables: Variables, survey: dict[str, Any]) -> dict[str, Any]:
-        if not survey["gateways"][paths.HOST_GATEWAY]:
-            raise Refusal("not_deployed", "Its gateway is not set up. Run deploy first.")
-        listener, wanted = Listener(**survey["gateways"][paths.HOST_GATEWAY]["listener"]), variables.gateway
-        known = [label for label, key_id in wanted.listener().key_ids.items() if key_id in listener.key_ids.values()]
-        if listener.key_ids and not known:
+    def _options(self, variables: Variables, listener: Listener) -> dict[str, object]:
+        wanted = variables.gateway
+        known = [
+            label for label, key_id in wanted.listener()["key_ids"].items() if key_id in listener["key_ids"].values()
+        ]
+        if listener["key_ids"] and not known:
             raise Refusal("api_keys", "Its gateway knows none of the keys in vllm_api_keys. Give one that is deployed.")
         return {
             "mode": variables.measuring.benchmark_mode,
-            "url": listener.url(),
+            "url": url_of(listener),
             "api_key": wanted.api_keys[known[0]] if known else None,
             "levels": variables.measuring.benchmark_concurrency,
             "targets": variables.measuring.targets,

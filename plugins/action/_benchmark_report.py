@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 from ..module_utils._base.system import to_json
+from ..module_utils._contracts.reports import HostBenchmark
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
@@ -12,19 +14,23 @@ if HAS_PYDANTIC:
     from ..plugin_utils._reports.output import file_stem, write_reports
 
 
-class ActionModule(Action):
+class Arguments(TypedDict):
+    # That of a host that failed is empty.
+    results: dict[str, HostBenchmark]
+    folder: str
+
+
+class ActionModule(Action[Arguments]):
     _requires_connection = False
 
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        measured = self.results_with("services", "__vllm_benchmark")
-        results = {host: result["services"] for host, result in measured.items()}
-        if results and args["mode"] == "load":
-            files = benchmark_files(results, next(iter(measured.values()))["targets"])
-            say(f"\n{benchmark_text(results)}\n{write_reports(args['folder'], files)}")
-            return {}
-        for host, services in results.items():
-            for name, service in services.items():
+    def act(self, args: Arguments) -> Mapping[str, object]:
+        results = args["results"]
+        if loaded := {host: result["services"] for host, result in results.items() if result.get("services")}:
+            files = benchmark_files(loaded, results[next(iter(loaded))]["targets"])
+            say(f"\n{benchmark_text(loaded)}\n{write_reports(args['folder'], files)}")
+        for host, result in results.items():
+            for name, report in result.get("capacities", {}).items():
                 stem = f"capacity-{file_stem(host)}-{name}"
-                files = {f"{stem}.md": service["page"], f"{stem}.json": to_json(service["capacity"])}
-                say(f"\n{service['page']}\n{write_reports(args['folder'], files)}")
+                files = {f"{stem}.md": report["page"], f"{stem}.json": to_json(report["capacity"])}
+                say(f"\n{report['page']}\n{write_reports(args['folder'], files)}")
         return {}

@@ -20,6 +20,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.host_plan import HostPlanner
     from ..plugin_utils._deploy.models import ModelFinder
     from ..plugin_utils._deploy.rollback import describe_rollback
+    from ..plugin_utils._gateway.listener import is_loopback, is_wildcard
     from ..plugin_utils._settings.saved_facts import read_saved_facts
     from ..plugin_utils._settings.tuning_file import load_tuning
     from ..plugin_utils._settings.variables import Variables, read_variables
@@ -100,9 +101,9 @@ class ActionModule(Action[Arguments]):
 
     def _address(self, variables: Variables) -> str:
         listener = variables.gateway.listener()
-        if listener.is_wildcard or listener.is_loopback:
+        if is_wildcard(listener) or is_loopback(listener):
             return self.address
-        return listener.bind_address
+        return listener["bind_address"]
 
 
 def _is_task(entry: object) -> bool:

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 from ..module_utils._base.errors import OperatorError
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native
 
 if HAS_PYDANTIC:
+    from ..plugin_utils._engines.vllm.interface import METRICS
     from ..plugin_utils._monitoring.folder import HOST_FILES, host_file_names, host_files, shared_files
+    from ..plugin_utils._monitoring.host_files import Deployment
 
 
-class ActionModule(Action):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+class Arguments(TypedDict):
+    folder: str | None
+    # That of a host that could not be read is empty.
+    surveys: dict[str, Deployment]
+
+
+class ActionModule(Action[Arguments]):
+    def act(self, args: Arguments) -> Mapping[str, object]:
         if not args["folder"]:
             raise OperatorError("Set vllm_monitoring_dir to the folder that Prometheus should read.")
-        surveys, files, silent = self.results_with("gateways", "__vllm_monitoring_found"), shared_files(), []
+        surveys = {host: survey for host, survey in args["surveys"].items() if survey}
+        files, silent = shared_files(METRICS), []
         for host, survey in surveys.items():
             own = self.task_vars["hostvars"][host]
             address = native(own.get("vllm_advertise_address") or own.get("ansible_host") or host)
@@ -24,6 +34,7 @@ class ActionModule(Action):
             silent += [host] if not found and any(survey["gateways"].values()) else []
         if silent:
             self.warn([f"No metrics come from {', '.join(silent)}. Set vllm_metrics_port there, and deploy."])
+        # A host outside this run keeps its files. Those of a host that has left the inventory are deleted.
         unseen = (host for host in self.task_vars["groups"]["all"] if host not in surveys)
         options = {
             "folder": args["folder"],

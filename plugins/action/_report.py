@@ -8,6 +8,7 @@ from typing import TypedDict
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._base.system import to_json
 from ..module_utils._contracts.deployment import HostPlan
+from ..module_utils._contracts.plan_file import Socket
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native, say
 
 if HAS_PYDANTIC:
@@ -79,7 +80,7 @@ class ActionModule(Action[Arguments]):
         files = {"plan.html": fleet_page(hosts, gateways), "plan.json": to_json(fleet_document(hosts, gateways))}
         say(f"\n{write_reports(folder, files)}")
 
-    def _gateway_listener(self, name: str) -> dict[str, object]:
+    def _gateway_listener(self, name: str) -> Socket:
         own, defaults = self.task_vars["hostvars"][name], GatewaySettings()
         address, port = (
             native(own.get(f"vllm_gateway_{key}") or own.get(f"vllm_{key}") or getattr(defaults, key))

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TypedDict, cast
 
+from ..module_utils._contracts.deployment import HostPlan
+from ..module_utils._contracts.raw import RawJson
+from ..module_utils._contracts.record import Record
+from ..module_utils._contracts.reports import HostReport, ServiceReport
+from ..module_utils._contracts.status import HostStatus
+from ..module_utils._contracts.survey import Survey
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
@@ -16,35 +23,34 @@ if HAS_PYDANTIC:
     from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
-class ActionModule(Action):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        survey, planned = args["survey"], args["planned"]
-        if not survey["record"]:
-            expected = planned["change"] != "none" or planned.get("refusal")
-            return {"services": {}, "drift": [], "problems": ["Nothing is deployed. Run deploy."] if expected else []}
-        status = self.call("_status", {"assumed_interfaces": assumed_interfaces()})
-        if status.get("failed"):
-            return status
-        for name, service in survey["record"]["plan"]["services"].items():
-            found = status["services"][name]
-            found |= {
-                "state": survey["states"].get(name, "present"),
-                "vllm_version": survey["record"]["uses"][name]["version"],
-            }
-            for instance in service["instances"]:
-                replica = found["replicas"][instance["name"]]
-                replica |= {"max_requests": instance["max_requests"], "planned_memory_bytes": instance["memory_bytes"]}
-                replica["health"] = health.replica_health(replica, found["state"])
-        if not planned.get("refusal"):
-            self._recommend(args, status["services"])
-        return {
-            "services": status["services"],
-            "problems": list(health.problems(status)),
-            "drift": list(health.drift(status, survey, planned["facts"], planned)),
-        }
+class Arguments(TypedDict):
+    variables: RawJson
+    survey: Survey
+    planned: HostPlan
 
-    def _recommend(self, args: dict[str, Any], services: dict[str, Any]) -> None:
-        variables, record = read_variables(args["variables"]), args["survey"]["record"]
+
+class ActionModule(Action[Arguments]):
+    def act(self, args: Arguments) -> Mapping[str, object]:
+        survey, planned = args["survey"], args["planned"]
+        record = survey["record"]
+        if not record:
+            expected = planned["change"] != "none" or planned.get("refusal")
+            return HostReport(services={}, drift=[], problems=["Nothing is deployed. Run deploy."] if expected else [])
+        result = self.call("_status", {"assumed_interfaces": assumed_interfaces()})
+        if result.get("failed"):
+            return result
+        status = cast(HostStatus, result)
+        services = health.service_reports(status, record, survey["states"])
+        if not planned.get("refusal"):
+            self._recommend(args, record, services)
+        return HostReport(
+            services=services,
+            problems=list(health.problems(status, services)),
+            drift=list(health.drift(services, record, survey, planned["facts"], planned)),
+        )
+
+    def _recommend(self, args: Arguments, record: Record, services: dict[str, ServiceReport]) -> None:
+        variables = read_variables(args["variables"])
         catalogue = load_catalogue(self.optional_file(variables.operation.workloads_file))
         replanner = Replanner(variables, args["planned"]["facts"], catalogue, args["survey"])
         for name in services.keys() & variables.choices.keys():

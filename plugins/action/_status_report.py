@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 from ..module_utils._base.system import to_json
+from ..module_utils._contracts.reports import HostReport, StatusFile
+from ..module_utils._contracts.status import FORMAT_VERSION
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
     from ..plugin_utils._reports.output import write_reports
-    from ..plugin_utils._reports.status import FORMAT_VERSION, status_text
+    from ..plugin_utils._reports.status import status_text
 
-UNREAD = {"services": {}, "drift": [], "problems": ["It is unreachable, or could not be read."]}
+UNREAD: HostReport = {"services": {}, "drift": [], "problems": ["It is unreachable, or could not be read."]}
 
 
-class ActionModule(Action):
+class Arguments(TypedDict):
+    hosts: list[str]
+    # That of a host that failed is empty, or missing.
+    results: dict[str, HostReport]
+    folder: str
+
+
+class ActionModule(Action[Arguments]):
     _requires_connection = False
 
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
-        found = self.results_with("problems", "__vllm_status")
-        hosts = {
-            name: {key: found.get(name, UNREAD)[key] for key in UNREAD}
-            for name in self.task_vars["ansible_play_hosts_all"]
-        }
+    def act(self, args: Arguments) -> Mapping[str, object]:
+        hosts = {name: args["results"].get(name) or UNREAD for name in args["hosts"]}
         troubles = {name: host["problems"] + host["drift"] for name, host in hosts.items()}
-        document = {"format_version": FORMAT_VERSION, "ok": not any(troubles.values()), "hosts": hosts}
+        document: StatusFile = {"format_version": FORMAT_VERSION, "ok": not any(troubles.values()), "hosts": hosts}
         say(f"\n{status_text(hosts)}\n\n{write_reports(args['folder'], {'status.json': to_json(document)})}")
         return {"troubles": troubles}

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict, cast
 
+from ..module_utils._contracts.host import HostFacts
+from ..module_utils._contracts.raw import RawJson
+from ..module_utils._contracts.reports import HostTuning, TuningRun
+from ..module_utils._contracts.survey import Survey
+from ..module_utils._contracts.tuning import TuningResult
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
 if HAS_PYDANTIC:
     from ..plugin_utils._analysis.experiment import plan_experiment
+    from ..plugin_utils._analysis.measurable import measurable_services
     from ..plugin_utils._deploy.replanning import Replanner
-    from ..plugin_utils._settings.measuring import measurable_services
     from ..plugin_utils._settings.tuning_file import load_tuning, tuning_path
     from ..plugin_utils._settings.variables import read_variables
     from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
-class ActionModule(Action):
-    def act(self, args: dict[str, Any]) -> dict[str, Any]:
+class Arguments(TypedDict):
+    variables: RawJson
+    facts: HostFacts
+    survey: Survey
+    folder: str
+
+
+class ActionModule(Action[Arguments]):
+    def act(self, args: Arguments) -> Mapping[str, object]:
         variables, survey = read_variables(args["variables"]), args["survey"]
         operation, measuring = variables.operation, variables.measuring
         # A file that cannot take the result must not be found out an hour from now.
@@ -26,7 +39,8 @@ class ActionModule(Action):
         replanner = Replanner(
             variables, args["facts"], load_catalogue(self.optional_file(operation.workloads_file)), survey
         )
-        listed = [name for name in measurable_services(survey, "present", "drained") if name in variables.choices]
+        _record, measurable = measurable_services(survey, "present", "drained")
+        listed = [name for name in measurable if name in variables.choices]
         experiments = {name: plan_experiment(replanner, name, measuring) for name in listed}
         own = {name: one for name, one in experiments.items() if self.claims(["tune", one["when"], str(path)])}
         if not own:
@@ -36,7 +50,8 @@ class ActionModule(Action):
             }
         if self._task.check_mode:
             return {"changed": True, "msg": f"It would drain and tune {', '.join(own)}."}
-        runs: dict[str, Any] = {}
+        runs: dict[str, TuningRun] = {}
+        tuned: HostTuning = {"runs": runs, "path": str(path), "in_use": bool(operation.tuning_file)}
         for name, experiment in own.items():
             options = {
                 "service": name,
@@ -53,6 +68,12 @@ class ActionModule(Action):
                 once={"candidates": experiment["candidates"], "assumed_interfaces": assumed_interfaces()},
             )
             if result.get("failed"):
-                return result | {"runs": runs, "path": str(path)}
-            runs[name] = {"when": experiment["when"], **{key: result[key] for key in ("settings", "gain", "trials")}}
-        return {"changed": True, "runs": runs, "path": str(path), "in_use": bool(operation.tuning_file)}
+                return {**result, **tuned}
+            found = cast(TuningResult, result)
+            runs[name] = {
+                "when": experiment["when"],
+                "settings": found["settings"],
+                "gain": found["gain"],
+                "trials": found["trials"],
+            }
+        return {"changed": True, **tuned}

@@ -12,7 +12,7 @@ OPEN = {"bind_address": "0.0.0.0", "api_keys": {"app": KEY}}
 
 def member(machine=None, names=("m",), address="192.0.2.1", **settings):
     planned = plan(machine, SMALL, served_names=list(names))
-    return member_of("h", address, GatewaySettings(**OPEN | settings).listener(), planned, ["default"])
+    return member_of("h", address, GatewaySettings(**OPEN | settings).listener(), planned)
 
 
 def gateway(members, **settings):

@@ -51,5 +51,5 @@ def haproxy(gateway, folder):
         (folder / name).write_text(text.replace(f"/run/cpuserve-{gateway.name}", str(folder)))
     command = ["haproxy", "-db", "-f", folder / "haproxy.cfg"]
     with (folder / "log").open("w") as log, running(command, stdout=log) as process:
-        wait_until_healthy(gateway.listener.port)
+        wait_until_healthy(gateway.listener["port"])
         yield process

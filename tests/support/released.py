@@ -22,6 +22,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache impor
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.bundle import open_bundle
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.runtime import runtime_spec
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
@@ -155,7 +156,7 @@ def capacity(root):
 
 
 def capacity_page(found, record):
-    return runbook_page(HOST, "default", found, record)
+    return runbook_page(HOST, "default", found["record"], found["gateways"][paths.HOST_GATEWAY]["listener"], record)
 
 
 def host_gateway_files(found):
@@ -171,7 +172,7 @@ def fleet_gateway_files(found):
 
 
 def monitoring_files(found):
-    return monitoring.shared_files() | monitoring.host_files(HOST, ADDRESS, found)
+    return monitoring.shared_files(METRICS) | monitoring.host_files(HOST, ADDRESS, found)
 
 
 def usage_page():

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from ...module_utils._contracts.load import MeasuredLoad
+from ...module_utils._contracts.record import Record
+from ...module_utils._contracts.reports import BenchmarkedService, ServiceDescription
+from .._base.units import DTYPE_BYTES, format_size
 
-from .._base.units import format_size
-from .._engines.vllm.kv_layout import DTYPE_BYTES
 
-
-def describe_service(record: Mapping[str, Any], name: str) -> dict[str, Any]:
+def describe_service(record: Record, name: str) -> ServiceDescription:
     plan = record["plan"]
     service, host = plan["services"][name], plan["host"]
     fp8 = service["kv_cache_dtype"] != "auto"
-    # The model's own figure is for 16 bits.
+    # The model's metadata counts two bytes for each value in the cache, and the service may use one or four.
     token_bytes = record["models"][name]["kv_bytes_per_token"] * (1 if fp8 else DTYPE_BYTES[service["dtype"]]) // 2
     ranks = sum(len(instance["ranks"]) for instance in service["instances"])
     cache = service["instances"][0]["kv_cache_bytes"]
@@ -30,7 +29,11 @@ def describe_service(record: Mapping[str, Any], name: str) -> dict[str, Any]:
     }
 
 
-def load_conditions(service: Mapping[str, Any], load: Mapping[str, Any]) -> dict[str, str]:
+def benchmarked_service(about: ServiceDescription, loads: list[MeasuredLoad]) -> BenchmarkedService:
+    return {**about, "loads": [{**load, "conditions": load_conditions(about, load)} for load in loads]}
+
+
+def load_conditions(service: ServiceDescription, load: MeasuredLoad) -> dict[str, str]:
     shared = f"{load['shared_prefix_tokens']} of {load['input_tokens']} prompt tokens shared"
     evicted = f"at least {load['least_evicted_blocks']} blocks" if load["least_evicted_blocks"] else "none forced"
     return {

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.plan import Plan, Service
-from ...module_utils._load.search import Settings, key_of
+from ...module_utils._contracts.tuning import Candidate, Experiment, Settings
+from ...module_utils._load.search import key_of
 from .._base.refusal import Refusal
 from .._deploy.replanning import Replanner
 from .._deploy.replica_files import instance_files, secret_file, uses_of
@@ -17,18 +17,18 @@ from .._settings.measuring import Measuring
 from .._settings.service import Tuned
 
 
-def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> dict[str, Any]:
+def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> Experiment:
     _require_deployed(replanner, name)
     untuned = replanner.plan(name)
     base = untuned["services"][name]
     axes = search_axes(base, measuring)
-    candidates: dict[str, dict[str, Any]] = {}
+    candidates: dict[str, Candidate] = {}
     seen = set()
     # Fewest changes first, so that a setting which a variable overrides, and which so changes nothing, drops out.
     combinations = (_merged(choice) for choice in itertools.product(*([{}, *axis] for axis in axes)))
     for settings in sorted(combinations, key=len):
         try:
-            plan = replanner.plan(name, tuned=Tuned(**settings))
+            plan = replanner.plan(name, tuned=Tuned.model_validate(settings))
         except Refusal:
             continue
         engines = repr([(instance["args"], instance["env"]) for instance in plan["services"][name]["instances"]])
@@ -53,7 +53,7 @@ def _merged(changes: tuple[Settings, ...]) -> Settings:
 
 
 def _require_deployed(replanner: Replanner, name: str) -> None:
-    record, variables = replanner.survey["record"], replanner.variables
+    record, variables = replanner.record, replanner.variables
     deployed = (record["models"][name]["name"], record["uses"][name]["version"])
     if ((variables.choices[name].model or "").rstrip("/"), variables.install.version) != deployed:
         text = (
@@ -62,8 +62,8 @@ def _require_deployed(replanner: Replanner, name: str) -> None:
         raise Refusal("not_deployed", f"{text} Run deploy first.")
 
 
-def _candidate(replanner: Replanner, name: str, plan: Plan) -> dict[str, Any]:
-    service, deployed = plan["services"][name], replanner.survey["record"]["uses"][name]
+def _candidate(replanner: Replanner, name: str, plan: Plan) -> Candidate:
+    service, deployed = plan["services"][name], replanner.record["uses"][name]
     uses, files = uses_of(service, plan["host"], deployed["runtime"], replanner.variables), {}
     for index, instance in enumerate(service["instances"]):
         # No service's name has a dot, so this is nobody's replica.
@@ -71,4 +71,4 @@ def _candidate(replanner: Replanner, name: str, plan: Plan) -> dict[str, Any]:
         secrets = secret_file(instance, replanner.variables.extra_env(name))
         texts = [*instance_files(instance, uses, replanner.variables).values(), secrets]
         files[instance["name"]] = dict(zip(paths.instance_files(instance["name"]), texts, strict=True))
-    return {"service": service | {"reasons": {}}, "files": files}
+    return {"service": {**service, "reasons": {}}, "files": files}

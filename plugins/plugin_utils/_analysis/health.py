@@ -3,16 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
+from ...module_utils._base import paths
+from ...module_utils._contracts.deployment import HostPlan
+from ...module_utils._contracts.host import HostFacts
+from ...module_utils._contracts.record import Record, State
+from ...module_utils._contracts.reports import ReplicaReport, ServiceReport
+from ...module_utils._contracts.status import HostStatus, ReplicaStatus
+from ...module_utils._contracts.survey import Survey
 from .._base.units import format_size
 
 # What the kernel keeps for itself varies a little from boot to boot.
 MEMORY_TOLERANCE = 0.01
-SETTINGS = ("model", "served_names", "dtype", "kv_cache_dtype", "max_model_len", "block_size", "enforce_eager")
+Services = Mapping[str, ServiceReport]
 
 
-def replica_health(replica: Mapping[str, Any], state: str) -> str:
+def service_reports(status: HostStatus, record: Record, states: Mapping[str, State]) -> dict[str, ServiceReport]:
+    """What the host found, beside what was planned for it."""
+    reports: dict[str, ServiceReport] = {}
+    for name, service in record["plan"]["services"].items():
+        found, state = status["services"][name], states.get(name, "present")
+        replicas: dict[str, ReplicaReport] = {}
+        for instance in service["instances"]:
+            replica = found["replicas"][instance["name"]]
+            replicas[instance["name"]] = {
+                **replica,
+                "max_requests": instance["max_requests"],
+                "planned_memory_bytes": instance["memory_bytes"],
+                "health": replica_health(replica, state),
+            }
+        reports[name] = {
+            "state": state,
+            "vllm_version": record["uses"][name]["version"],
+            "gateway": found["gateway"],
+            "capacity_record": found["capacity_record"],
+            "replicas": replicas,
+        }
+    return reports
+
+
+def replica_health(replica: ReplicaStatus, state: State) -> str:
     if state == "stopped" and not replica["running"]:
         return "stopped"
     if not replica["answers"]:
@@ -22,49 +52,47 @@ def replica_health(replica: Mapping[str, Any], state: str) -> str:
     return "ok" if replica["in_rotation"] else "out of rotation"
 
 
-def problems(status: Mapping[str, Any]) -> Iterator[str]:
+def problems(status: HostStatus, services: Services) -> Iterator[str]:
     if not status["gateway_running"]:
         yield "The gateway is not running. Run deploy."
     if not status["proven"] or status["strays"]:
         yield "A deployment or a tuning run has not finished. Wait for it, or run deploy."
-    for service in status["services"].values():
+    for service in services.values():
         for name, replica in service["replicas"].items():
             if service["state"] == "present" and replica["health"] != "ok":
                 cause = f": {replica['cause']}" if replica["cause"] else ""
                 yield f"{name} is {replica['health']}{cause}. If it is not just starting, run deploy."
             if replica["memory_bytes"] > replica["planned_memory_bytes"]:
-                used, planned = (format_size(replica[key]) for key in ("memory_bytes", "planned_memory_bytes"))
+                used, planned = format_size(replica["memory_bytes"]), format_size(replica["planned_memory_bytes"])
                 yield f"{name} uses {used}, over its planned {planned}. Run restart."
 
 
-def drift(
-    status: Mapping[str, Any], survey: Mapping[str, Any], facts: Mapping[str, Any], planned: Mapping[str, Any]
-) -> Iterator[str]:
-    for service in status["services"].values():
+def drift(services: Services, record: Record, survey: Survey, facts: HostFacts, planned: HostPlan) -> Iterator[str]:
+    for service in services.values():
         for name, replica in service["replicas"].items():
             for path in replica["edited"]:
                 yield f"{path} was {'added by hand' if '.service.d/' in path else 'edited; deploy would undo that'}."
             if replica["runs_other_settings"]:
                 yield f"{name} was started with other settings than its plan's."
-    then = survey["record"]["plan"]["host"]
+    then = record["plan"]["host"]
     if abs((facts["memory_bytes"] or 0) - then["memory_bytes"]) > MEMORY_TOLERANCE * then["memory_bytes"]:
         sizes = f"{format_size(then['memory_bytes'])} to {format_size(facts['memory_bytes'] or 0)}"
         yield f"The RAM has gone from {sizes} since it was planned."
     for key in ("physical_cores", "isa"):
         if facts[key] != then[key]:
             yield f"The host's {key} has gone from {then[key]} to {facts[key]} since it was planned."
-    yield from _inventory_drift(survey, planned)
+    yield from _inventory_drift(record, survey, planned)
 
 
-def _inventory_drift(survey: Mapping[str, Any], planned: Mapping[str, Any]) -> Iterator[str]:
-    if planned.get("refusal") or planned["change"] == "blocked":
-        yield f"deploy would refuse this host: {planned.get('refusal', {}).get('text') or ' '.join(planned['notes'])}"
+def _inventory_drift(record: Record, survey: Survey, planned: HostPlan) -> Iterator[str]:
+    refusal = planned.get("refusal")
+    if refusal or planned["change"] == "blocked":
+        yield f"deploy would refuse this host: {refusal['text'] if refusal else ' '.join(planned['notes'])}"
         return
     if planned.get("absent"):
         yield "The inventory says absent; deploy would remove it."
         return
-    record = survey["record"]
-    wanted = planned.get("stage", {}).get("configuration", {}).get("record", record)
+    wanted = planned["stage"]["configuration"]["record"] if "stage" in planned else record
     for name in sorted({*record["plan"]["services"], *wanted["plan"]["services"]}):
         now, then = (_settings(one, name) for one in (record, wanted))
         if not (now and then):
@@ -74,18 +102,25 @@ def _inventory_drift(survey: Mapping[str, Any], planned: Mapping[str, Any]) -> I
         changes = [f"{key} from {now[key]} to {then[key]}" for key in now if now[key] != then[key] and key != "files"]
         if now != then:
             yield f"deploy would change {name}: {', '.join(changes) or 'its arguments, environment or unit'}."
-    if planned["listener"] != (survey["gateways"]["gateway"] or {}).get("listener"):
+    gateway = survey["gateways"][paths.HOST_GATEWAY]
+    if not gateway or planned["listener"] != gateway["listener"]:
         yield "deploy would change the gateway's settings or keys."
 
 
-def _settings(record: Mapping[str, Any], name: str) -> dict[str, Any]:
+def _settings(record: Record, name: str) -> dict[str, object]:
+    """What the operator calls a setting -> its value."""
     service = record["plan"]["services"].get(name)
     if service is None:
         return {}
     first, model = service["instances"][0], service["model"]
     return {
-        **{key: service[key] for key in SETTINGS},
         "model": model["name"] + (f"@{model['revision'][:7]}" if model["revision"] else ""),
+        "served_names": service["served_names"],
+        "dtype": service["dtype"],
+        "kv_cache_dtype": service["kv_cache_dtype"],
+        "max_model_len": service["max_model_len"],
+        "block_size": service["block_size"],
+        "enforce_eager": service["enforce_eager"],
         "vLLM": record["uses"][name]["version"],
         "replicas": len(service["instances"]),
         "KV cache": format_size(first["kv_cache_bytes"]),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ...module_utils._contracts.plan import Service
+from ...module_utils._contracts.reports import Recommendation, RecommendedSettings, ServiceReport
+from ...module_utils._contracts.status import GatewayFigures, Histogram, Traffic
 from .._base.refusal import Refusal
 from .._base.units import GIB, ceil_div, round_up
 from .._plan.sizing import LEAST_REQUESTS
@@ -17,10 +18,12 @@ ENOUGH_REQUESTS = 30
 # The watchdog's test requests have prompts this short, and would outnumber the real ones on a quiet host.
 TEST_PROMPT_TOKENS = 5
 COVERED_SHARE = 0.95
+# The recommended concurrency, as a multiple of the busiest moment seen.
 HEADROOM = 1.25
-# Above this share of hits, idle blocks are doing work.
+# Above this share of prefix hits, cache that no running request needs still saves work, so it is not taken away.
 USEFUL_HIT_SHARE = 0.1
-Replan = Callable[[dict[str, Any]], Service]
+# Plans the service again with some settings changed, or refuses.
+Replan = Callable[[dict[str, object]], Service]
 
 
 @dataclass(frozen=True)
@@ -28,27 +31,30 @@ class Seen:
     """A histogram's bucket says only that a length was at most its edge, so these are upper bounds."""
 
     requests: int
+    # A length in tokens -> how many requests were up to that long.
     prompts: Counter[int]
     answers: Counter[int]
     may_be_cut: bool
     hit_share: float
 
     def tokens(self, share: float) -> tuple[int, int]:
+        """The lengths of prompt and answer that this share of the requests stayed within."""
         return _edge(self.prompts, share), _edge(self.answers, share)
 
 
-def seen_by(replicas: list[Mapping[str, Any]], length: int) -> Seen:
-    prompts, answers = (_merged(replicas, key, length) for key in ("prompt_tokens", "answer_tokens"))
+def seen_by(replicas: Sequence[Traffic], length: int) -> Seen:
+    prompts = _merged((replica["prompt_tokens"] for replica in replicas), length)
+    answers = _merged((replica["answer_tokens"] for replica in replicas), length)
     tests = sum(prompts.pop(edge) for edge in list(prompts) if edge <= TEST_PROMPT_TOKENS)
     answers[1] = max(0, answers[1] - tests)
-    cut, bad, hits, queries = (
-        sum(replica[key] for replica in replicas)
-        for key in ("ended_by_length", "bad_requests", "prefix_hit_tokens", "prefix_query_tokens")
-    )
+    cut = sum(replica["ended_by_length"] for replica in replicas)
+    bad = sum(replica["bad_requests"] for replica in replicas)
+    hits = sum(replica["prefix_hit_tokens"] for replica in replicas)
+    queries = sum(replica["prefix_query_tokens"] for replica in replicas)
     return Seen(prompts.total(), prompts, answers, cut > tests or bad > 0, hits / max(1, queries))
 
 
-def recommend(service: Service, observed: Mapping[str, Any], max_context: int, replan: Replan) -> dict[str, Any]:
+def recommend(service: Service, observed: ServiceReport, max_context: int, replan: Replan) -> Recommendation:
     """``settings`` have been planned, so deploy accepts them. They are None where there is nothing to say."""
     seen = seen_by(list(observed["replicas"].values()), service["max_model_len"])
     if not service["instances"][0]["kv_cache_bytes"]:
@@ -72,9 +78,9 @@ def recommend(service: Service, observed: Mapping[str, Any], max_context: int, r
     return {"settings": None, "reasons": [*reasons, f"No size for them is accepted. {refusal and refusal.text}"]}
 
 
-def _sized(service: Service, seen: Seen, length: int, concurrency: int, replan: Replan) -> dict[str, Any]:
+def _sized(service: Service, seen: Seen, length: int, concurrency: int, replan: Replan) -> RecommendedSettings:
     prompt, answer = seen.tokens(COVERED_SHARE)
-    settings = {"max_model_len": length, "concurrency": concurrency}
+    settings: dict[str, object] = {"max_model_len": length, "concurrency": concurrency}
     as_seen = {
         "workload": "seen",
         "custom_workloads": {"seen": {"isl": prompt, "osl": answer}},
@@ -83,8 +89,8 @@ def _sized(service: Service, seen: Seen, length: int, concurrency: int, replan: 
     size = _cache_gib(replan(settings | as_seen | {"kv_cache_space": None}))
     if seen.hit_share >= USEFUL_HIT_SHARE:
         size = max(size, _cache_gib(service))
-    sized = {**settings, "kv_cache_space": f"{size}GiB"}
-    replan(sized)
+    sized: RecommendedSettings = {"max_model_len": length, "concurrency": concurrency, "kv_cache_space": f"{size}GiB"}
+    replan(dict(sized))  # refuses what deploy would refuse
     return sized
 
 
@@ -92,12 +98,11 @@ def _length(service: Service, seen: Seen, max_context: int) -> tuple[int, str]:
     longest = min(max_context, round_up(sum(seen.tokens(1)), service["block_size"]))
     if seen.may_be_cut and longest > service["max_model_len"]:
         return longest, f"Some requests were rejected or cut short, and may have needed {longest} tokens."
-    return service[
-        "max_model_len"
-    ], "No request is known to have needed more length, and a shorter one saves no memory."
+    reason = "No request is known to have needed more length, and a shorter one saves no memory."
+    return service["max_model_len"], reason
 
 
-def _concurrency(service: Service, gateway: Mapping[str, int]) -> tuple[int, str]:
+def _concurrency(service: Service, gateway: GatewayFigures) -> tuple[int, str]:
     now = sum(instance["max_requests"] for instance in service["instances"])
     if gateway["requests"] < ENOUGH_REQUESTS:
         return now, "The gateway has seen too few requests since its last reload to change the concurrency."
@@ -112,10 +117,10 @@ def _cache_gib(service: Service) -> int:
     return ceil_div(sum(instance["kv_cache_bytes"] * len(instance["ranks"]) for instance in service["instances"]), GIB)
 
 
-def _merged(replicas: list[Mapping[str, Any]], key: str, length: int) -> Counter[int]:
+def _merged(histograms: Iterable[Histogram], length: int) -> Counter[int]:
     counts: Counter[int] = Counter()
-    for replica in replicas:
-        for edge, count in replica[key].items():
+    for histogram in histograms:
+        for edge, count in histogram.items():
             counts[int(min(float(edge), length))] += count
     return counts
 

@@ -29,7 +29,7 @@ def describe_activation(
     changed = changes.instance_changes(record, files or {}, states, survey, restart)
     recorded = gateway["listener"] if (gateway := survey["gateways"][paths.HOST_GATEWAY]) else None
     keeps_gateway = files is None and recorded is not None
-    listener = recorded if recorded and keeps_gateway else variables.gateway.listener().model_dump()
+    listener = recorded if recorded and keeps_gateway else variables.gateway.listener()
     if record and survey["record"] and files is not None and not variables.operation.allow_embedding_change:
         _refuse_mixed_vectors(survey["record"]["plan"]["services"], services)
     return {

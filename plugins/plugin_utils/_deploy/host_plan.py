@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Configuration, Download, HostPlan, Staging
-from ...module_utils._contracts.gateway import Listener
 from ...module_utils._contracts.host import HostFacts
 from ...module_utils._contracts.install import Runtime
 from ...module_utils._contracts.model import ModelInfo
@@ -16,7 +15,7 @@ from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._engines.registry import find_engine
 from .._engines.vllm.runtime import install_notes
-from .._gateway.checks import listener_problems
+from .._gateway.checks import listener_problems, refuse_first
 from .._plan.planner import Deployed
 from .._plan.tuning import plan_tuned
 from .._settings.tuning import TuningFile
@@ -42,7 +41,7 @@ class HostPlanner:
 
     def from_saved_facts(self) -> HostPlan:
         plan = self._plan(self._models("present", "drained", "stopped"), Deployed())
-        return {"plan": plan, "change": "unknown", "listener": self._listener()}
+        return {"plan": plan, "change": "unknown", "listener": self.variables.gateway.listener()}
 
     def for_deployment(self, survey: Survey, only_looking: bool = False) -> HostPlan:
         """A host that fails preflight is refused; but one that is only being sized still gets its plan."""
@@ -73,8 +72,8 @@ class HostPlanner:
             )
         if problems and only_looking:
             notes = [f"Not ready for deploy: {text}" for _code, text in problems]
-            return {"plan": plan, "change": "blocked", "listener": self._listener(), "notes": notes}
-        preflight.refuse_first(problems)
+            return {"plan": plan, "change": "blocked", "listener": self.variables.gateway.listener(), "notes": notes}
+        refuse_first(problems)
         result = describe_activation(configuration["id"], record, states, survey, variables, configuration["files"])
         result["notes"] += [
             f"The service {name} is not listed, and stays as it is." for name in kept if name not in states
@@ -82,9 +81,6 @@ class HostPlanner:
         result["notes"] += install_notes(variables.install, arch) if runtime else []
         result["stage"] = self._staging(survey, runtime, downloads, configuration)
         return result
-
-    def _listener(self) -> Listener:
-        return self.variables.gateway.listener().model_dump()
 
     def _models(self, *states: str) -> dict[str, ModelInfo]:
         return {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Download
@@ -13,8 +13,8 @@ from ...module_utils._contracts.record import Record
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from ...module_utils._system.execution import CODE_FOLDERS
-from .._base.refusal import Refusal
 from .._base.units import GIB, format_size
+from .._gateway.checks import system_problems
 from .downloads import missing_bytes
 
 WHEEL_ARCHES = ("x86_64", "aarch64")
@@ -24,19 +24,6 @@ ARM_WHEEL_FLAGS = {"asimddp", "asimdhp"}
 # The environment with its bytecode, the compiler's packages, and the first compile caches.
 RUNTIME_DISK = 5 * GIB
 Problems = Iterator[tuple[str, str]]
-
-
-def refuse_first(problems: Iterable[tuple[str, str]]) -> None:
-    found = list(problems)
-    if found:
-        raise Refusal(found[0][0], " ".join(text for _code, text in found))
-
-
-def system_problems(survey: Survey) -> Problems:
-    if not survey["platform"]["family"]:
-        yield "unsupported_os", f"{survey['platform']['name']} is not supported. Use Debian, Ubuntu or the RHEL family."
-    if not survey["systemd"]:
-        yield "no_systemd", "systemd is not running here. Boot the host, or the container, with it as PID 1."
 
 
 def host_problems(

@@ -5,26 +5,43 @@ from __future__ import annotations
 import re
 import ssl
 import tempfile
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 from ...module_utils._base import paths
-from .._settings.gateway import GatewaySettings, Listener
-from .members import Member
+from ...module_utils._contracts.gateway import Listener, Member
+from ...module_utils._contracts.survey import ListeningSocket, Survey
+from .._base.refusal import Refusal
+from .._settings.gateway import GatewaySettings
+from .listener import is_loopback, ports, sockets
 
+# Each is a refusal's code and its text.
 Problems = Iterator[tuple[str, str]]
 WILDCARDS = ("0.0.0.0", "::")
 
 
-def listener_problems(name: str, settings: GatewaySettings, survey: dict[str, Any]) -> Problems:
+def refuse_first(problems: Iterable[tuple[str, str]]) -> None:
+    """The refusal has the first problem's code, and the text of them all."""
+    found = list(problems)
+    if found:
+        raise Refusal(found[0][0], " ".join(text for _code, text in found))
+
+
+def system_problems(survey: Survey) -> Problems:
+    if not survey["platform"]["family"]:
+        yield "unsupported_os", f"{survey['platform']['name']} is not supported. Use Debian, Ubuntu or the RHEL family."
+    if not survey["systemd"]:
+        yield "no_systemd", "systemd is not running here. Boot the host, or the container, with it as PID 1."
+
+
+def listener_problems(name: str, settings: GatewaySettings, survey: Survey) -> Problems:
     listener = settings.listener()
-    if not (listener.is_loopback or listener.key_ids or listener.allow_no_keys):
-        text = f"The gateway would listen on {listener.bind_address} with no key, open to anyone who can reach it."
+    if not (is_loopback(listener) or listener["key_ids"] or listener["allow_no_keys"]):
+        text = f"The gateway would listen on {listener['bind_address']} with no key, open to anyone who can reach it."
         yield "no_api_keys", f"{text} Set vllm_api_keys, or vllm_allow_no_keys: true."
     prefix = "vllm_" if name == paths.HOST_GATEWAY else "vllm_gateway_"
-    others = [Listener(**state["listener"]) for other, state in survey["gateways"].items() if state and other != name]
-    for setting, (address, port) in listener.sockets().items():
-        if any(port in other.ports() for other in others):
+    others = [state["listener"] for other, state in survey["gateways"].items() if state and other != name]
+    for setting, (address, port) in sockets(listener).items():
+        if any(port in ports(other) for other in others):
             yield "port_in_use", f"This host's other gateway has port {port}. Set {prefix}{setting} to another."
         elif any(_collides(address, port, other) for other in survey["listeners"]):
             yield (
@@ -37,39 +54,39 @@ def listener_problems(name: str, settings: GatewaySettings, survey: dict[str, An
 
 def member_problems(gateway: str, listener: Listener, has_ca: bool, members: Mapping[str, Member]) -> Problems:
     for name, member in members.items():
-        theirs = member.listener
-        if theirs.is_loopback and name != gateway:
+        theirs = member["listener"]
+        if is_loopback(theirs) and name != gateway:
             yield (
                 "unreachable_host",
-                f"{name} listens on {theirs.bind_address} alone. Set its vllm_bind_address to 0.0.0.0.",
+                f"{name} listens on {theirs['bind_address']} alone. Set its vllm_bind_address to 0.0.0.0.",
             )
-        for setting, (_address, port) in listener.sockets().items():
-            if name == gateway and port in theirs.ports():
+        for setting, (_address, port) in sockets(listener).items():
+            if name == gateway and port in ports(theirs):
                 yield "port_in_use", f"Both of its gateways want port {port}. Set vllm_gateway_{setting} to another."
-        if theirs.tls and not has_ca:
+        if theirs["tls"] and not has_ca:
             yield (
                 "tls",
                 f"{name} uses TLS. Set vllm_gateway_ca to the certificate of the authority that signed its own.",
             )
-        names = (member.address, member.certificate_name) if theirs.tls else (member.address,)
+        names = (member["address"], member["certificate_name"]) if theirs["tls"] else (member["address"],)
         if odd := next((text for text in names if not re.fullmatch(r"[\w.:%\[\]-]+", text, re.ASCII)), None):
             yield "host_name", f"{name} would be reached as {odd!r}. Set its vllm_advertise_address to a DNS name."
-        if theirs.key_ids and not listener.key_ids:
+        if theirs["key_ids"] and not listener["key_ids"]:
             yield "api_keys", f"{name} wants a key, and this gateway takes none. Give both the same vllm_api_keys."
 
 
 def key_problems(listener: Listener, members: Mapping[str, Member]) -> Problems:
     """A client's key is passed on, so each host must know every key of the gateway."""
     for name, member in members.items():
-        theirs = set(member.listener.key_ids.values())
-        unknown = [label for label, key_id in listener.key_ids.items() if theirs and key_id not in theirs]
+        theirs = set(member["listener"]["key_ids"].values())
+        unknown = [label for label, key_id in listener["key_ids"].items() if theirs and key_id not in theirs]
         if unknown:
             yield "api_keys", f"{name} lacks this gateway's key {unknown[0]}. Give both the same vllm_api_keys."
 
 
-def _collides(address: str, port: int, other: dict[str, Any]) -> bool:
+def _collides(address: str, port: int, other: ListeningSocket) -> bool:
     overlaps = address in WILDCARDS or other["address"] in (*WILDCARDS, address)
-    return bool(other["port"] == port and overlaps and other["ours"] != paths.GATEWAY_USER)
+    return other["port"] == port and overlaps and other["ours"] != paths.GATEWAY_USER
 
 
 def _is_a_pair(settings: GatewaySettings) -> bool:

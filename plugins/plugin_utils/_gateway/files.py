@@ -1,29 +1,27 @@
-"""A gateway's files. Users' text reaches HAProxy only as digests and as JSON, never as configuration."""
+"""A gateway's files. Names and keys reach HAProxy only as digests and as JSON, never as configuration."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import re
-from typing import Any
 
 from ...module_utils._base import paths
 from ...module_utils._base.system import to_json
+from ...module_utils._contracts.gateway import FORMAT_VERSION, ExtraConfig, FleetState, GatewayState, Listener
 from ...module_utils._service import gateway
 from ...module_utils._system.haproxy import ANNOUNCE
 from .._base.templates import render
 from .._base.units import GIB, MIB, round_up
-from .._settings.gateway import GatewaySettings, Listener
-from .pools import Pool
+from .._settings.gateway import GatewaySettings
+from .extra_config import EXTRA_FILE, marked_blocks
+from .pools import Pool, routes_of
 from .scrapes import host_scrapes
 
-ROUTES = (
-    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"),
-    *("/v1/embeddings", "/v1/rerank", "/v1/score", "/classify", "/tokenize", "/detokenize"),
-)
 # A token is about four bytes of text, and JSON may spell one character in twelve.
 BYTES_PER_TOKEN = 32
 HEADER_ROOM = 64 * 1024
+# By default, this many requests may wait for each one that can be served at once.
 QUEUE_PER_PLACE = 2
 SPARE_CONNECTIONS = 2048
 # To send a request again, HAProxy holds a whole buffer for as long as it runs, however short the request is.
@@ -34,13 +32,14 @@ def gateway_files(
     name: str,
     listener: Listener,
     pools: list[Pool],
-    state: dict[str, Any],
+    fleet_state: FleetState,
     secrets: GatewaySettings | None,
     ca: str | None,
+    extra: ExtraConfig,
 ) -> dict[str, str | None]:
     """Without ``secrets``, the keys and certificates on the host stay as they are."""
     longest = max((pool.max_model_len for pool in pools), default=1)
-    size_limit = listener.max_request_size or min(64 * MIB, round_up(longest * BYTES_PER_TOKEN, MIB))
+    size_limit = listener["max_request_size"] or min(64 * MIB, round_up(longest * BYTES_PER_TOKEN, MIB))
     queues = {pool.backend: queue_length(listener, pool) for pool in pools}
     models = _model_list(pools)
     fleet, buffer_size = name == paths.FLEET_GATEWAY, max(size_limit, len(models)) + HEADER_ROOM
@@ -53,19 +52,26 @@ def gateway_files(
         listener=listener,
         pools=pools,
         queues=queues,
-        routes=ROUTES,
+        routes=routes_of(pools),
+        extra=marked_blocks(extra),
         scrapes=host_scrapes(pools) if name == paths.HOST_GATEWAY else [],
         announce=ANNOUNCE,
         size_limit=size_limit,
         buffer_size=buffer_size,
         connections=SPARE_CONNECTIONS + sum(pool.capacity + queues[pool.backend] for pool in pools),
     )
-    recorded = {"format_version": gateway.FORMAT_VERSION, "listener": listener.model_dump(), "size_limit": size_limit}
+    state: GatewayState = {
+        "format_version": FORMAT_VERSION,
+        "listener": listener,
+        "size_limit": size_limit,
+        **fleet_state,
+    }
     return {
         gateway.CONFIG: config,
-        gateway.STATE: to_json(recorded | state),
+        gateway.STATE: to_json(state),
         "models.json": models,
         "models.map": _model_map(pools),
+        **({EXTRA_FILE: to_json(extra)} if extra else {}),
         **(_secret_files(secrets, ca) if secrets else dict.fromkeys(("keys.map", "tls.pem", "ca.pem"))),
     }
 
@@ -83,9 +89,9 @@ def gateway_unit(name: str) -> str:
 
 
 def queue_length(listener: Listener, pool: Pool) -> int:
-    if listener.overflow == "reject":
+    if listener["overflow"] == "reject":
         return 0
-    return QUEUE_PER_PLACE * pool.capacity if listener.queue_length is None else listener.queue_length
+    return QUEUE_PER_PLACE * pool.capacity if listener["queue_length"] is None else listener["queue_length"]
 
 
 def _model_list(pools: list[Pool]) -> str:

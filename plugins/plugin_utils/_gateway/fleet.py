@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from itertools import chain
-from typing import Any
 
 from ...module_utils._base import paths
+from ...module_utils._contracts.gateway import GatewayState, Member
+from ...module_utils._contracts.plan import Service
+from ...module_utils._contracts.raw import RawJson
+from ...module_utils._contracts.survey import Survey
+from .._base.refusal import Refusal
 from .._base.validation import Input, validated
-from .._deploy.preflight import refuse_first, system_problems
-from .._settings.gateway import Certificate, GatewaySettings, Listener
-from .checks import key_problems, listener_problems, member_problems
+from .._settings.gateway import Certificate, GatewaySettings
+from .checks import key_problems, listener_problems, member_problems, refuse_first, system_problems
 from .gateway import Gateway
-from .members import Member, Membership
-from .pools import address_from, fleet_pools, health_path
+from .listener import url_at
+from .members import Membership
+from .pools import address_from, fleet_pools
+from .proofs import Proof, proof_of
 
 
 class Trust(Input):
@@ -20,57 +25,59 @@ class Trust(Input):
 
 
 def fleet_gateway(
-    host: str, address: str, survey: dict[str, Any], variables: dict[str, Any] | None, membership: Membership
+    host: str, address: str, survey: Survey, variables: RawJson | None, membership: Membership
 ) -> Gateway:
     """Without ``variables``, only the routes change."""
-    before = survey["gateways"][paths.FLEET_GATEWAY] or {}
     secrets = ca = None
     if variables:
-        ca = validated(Trust, {"ca": variables.pop("ca")}, "vllm_gateway_").ca
-        secrets = validated(GatewaySettings, variables, "vllm_")
+        ca = validated(Trust, {"ca": variables["ca"]}, "vllm_gateway_").ca
+        secrets = validated(GatewaySettings, {key: variables[key] for key in variables if key != "ca"}, "vllm_")
         refuse_first(chain(system_problems(survey), listener_problems(paths.FLEET_GATEWAY, secrets, survey)))
-    listener = secrets.listener() if secrets else Listener(**before["listener"])
-    has_ca = bool(ca) if secrets else before["has_ca"]
-    recorded = {name: Member(**member) for name, member in before.get("members", {}).items()}
-    members = membership.applied_to(recorded)
+        listener, has_ca = secrets.listener(), bool(ca)
+    else:
+        deployed = deployed_state(survey)
+        listener, has_ca = deployed["listener"], deployed["has_ca"]
+    members = membership.applied_to(recorded_members(survey))
     updated = {name: member for name, member in members.items() if name in membership.fresh}
     refuse_first(chain(member_problems(host, listener, has_ca, members), key_problems(listener, updated)))
-    serving = {name: member for name, member in updated.items() if any(offer.provable for offer in member.offers)}
-    state = {
-        "has_ca": has_ca,
-        "hosts": membership.pattern,
-        "members": {name: member.model_dump(mode="json") for name, member in members.items()},
-    }
-    apis = {
-        name: offer.api
-        for member in serving.values()
-        for offer in member.offers
-        if offer.provable
-        for name in offer.served_names
-    }
-    proofs = [proof for name, member in serving.items() for proof in _host_proofs(host, name, member)]
+    provable = [(name, service) for name in updated for service in membership.provable.get(name, [])]
     # A host that is down must not block a change of keys, so for those not reached this only warns.
     notes = [text for _code, text in key_problems(listener, members)]
     unknown = sorted(set(membership.assigned) - members.keys() - membership.fresh.keys())
     notes += [f"It has no route to {', '.join(unknown)} yet. Deploy those hosts to add them."] if unknown else []
     return Gateway(
-        paths.FLEET_GATEWAY, address, listener, fleet_pools(host, members), apis, secrets, ca, state, notes, proofs
+        name=paths.FLEET_GATEWAY,
+        address=address,
+        listener=listener,
+        pools=fleet_pools(host, members),
+        provable={name: service for _host, service in provable for name in service["served_names"]},
+        secrets=secrets,
+        extra_config=secrets.gateway_extra_config if secrets else {},
+        ca=ca,
+        fleet_state={"has_ca": has_ca, "hosts": membership.pattern, "members": members},
+        notes=notes,
+        host_proofs=[_host_proof(host, name, members[name], service) for name, service in provable],
     )
 
 
-def _host_proofs(gateway: str, host: str, member: Member) -> list[dict[str, Any]]:
-    """Requests from the gateway's machine to one host, by the address and with the trust that HAProxy uses."""
-    reached_at = member.listener.model_copy(update={"bind_address": "0.0.0.0"})
-    trust = {"ca_path": str(paths.ETC / paths.FLEET_GATEWAY / "ca.pem"), "server_name": member.certificate_name}
-    return [
-        {
-            "host": host,
-            "url": reached_at.url(address_from(gateway, host, member)),
-            "model": offer.served_names[0],
-            "api": offer.api,
-            "health_path": health_path(offer.served_names[0]),
-            **(trust if member.listener.tls else {}),
-        }
-        for offer in member.offers
-        if offer.provable
-    ]
+def deployed_state(survey: Survey) -> GatewayState:
+    state = survey["gateways"][paths.FLEET_GATEWAY]
+    if state is None:
+        raise Refusal("not_deployed", "It has no fleet gateway whose routes could be updated. Run deploy first.")
+    return state
+
+
+def recorded_members(survey: Survey) -> dict[str, Member]:
+    state = survey["gateways"][paths.FLEET_GATEWAY]
+    return state["members"] if state else {}
+
+
+def _host_proof(gateway: str, host: str, member: Member, service: Service) -> Proof:
+    """A request from the gateway's machine to one host, by the address and with the trust that HAProxy uses."""
+    url = url_at(member["listener"], address_from(gateway, host, member))
+    proof = proof_of(url, service["served_names"][0], service)
+    proof["host"] = host
+    if member["listener"]["tls"]:
+        proof["ca_path"] = str(paths.ETC / paths.FLEET_GATEWAY / "ca.pem")
+        proof["server_name"] = member["certificate_name"]
+    return proof

@@ -4,55 +4,32 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
-from pydantic import BaseModel, Field
+from ...module_utils._contracts.gateway import Listener, Member, Offer
+from ...module_utils._contracts.plan import Plan, Service
+from .._engines.vllm.interface import interface_of
 
-from .._settings.gateway import Listener
-
-# Nominal matrix rate of one core, against AVX2's. Native bf16 doubles it.
+# How fast one core multiplies matrices with each instruction set, nominally and against AVX2. Native bf16 doubles it.
 CORE_RATE = {"amx": 4, "avx512": 2}
 
 
-class Offer(BaseModel):
-    """One service of a host."""
-
-    served_names: list[str]
-    api: str
-    max_model_len: int
-    max_requests: int
-    compute: int
-    # Whether this run can get an answer from it. That is not recorded.
-    provable: bool = Field(False, exclude=True)
-
-
-class Member(BaseModel):
-    address: str
-    certificate_name: str
-    listener: Listener
-    offers: list[Offer]
-
-
-def member_of(
-    host: str, address: str, listener: Listener, plan: Mapping[str, Any], provable: Collection[str]
-) -> Member:
+def member_of(host: str, address: str, listener: Listener, plan: Plan) -> Member:
     rate = CORE_RATE.get(plan["host"]["isa"], 1) * (2 if plan["host"]["native_bf16"] else 1)
-    offers = [
-        Offer(
-            served_names=service["served_names"],
-            api=service["api"],
-            max_model_len=service["max_model_len"],
-            max_requests=sum(instance["max_requests"] for instance in service["instances"]),
-            compute=rate * sum(len(instance["cpus"]) for instance in service["instances"]),
-            provable=name in provable,
-        )
-        for name, service in plan["services"].items()
+    offers: list[Offer] = [
+        {
+            "served_names": service["served_names"],
+            "api": service["api"],
+            "routes": interface_of(service)["routes"],
+            "max_model_len": service["max_model_len"],
+            "max_requests": sum(instance["max_requests"] for instance in service["instances"]),
+            "compute": rate * sum(len(instance["cpus"]) for instance in service["instances"]),
+        }
+        for service in plan["services"].values()
     ]
     # HAProxy matches a certificate's DNS names alone, so a host with a bare IP address goes by its inventory name.
-    return Member(
-        address=address, certificate_name=host if _is_ip(address) else address, listener=listener, offers=offers
-    )
+    certificate_name = host if _is_ip(address) else address
+    return {"address": address, "certificate_name": certificate_name, "listener": listener, "offers": offers}
 
 
 @dataclass(frozen=True)
@@ -63,7 +40,10 @@ class Membership:
     assigned: Collection[str]
     # The hosts that the run reached; None for one that it removed.
     fresh: Mapping[str, Member | None]
+    # Whether the run has --limit.
     limited: bool
+    # Host -> those of its services that the run can get an answer from.
+    provable: Mapping[str, list[Service]] = field(default_factory=dict)
 
     def applied_to(self, recorded: Mapping[str, Member]) -> dict[str, Member]:
         """A host that was not reached stays. It leaves when it is removed, or when a full run no longer lists it."""

@@ -7,11 +7,14 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from ...module_utils._contracts.gateway import Member, Offer
+from ...module_utils._contracts.plan import Plan
 from ...module_utils._system.haproxy import backend_name
-from .members import Member, Offer
+from .._engines.vllm.interface import interface_for, interface_of
+from .listener import reachable_address
 
+# The largest weight that HAProxy allows a server.
 HEAVIEST = 256
 
 
@@ -25,6 +28,8 @@ class Server:
     health_path: str
     enabled: bool = True
     certificate_name: str | None = None
+    # Only a replica has one. A fleet gateway does not pass on its hosts' metrics.
+    metrics_path: str | None = None
 
     @property
     def id(self) -> int:
@@ -34,10 +39,14 @@ class Server:
 
 @dataclass(frozen=True)
 class Pool:
+    """The servers that answer to the same model names: one backend of HAProxy."""
+
     backend: str
     names: list[str]
     max_model_len: int
     servers: list[Server]
+    # The paths that clients may POST to.
+    routes: list[str]
     # On a host: the switch that a rollout turns off before the last replica leaves.
     announce: str | None = None
 
@@ -59,9 +68,15 @@ def health_path(served_name: str) -> str:
     return f"/health/{_digest(served_name)}"
 
 
-def host_pools(plan: Mapping[str, Any], states: Mapping[str, str]) -> list[Pool]:
+def routes_of(pools: list[Pool]) -> list[str]:
+    """A gateway with no pool left still knows the usual routes, so that its clients hear that the model is missing."""
+    return list(dict.fromkeys(route for pool in pools for route in pool.routes)) or interface_for("chat")["routes"]
+
+
+def host_pools(plan: Plan, states: Mapping[str, str]) -> list[Pool]:
     pools = []
     for name, service in plan["services"].items():
+        interface = interface_of(service)
         most = max(len(instance["cpus"]) for instance in service["instances"])
         servers = [
             Server(
@@ -70,13 +85,21 @@ def host_pools(plan: Mapping[str, Any], states: Mapping[str, str]) -> list[Pool]
                 port=instance["port"],
                 max_requests=instance["max_requests"],
                 weight=_weight(len(instance["cpus"]), most),
-                health_path="/health",
+                health_path=interface["health_path"],
+                metrics_path=interface["metrics_path"],
                 enabled=states.get(name, "present") == "present",
             )
             for instance in service["instances"]
         ]
         pools.append(
-            Pool(backend_name(name), service["served_names"], service["max_model_len"], servers, announce=name)
+            Pool(
+                backend_name(name),
+                service["served_names"],
+                service["max_model_len"],
+                servers,
+                interface["routes"],
+                announce=name,
+            )
         )
     return pools
 
@@ -84,8 +107,8 @@ def host_pools(plan: Mapping[str, Any], states: Mapping[str, str]) -> list[Pool]
 def fleet_pools(gateway: str, members: Mapping[str, Member]) -> list[Pool]:
     offers: dict[str, dict[str, Offer]] = {}
     for host, member in members.items():
-        for offer in member.offers:
-            for name in offer.served_names:
+        for offer in member["offers"]:
+            for name in offer["served_names"]:
                 offers.setdefault(name, {})[host] = offer
     # Names for the very same services share a pool, and so share its limits.
     aliases: dict[tuple[tuple[str, int], ...], list[str]] = {}
@@ -95,26 +118,30 @@ def fleet_pools(gateway: str, members: Mapping[str, Member]) -> list[Pool]:
 
 
 def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], members: Mapping[str, Member]) -> Pool:
-    most = max(offer.compute for offer in offers.values())
+    most = max(offer["compute"] for offer in offers.values())
     servers = [
         Server(
             name=_identifier(host),
             address=address_from(gateway, host, members[host]),
-            port=members[host].listener.port,
-            max_requests=offer.max_requests,
-            weight=_weight(offer.compute, most),
+            port=members[host]["listener"]["port"],
+            max_requests=offer["max_requests"],
+            weight=_weight(offer["compute"], most),
             health_path=health_path(names[0]),
-            certificate_name=members[host].certificate_name if members[host].listener.tls else None,
+            certificate_name=members[host]["certificate_name"] if members[host]["listener"]["tls"] else None,
         )
         for host, offer in offers.items()
     ]
-    return Pool(f"model-{_identifier(names[0])}", names, min(offer.max_model_len for offer in offers.values()), servers)
+    routes = [
+        route for offer in offers.values() for route in offer.get("routes") or interface_for(offer["api"])["routes"]
+    ]
+    shortest = min(offer["max_model_len"] for offer in offers.values())
+    return Pool(f"model-{_identifier(names[0])}", names, shortest, servers, list(dict.fromkeys(routes)))
 
 
 def address_from(gateway: str, host: str, member: Member) -> str:
     if host != gateway:
-        return member.address
-    return "127.0.0.1" if member.listener.is_wildcard else member.listener.bind_address
+        return member["address"]
+    return reachable_address(member["listener"]["bind_address"], "127.0.0.1")
 
 
 def _weight(compute: int, most: int) -> int:

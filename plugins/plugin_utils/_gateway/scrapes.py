@@ -9,13 +9,17 @@ from .pools import Pool
 
 GATEWAY_PATH = "/metrics"
 USAGE_PATH = "/metrics/usage"
+# Where our own exporter of memory and restarts serves its page.
+EXPORTER_PATH = "/metrics"
 
 
 @dataclass(frozen=True)
 class Scrape:
     path: str
     backend: str
+    # Where the gateway fetches the page.
     address: str
+    source_path: str
 
 
 def replica_path(instance: str) -> str:
@@ -25,6 +29,10 @@ def replica_path(instance: str) -> str:
 def host_scrapes(pools: Iterable[Pool]) -> list[Scrape]:
     servers = (server for pool in pools for server in pool.servers)
     return [
-        Scrape(USAGE_PATH, "usage", "unix@/run/cpuserve-exporter/metrics.sock"),
-        *(Scrape(replica_path(item.name), f"metrics-{item.name}", f"{item.address}:{item.port}") for item in servers),
+        Scrape(USAGE_PATH, "usage", "unix@/run/cpuserve-exporter/metrics.sock", EXPORTER_PATH),
+        *(
+            Scrape(replica_path(item.name), f"metrics-{item.name}", f"{item.address}:{item.port}", item.metrics_path)
+            for item in servers
+            if item.metrics_path
+        ),
     ]

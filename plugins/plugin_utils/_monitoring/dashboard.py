@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from ...module_utils._contracts.interface import MetricNames
 
+# Selectors of series. Every target of ours has the label cpuserve, and $host is the dashboard's own variable.
 OURS = 'cpuserve!="", host=~"$host"'
 POOLS = f'{OURS}, proxy=~"(service|model)-.+"'
 HOSTS = 'host=~"$host"'
@@ -17,57 +18,59 @@ def _rate(counter: str, selector: str = OURS) -> str:
 
 
 def _p95(histogram: str) -> str:
-    return f"histogram_quantile(0.95, sum by (le, host, replica) ({_rate(f'vllm:{histogram}_bucket')}))"
+    return f"histogram_quantile(0.95, sum by (le, host, replica) ({_rate(f'{histogram}_bucket')}))"
 
 
-# Title -> Grafana's unit, and each line's legend with its query.
-PANELS: dict[str, tuple[str, dict[str, str]]] = {
-    "Replicas answering": ("none", {"{{host}}": f'sum by (host) (up{{cpuserve="replica", {HOSTS}}})'}),
-    "Tokens a second": (
-        "none",
-        {f"{REPLICA} out": _rate("vllm:generation_tokens_total"), f"{REPLICA} in": _rate("vllm:prompt_tokens_total")},
-    ),
-    "Requests being served": (
-        "none",
-        {REPLICA: f"vllm:num_requests_running{{{OURS}}}", f"{REPLICA} limit": f"cpuserve:max_requests{{{HOSTS}}}"},
-    ),
-    "Time to first token, 95th percentile": ("s", {REPLICA: _p95("time_to_first_token_seconds")}),
-    "Time per token, 95th percentile": ("s", {REPLICA: _p95("inter_token_latency_seconds")}),
-    "Request length, 95th percentile": (
-        "none",
-        {f"{REPLICA} in": _p95("request_prompt_tokens"), f"{REPLICA} out": _p95("request_generation_tokens")},
-    ),
-    "KV cache in use": ("percentunit", {REPLICA: f"vllm:kv_cache_usage_perc{{{OURS}}}"}),
-    "Prefix hits": (
-        "percentunit",
-        {REPLICA: f"{_rate('vllm:prefix_cache_hits_total')} / {_rate('vllm:prefix_cache_queries_total')}"},
-    ),
-    "Preemptions a second": ("none", {REPLICA: _rate("vllm:num_preemptions_total")}),
-    "Requests waiting": (
-        "none",
-        {POOL: f"haproxy_backend_current_queue{{{POOLS}}}", REPLICA: f"vllm:num_requests_waiting{{{OURS}}}"},
-    ),
-    "Wait at the gateway, recent average": ("s", {POOL: f"haproxy_backend_queue_time_average_seconds{{{POOLS}}}"}),
-    "Requests turned away or failed": (
-        "reqps",
-        {
-            f"{POOL} 429": _rate("haproxy_backend_requests_denied_total", POOLS),
-            f"{POOL} 5xx": _rate("haproxy_backend_http_responses_total", f'{POOLS}, code="5xx"'),
-        },
-    ),
-    "Memory": (
-        "bytes",
-        {
-            REPLICA: f"cpuserve_memory_bytes{{{HOSTS}}}",
-            f"{REPLICA} planned": f"cpuserve:planned_memory_bytes{{{HOSTS}}}",
-        },
-    ),
-    "Restarts in the last hour": ("none", {REPLICA: f"round(increase(cpuserve_restarts_total{{{HOSTS}}}[1h]))"}),
-}
+def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
+    """Title -> Grafana's unit, and each line's legend with its query."""
+    return {
+        "Replicas answering": ("none", {"{{host}}": f'sum by (host) (up{{cpuserve="replica", {HOSTS}}})'}),
+        "Tokens a second": (
+            "none",
+            {f"{REPLICA} out": _rate(metrics["generated_tokens"]), f"{REPLICA} in": _rate(metrics["prompt_tokens"])},
+        ),
+        "Requests being served": (
+            "none",
+            {REPLICA: f"{metrics['running']}{{{OURS}}}", f"{REPLICA} limit": f"cpuserve:max_requests{{{HOSTS}}}"},
+        ),
+        "Time to first token, 95th percentile": ("s", {REPLICA: _p95(metrics["first_token_seconds"])}),
+        "Time per token, 95th percentile": ("s", {REPLICA: _p95(metrics["per_token_seconds"])}),
+        "Request length, 95th percentile": (
+            "none",
+            {f"{REPLICA} in": _p95(metrics["prompt_lengths"]), f"{REPLICA} out": _p95(metrics["answer_lengths"])},
+        ),
+        "KV cache in use": ("percentunit", {REPLICA: f"{metrics['kv_used_share']}{{{OURS}}}"}),
+        "Prefix hits": (
+            "percentunit",
+            {REPLICA: f"{_rate(metrics['prefix_hit_tokens'])} / {_rate(metrics['prefix_query_tokens'])}"},
+        ),
+        "Preemptions a second": ("none", {REPLICA: _rate(metrics["preemptions"])}),
+        "Requests waiting": (
+            "none",
+            {POOL: f"haproxy_backend_current_queue{{{POOLS}}}", REPLICA: f"{metrics['waiting']}{{{OURS}}}"},
+        ),
+        "Wait at the gateway, recent average": ("s", {POOL: f"haproxy_backend_queue_time_average_seconds{{{POOLS}}}"}),
+        "Requests turned away or failed": (
+            "reqps",
+            {
+                f"{POOL} 429": _rate("haproxy_backend_requests_denied_total", POOLS),
+                f"{POOL} 5xx": _rate("haproxy_backend_http_responses_total", f'{POOLS}, code="5xx"'),
+            },
+        ),
+        "Memory": (
+            "bytes",
+            {
+                REPLICA: f"cpuserve_memory_bytes{{{HOSTS}}}",
+                f"{REPLICA} planned": f"cpuserve:planned_memory_bytes{{{HOSTS}}}",
+            },
+        ),
+        "Restarts in the last hour": ("none", {REPLICA: f"round(increase(cpuserve_restarts_total{{{HOSTS}}}[1h]))"}),
+    }
 
 
-def dashboard() -> dict[str, Any]:
-    hosts: dict[str, Any] = {
+def dashboard(metrics: MetricNames) -> dict[str, object]:
+    """In Grafana's own format, which nothing here reads back."""
+    hosts: dict[str, object] = {
         "name": "host",
         "type": "query",
         "datasource": SOURCE,
@@ -81,11 +84,11 @@ def dashboard() -> dict[str, Any]:
         "refresh": "1m",
         "time": {"from": "now-6h", "to": "now"},
         "templating": {"list": [{"name": "source", "type": "datasource", "query": "prometheus"}, hosts]},
-        "panels": [_panel(index, title, *rest) for index, (title, rest) in enumerate(PANELS.items())],
+        "panels": [_panel(index, title, *rest) for index, (title, rest) in enumerate(_panels(metrics).items())],
     }
 
 
-def _panel(index: int, title: str, unit: str, queries: dict[str, str]) -> dict[str, Any]:
+def _panel(index: int, title: str, unit: str, queries: dict[str, str]) -> dict[str, object]:
     return {
         "id": index + 1,
         "type": "timeseries",

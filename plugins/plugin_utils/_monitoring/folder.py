@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import yaml
 
 from ...module_utils._base.system import to_json
-from .._base.templates import ROLES
+from ...module_utils._contracts.interface import MetricNames
 from .._reports.output import file_stem
+from .alerts import alert_rules
 from .dashboard import dashboard
-from .host_files import plan_rules, scrape_targets
+from .host_files import Deployment, plan_rules, scrape_targets
 
 HEADER = "---\n# Managed by cpuserve.llm. The next deploy undoes any edit.\n"
 HOST_FILES = ("targets/cpuserve-host-{}.json", "rules/cpuserve-host-{}.yml")
 
 
-def shared_files() -> dict[str, str]:
+def shared_files(metrics: MetricNames) -> dict[str, str]:
+    """``metrics`` are the engine's names for its figures."""
     return {
-        "rules/cpuserve-alerts.yml": (ROLES / "vllm_monitoring/files/alerts.yml").read_text(encoding="utf-8"),
-        "dashboards/cpuserve.json": to_json(dashboard()),
+        "rules/cpuserve-alerts.yml": alert_rules(metrics),
+        "dashboards/cpuserve.json": to_json(dashboard(metrics)),
     }
 
 
@@ -28,8 +27,8 @@ def host_file_names(host: str) -> list[str]:
     return [pattern.format(file_stem(host)) for pattern in HOST_FILES]
 
 
-def host_files(host: str, address: str, survey: Mapping[str, Any]) -> dict[str, str]:
-    """None for a host that exports no metrics."""
+def host_files(host: str, address: str, survey: Deployment) -> dict[str, str]:
+    """A host that exports no metrics has no files."""
     targets = scrape_targets(host, address, survey)
     texts = (to_json(targets), HEADER + yaml.safe_dump(plan_rules(host, survey), sort_keys=False))
     return dict(zip(host_file_names(host), texts, strict=True)) if targets else {}

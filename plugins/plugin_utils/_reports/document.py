@@ -4,58 +4,83 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
+from ...module_utils._contracts.deployment import PLAN_FILE_FORMAT_VERSION, HostPlan
+from ...module_utils._contracts.plan import Instance, Plan, Service
+from ...module_utils._contracts.plan_file import (
+    NamedSocket,
+    PlanFile,
+    PlanSummary,
+    PublicHostPlan,
+    ServiceHeadline,
+    Socket,
+)
 from .table import Hosts
 
-FORMAT_VERSION = 1
-PUBLIC_KEYS = ("facts", "plan", "change", "instance_changes", "states", "notes", "refusal", "problem")
 
-
-def fleet_document(hosts: Hosts, gateways: Hosts) -> dict[str, Any]:
+def fleet_document(hosts: Hosts, gateways: Mapping[str, Socket]) -> PlanFile:
     return {
-        "format_version": FORMAT_VERSION,
-        "fleet_gateways": gateways,
-        "hosts": {
-            name: {key: host[key] for key in PUBLIC_KEYS if host.get(key) is not None} | {"ports": ports_of(host)}
-            for name, host in hosts.items()
-        },
+        "format_version": PLAN_FILE_FORMAT_VERSION,
+        "fleet_gateways": dict(gateways),
+        "hosts": {name: _public_part(host) for name, host in hosts.items()},
     }
 
 
-def ports_of(host: Mapping[str, Any]) -> list[dict[str, Any]]:
-    listener, services = host.get("listener"), (host.get("plan") or {}).get("services", {})
-    ports = [{"name": "gateway", "address": listener["bind_address"], "port": listener["port"]}] if listener else []
-    if listener and listener["metrics_port"]:
-        ports.append({"name": "metrics", "address": listener["metrics_bind_address"], "port": listener["metrics_port"]})
-    instances = (instance for service in services.values() for instance in service["instances"])
-    return ports + [{"name": item["name"], "address": "127.0.0.1", "port": item["port"]} for item in instances]
+def instances_in(plan: Plan | None) -> list[Instance]:
+    return [instance for service in plan["services"].values() for instance in service["instances"]] if plan else []
 
 
-def summary(hosts: Hosts) -> dict[str, Any]:
+def ports_of(host: HostPlan) -> list[NamedSocket]:
+    ports: list[NamedSocket] = []
+    if listener := host.get("listener"):
+        ports.append({"name": "gateway", "address": listener["bind_address"], "port": listener["port"]})
+        if listener["metrics_port"]:
+            ports.append(
+                {"name": "metrics", "address": listener["metrics_bind_address"], "port": listener["metrics_port"]}
+            )
+    for instance in instances_in(host.get("plan")):
+        ports.append({"name": instance["name"], "address": "127.0.0.1", "port": instance["port"]})
+    return ports
+
+
+def summary(hosts: Hosts) -> PlanSummary:
     """Small enough for a workflow's artifacts, however large the fleet's plans are."""
     outcomes = {
         name: "refused" if host.get("refusal") else host.get("problem") or host["change"]
         for name, host in hosts.items()
     }
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": PLAN_FILE_FORMAT_VERSION,
         "counts": dict(Counter(outcomes.values())),
         "hosts": outcomes,
         "services": {
-            name: {service: _headline(planned) for service, planned in host["plan"]["services"].items()}
+            name: {service: _headline(planned) for service, planned in plan["services"].items()}
             for name, host in hosts.items()
-            if host.get("plan")
+            if (plan := host.get("plan"))
         },
         "refusals": {name: host["refusal"]["text"] for name, host in hosts.items() if host.get("refusal")},
     }
 
 
-def _headline(service: Mapping[str, Any]) -> dict[str, Any]:
+def _public_part(host: HostPlan) -> PublicHostPlan:
+    public: PublicHostPlan = {"change": host["change"], "ports": ports_of(host)}
+    if plan := host.get("plan"):
+        public["plan"] = plan
+    for key in ("facts", "instance_changes", "states", "notes", "refusal", "problem"):
+        if host.get(key) is not None:
+            public[key] = host[key]
+    return public
+
+
+def _headline(service: Service) -> ServiceHeadline:
     instances = service["instances"]
     return {
-        **{key: service[key] for key in ("model", "dtype", "max_model_len", "tensor_parallel_size")},
-        **{key: sum(instance[key] for instance in instances) for key in ("max_requests", "memory_bytes")},
+        "model": service["model"],
+        "dtype": service["dtype"],
+        "max_model_len": service["max_model_len"],
+        "tensor_parallel_size": service["tensor_parallel_size"],
+        "max_requests": sum(instance["max_requests"] for instance in instances),
+        "memory_bytes": sum(instance["memory_bytes"] for instance in instances),
         "replicas": len(instances),
         "kv_cache_bytes": instances[0]["kv_cache_bytes"],
     }

@@ -3,59 +3,96 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 from ...module_utils._base.cpulist import format_list
+from ...module_utils._contracts.deployment import HostPlan
+from ...module_utils._contracts.plan import NodeUse, Plan
+from ...module_utils._contracts.plan_file import NamedSocket, Socket
 from .._base.templates import render
 from .._base.units import format_size
-from .document import ports_of, summary
+from .document import instances_in, ports_of, summary
 from .table import HEADINGS, Hosts, host_remarks, host_rows
 
-PARTS = {"weights": "Weights", "kv_cache": "KV cache", "runtime": "Runtime", "os": "OS", "free": "Free"}
+# The page's style sheet has this many colours for replicas.
 COLOURS = 6
 
 
-def fleet_page(hosts: Hosts, gateways: Hosts) -> str:
-    views = [
-        {
-            "name": name,
-            "rows": host_rows(name, host),
-            "plan": host.get("plan"),
-            "remarks": host_remarks(host),
-            "ports": ports_of(host),
-            "nodes": [_node(node, host["plan"]) for node in (host.get("plan") or {}).get("nodes", [])],
-        }
-        for name, host in hosts.items()
-    ]
+@dataclass(frozen=True)
+class CoreView:
+    id: int
+    cpus: str
+    # A core computes tokens, runs a replica's HTTP front end, or is idle.
+    role: str
+    owner: str
+    colour: int
+
+
+@dataclass(frozen=True)
+class MemoryPart:
+    # Its class in the style sheet.
+    key: str
+    label: str
+    size: str
+    percent: str
+
+
+@dataclass(frozen=True)
+class NodeView:
+    id: int
+    size: str
+    cores: list[CoreView]
+    # Replica -> its colour.
+    owners: dict[str, int]
+    parts: list[MemoryPart]
+
+
+@dataclass(frozen=True)
+class HostView:
+    name: str
+    rows: list[list[str]]
+    plan: Plan | None
+    remarks: list[str]
+    ports: list[NamedSocket]
+    nodes: list[NodeView]
+
+
+def fleet_page(hosts: Hosts, gateways: Mapping[str, Socket]) -> str:
+    views = [_host(name, host) for name, host in hosts.items()]
     return render(
         "vllm", "plan.html.j2", headings=HEADINGS, hosts=views, gateways=gateways, counts=summary(hosts)["counts"]
     )
 
 
-def _node(node: Mapping[str, Any], plan: Mapping[str, Any]) -> dict[str, Any]:
-    instances = [instance for service in plan["services"].values() for instance in service["instances"]]
+def _host(name: str, host: HostPlan) -> HostView:
+    plan = host.get("plan")
+    nodes = [_node(node, plan) for node in plan["nodes"]] if plan else []
+    return HostView(name, host_rows(name, host), plan, host_remarks(host), ports_of(host), nodes)
+
+
+def _node(node: NodeUse, plan: Plan) -> NodeView:
+    instances = instances_in(plan)
     owners = {cpu: index for index, instance in enumerate(instances) for cpu in instance["allowed_cpus"]}
     cores = []
     for core in node["cores"]:
         index = owners.get(core[0])
         role = "idle" if index is None else "compute" if set(core) & set(instances[index]["cpus"]) else "front"
         owner = "" if index is None else instances[index]["name"]
-        cores.append(
-            {"id": core[0], "cpus": format_list(core), "role": role, "owner": owner, "colour": (index or 0) % COLOURS}
-        )
-    return {
-        "id": node["id"],
-        "size": format_size(node["memory_bytes"]),
-        "cores": cores,
-        "owners": {core["owner"]: core["colour"] for core in cores if core["owner"]},
-        "parts": [
-            {
-                "key": key,
-                "label": label,
-                "size": format_size(size),
-                "percent": f"{100 * size / node['memory_bytes']:.2f}",
-            }
-            for key, label in PARTS.items()
-            if (size := node[f"{key}_bytes"])
-        ],
-    }
+        cores.append(CoreView(core[0], format_list(core), role, owner, (index or 0) % COLOURS))
+    colours = {core.owner: core.colour for core in cores if core.owner}
+    return NodeView(node["id"], format_size(node["memory_bytes"]), cores, colours, _memory_parts(node))
+
+
+def _memory_parts(node: NodeUse) -> list[MemoryPart]:
+    parts = (
+        ("weights", "Weights", node["weights_bytes"]),
+        ("kv_cache", "KV cache", node["kv_cache_bytes"]),
+        ("runtime", "Runtime", node["runtime_bytes"]),
+        ("os", "OS", node["os_bytes"]),
+        ("free", "Free", node["free_bytes"]),
+    )
+    return [
+        MemoryPart(key, label, format_size(size), f"{100 * size / node['memory_bytes']:.2f}")
+        for key, label, size in parts
+        if size
+    ]

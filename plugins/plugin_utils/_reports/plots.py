@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 LEFT, RIGHT, TOP, BOTTOM = 56, 344, 12, 168
 TICKS = 4
 
 
-def line_plot(
-    title: str, lines: Mapping[str, Sequence[tuple[int, float]]], target: float | None = None
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Plot:
+    """Every number is a position in the picture. A level is a number of requests at once."""
+
+    title: str
+    left: int
+    right: int
+    levels: dict[int, float]
+    ticks: dict[str, float]
+    target: float | None
+    lines: dict[str, list[tuple[float, float]]]
+
+
+def line_plot(title: str, lines: Mapping[str, Sequence[tuple[int, float]]], target: float | None = None) -> Plot:
     levels = sorted({level for points in lines.values() for level, _value in points})
     highest = max(target or 0, *(value for points in lines.values() for _level, value in points)) or 1
     unit = 10.0 ** math.floor(math.log10(highest / TICKS))
@@ -24,14 +35,14 @@ def line_plot(
     def up(value: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * value / (step * TICKS), 1)
 
-    return {
-        "title": title,
-        "left": LEFT,
-        "right": RIGHT,
-        "levels": {level: across(level) for level in levels},
-        "ticks": {f"{step * tick:g}": up(step * tick) for tick in range(TICKS + 1)},
-        "target": up(target) if target else None,
-        "lines": {
+    return Plot(
+        title=title,
+        left=LEFT,
+        right=RIGHT,
+        levels={level: across(level) for level in levels},
+        ticks={f"{step * tick:g}": up(step * tick) for tick in range(TICKS + 1)},
+        target=up(target) if target else None,
+        lines={
             label: [(across(level), up(value)) for level, value in sorted(points)] for label, points in lines.items()
         },
-    }
+    )

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
+from ...module_utils._contracts.gateway import Listener
+from ...module_utils._contracts.load import CapacityRecord, MeasuredLoad
+from ...module_utils._contracts.record import Record
 from .._analysis.conditions import describe_service
 from .._base.templates import render
 from .._base.units import format_size
 from .._gateway.files import queue_length
 from .._gateway.pools import host_pools
-from .._settings.gateway import Listener
 from .benchmark import load_cells
 
 
-def runbook_page(host: str, name: str, survey: Mapping[str, Any], capacity: Mapping[str, Any]) -> str:
-    record = survey["record"]
+def runbook_page(host: str, name: str, record: Record, listener: Listener, capacity: CapacityRecord) -> str:
     service = record["plan"]["services"][name]
-    instance, listener = service["instances"][0], Listener(**survey["gateways"]["gateway"]["listener"])
+    instance = service["instances"][0]
     pool = next(pool for pool in host_pools(record["plan"], {}) if pool.announce == name)
     loads = [*capacity["prompts"], *capacity["concurrency"]]
     return render(
@@ -36,14 +35,15 @@ def runbook_page(host: str, name: str, survey: Mapping[str, Any], capacity: Mapp
         peak=max((load["peak_memory_bytes"] for load in loads), default=0),
         places=pool.capacity,
         waiting=queue_length(listener, pool),
-        queue_timeout=listener.queue_timeout,
+        queue_timeout=listener["queue_timeout"],
     )
 
 
-def _row(load: Mapping[str, Any]) -> list[str]:
+def _row(load: MeasuredLoad) -> list[str]:
     *figures, _good, memory = load_cells(load)
     return [*figures, str(load["preemptions"]), memory]
 
 
 def _as_text(value: object) -> str:
+    """On one line, and with nothing that Markdown would take for markup."""
     return re.sub(r"([\\`*<>\[\]|&]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))

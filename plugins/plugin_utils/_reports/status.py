@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
+from ...module_utils._contracts.reports import HostReport
 from .._base.units import GIB
 from .output import columns, grouped
-from .table import Hosts
 
-FORMAT_VERSION = 1
 HEADINGS = (
     *("HOST", "REPLICA", "HEALTH", "VLLM", "KV USED", "SERVING", "QUEUE"),
     *("PREFIX HITS", "PREEMPTED", "MEMORY GIB", "RESTARTS", "DRIFT"),
 )
 
 
-def status_text(hosts: Hosts) -> str:
+def status_text(hosts: Mapping[str, HostReport]) -> str:
     table = columns(HEADINGS, [row for name, host in hosts.items() for row in _rows(name, host)], HEADINGS[4:-1])
     sections = {
         "Problems": grouped({name: host["problems"] for name, host in hosts.items()}),
@@ -27,7 +25,7 @@ def status_text(hosts: Hosts) -> str:
     return "\n\n".join([table, *("\n".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)])
 
 
-def _rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
+def _rows(name: str, host: HostReport) -> list[list[str]]:
     return [
         [
             name,
@@ -51,7 +49,7 @@ def _rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
     ] or [[name, host["problems"][0] if host["problems"] else "nothing is deployed"]]
 
 
-def _outdated(host: Mapping[str, Any]) -> list[str]:
+def _outdated(host: HostReport) -> list[str]:
     return [
         f"That of {name}, from {record['date']}, is outdated by a change of {' and '.join(record['outdated_by'])}."
         for name, service in host["services"].items()
@@ -59,11 +57,11 @@ def _outdated(host: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _advice(host: Mapping[str, Any]) -> list[str]:
+def _advice(host: HostReport) -> list[str]:
     texts = []
     for name, service in host["services"].items():
         if advice := service.get("recommendation"):
-            settings = (advice["settings"] or {}).items()
+            settings = advice["settings"].items() if advice["settings"] else ()
             if list(host["services"]) == ["default"]:
                 lines = [" ".join(advice["reasons"]), *(f"vllm_{key}: {value}" for key, value in settings)]
             else:

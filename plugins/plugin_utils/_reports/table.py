@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import json
-import shlex
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from ...module_utils._contracts.deployment import HostPlan
+from ...module_utils._contracts.plan import Plan, Service
 from .._base.units import GIB, format_size
-from .._engines.vllm.interface import interface_for
 from .output import columns, grouped, service_label
 
 HEADINGS = ("HOST", "CPU", "RAM", "LAYOUT", "DTYPE", "CONTEXT", "KV CACHE", "SERVES", "MEMORY", "CHANGE")
 RIGHT_ALIGNED = ("CONTEXT", "SERVES")
-Hosts = Mapping[str, Mapping[str, Any]]
+Hosts = Mapping[str, HostPlan]
 
 
 def planned_hosts(
@@ -34,7 +31,7 @@ def fleet_table(hosts: Hosts) -> str:
     return columns(HEADINGS, [row for name, host in hosts.items() for row in host_rows(name, host)], RIGHT_ALIGNED)
 
 
-def host_rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
+def host_rows(name: str, host: HostPlan) -> list[list[str]]:
     """A row for each service; or two cells, the host and why it has no plan."""
     if host.get("refusal"):
         return [[name, f"refused: {host['refusal']['text']}"]]
@@ -49,7 +46,7 @@ def host_rows(name: str, host: Mapping[str, Any]) -> list[list[str]]:
             cpu,
             ram,
             *_service_cells(service),
-            _change(host, service_name),
+            _change(host, plan, service_name),
         ]
         for service_name, service in plan["services"].items()
     ]
@@ -59,8 +56,9 @@ def remarks(hosts: Hosts) -> list[str]:
     return grouped({name: host_remarks(host) for name, host in hosts.items()})
 
 
-def host_remarks(host: Mapping[str, Any]) -> list[str]:
-    warnings = (host.get("plan") or {}).get("warnings", [])
+def host_remarks(host: HostPlan) -> list[str]:
+    plan = host.get("plan")
+    warnings = plan["warnings"] if plan else []
     texts = [
         item["text"] if item["service"] in (None, "default") else f"{item['service']}: {item['text']}"
         for item in warnings
@@ -68,14 +66,7 @@ def host_remarks(host: Mapping[str, Any]) -> list[str]:
     return [*texts, *host.get("notes", [])]
 
 
-def curl_line(url: str, model: str, api: str, keyed: bool) -> str:
-    proof = interface_for(api)["proof"]
-    path, body = proof["path"], proof["body"]
-    headers = "-H 'Content-Type: application/json'" + (' -H "Authorization: Bearer $API_KEY"' if keyed else "")
-    return f"curl {shlex.quote(url + path)} {headers} -d {shlex.quote(json.dumps({'model': model, **body}))}"
-
-
-def _service_cells(service: Mapping[str, Any]) -> list[str]:
+def _service_cells(service: Service) -> list[str]:
     instances = service["instances"]
     ranks = len(instances) * service["tensor_parallel_size"]
     threads = sorted({len(instance["cpus"]) for instance in instances})
@@ -92,10 +83,10 @@ def _service_cells(service: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _change(host: Mapping[str, Any], service: str) -> str:
+def _change(host: HostPlan, plan: Plan, service: str) -> str:
     changes = host.get("instance_changes") or {}
     own = sorted({change for name, change in changes.items() if name.rpartition("-")[0] == service})
-    dropped = sorted({name.rpartition("-")[0] for name in changes} - host["plan"]["services"].keys())
+    dropped = sorted({name.rpartition("-")[0] for name in changes} - plan["services"].keys())
     words = [*(own or ["none" if changes else host["change"]]), *(f"remove {name}" for name in dropped)]
     state = host.get("states", {}).get(service, "present")
     return ", ".join(words) + ("" if state == "present" else f" ({state})")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Mapping
-from typing import Any
 
+from ...module_utils._contracts.reports import TuningRun
+from ...module_utils._contracts.tuning import Settings
 from .output import columns
 
 HEADINGS = ("SETTINGS", "LOADS", "TOKENS/S", "RATIO", "VERDICT")
 
 
-def tuning_run_text(label: str, run: Mapping[str, Any]) -> str:
+def tuning_run_text(label: str, run: TuningRun) -> str:
     baseline = statistics.fmean(run["trials"][0]["scores"])
     rows = []
     for trial in run["trials"]:
@@ -22,5 +22,5 @@ def tuning_run_text(label: str, run: Mapping[str, Any]) -> str:
     return "\n".join([f"{label}, for {run['when']['goal']}:", columns(HEADINGS, rows, HEADINGS[1:4]), kept, ""])
 
 
-def _settings(settings: Mapping[str, Any]) -> str:
+def _settings(settings: Settings) -> str:
     return ", ".join(f"{name} {str(value).lower()}" for name, value in settings.items()) or "as planned"

@@ -1,28 +1,32 @@
-"""A gateway's settings: as the operator gives them, and without their secrets as hosts record them."""
+"""A gateway's settings, as the operator gives them."""
 
 from __future__ import annotations
 
 import hashlib
 import ipaddress
-from typing import Annotated, Any, Literal
+import json
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from ...module_utils._contracts.gateway import ExtraConfig, Listener
 from .._base.units import MIB
 from .._base.validation import Count, Input, Size, Whole, matching
+from .gateway_extra import read_extra_config
 
 # Enough to tell keys apart, and too little to help anyone guess one.
 KEY_ID_DIGITS = 4
+EXTRA_CONFIG_ID_DIGITS = 8
 
 
-def _address(value: Any) -> str:
+def _address(value: object) -> str:
     try:
         return str(ipaddress.ip_address("127.0.0.1" if value == "localhost" else str(value).strip("[]")))
     except ValueError:
         raise ValueError("write an IP address, such as 127.0.0.1, or 0.0.0.0 for every interface") from None
 
 
-def _key_text(value: Any) -> str:
+def _key_text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("put the key in quotes, so that YAML keeps it as text")
     # A key that was read from a file, or from a vault's block, ends with a newline.
@@ -47,42 +51,6 @@ PrivateKey = Annotated[
 ]
 
 
-class Listener(BaseModel):
-    bind_address: str
-    port: int
-    tls: bool
-    key_ids: dict[str, str]
-    allow_no_keys: bool
-    overflow: Literal["queue", "reject"]
-    queue_length: int | None
-    queue_timeout: int
-    max_request_size: int | None
-    open_firewall: bool
-    metrics_bind_address: str
-    metrics_port: int | None
-
-    @property
-    def is_loopback(self) -> bool:
-        return ipaddress.ip_address(self.bind_address).is_loopback
-
-    @property
-    def is_wildcard(self) -> bool:
-        return ipaddress.ip_address(self.bind_address).is_unspecified
-
-    def sockets(self) -> dict[str, tuple[str, int]]:
-        """The setting that names a port -> the address and that port."""
-        metrics = {"metrics_port": (self.metrics_bind_address, self.metrics_port)} if self.metrics_port else {}
-        return {"port": (self.bind_address, self.port), **metrics}
-
-    def ports(self) -> set[int]:
-        return {port for _address, port in self.sockets().values()}
-
-    def url(self, address: str = "127.0.0.1") -> str:
-        """``address`` stands in for a wildcard."""
-        address = address if self.is_wildcard else self.bind_address
-        return f"{'https' if self.tls else 'http'}://{f'[{address}]' if ':' in address else address}:{self.port}"
-
-
 class GatewaySettings(Input):
     bind_address: Address = "127.0.0.1"
     port: Port = 8000
@@ -97,6 +65,7 @@ class GatewaySettings(Input):
     open_firewall: bool = False
     metrics_bind_address: Address = "0.0.0.0"
     metrics_port: Port | None = None
+    gateway_extra_config: Annotated[ExtraConfig, BeforeValidator(read_extra_config)] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> GatewaySettings:
@@ -113,8 +82,22 @@ class GatewaySettings(Input):
         return {label: hashlib.sha256(key.encode()).hexdigest().upper() for label, key in sorted(self.api_keys.items())}
 
     def listener(self) -> Listener:
-        return Listener(
-            **self.model_dump(exclude={"api_keys", "tls_certificate", "tls_key"}),
-            tls=bool(self.tls_key),
-            key_ids={label: digest[:KEY_ID_DIGITS] for label, digest in self.key_digests().items()},
-        )
+        """The settings without their secrets, as plans and hosts record them."""
+        listener: Listener = {
+            "bind_address": self.bind_address,
+            "port": self.port,
+            "tls": bool(self.tls_key),
+            "key_ids": {label: digest[:KEY_ID_DIGITS] for label, digest in self.key_digests().items()},
+            "allow_no_keys": self.allow_no_keys,
+            "overflow": self.overflow,
+            "queue_length": self.queue_length,
+            "queue_timeout": self.queue_timeout,
+            "max_request_size": self.max_request_size,
+            "open_firewall": self.open_firewall,
+            "metrics_bind_address": self.metrics_bind_address,
+            "metrics_port": self.metrics_port,
+        }
+        if self.gateway_extra_config:
+            digest = hashlib.sha256(json.dumps(self.gateway_extra_config).encode()).hexdigest()
+            listener["extra_config_id"] = digest[:EXTRA_CONFIG_ID_DIGITS]
+        return listener

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from .._base.refusal import Refusal
+from ...module_utils._contracts.load import LatencyTargets
 from .._base.validation import Count, Input
 
 Milliseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-def _levels(value: Any) -> Any:
+def _levels(value: object) -> object:
     """On a command line, a list is easier to write as 1,4,16."""
     return value if isinstance(value, list) else str(value).strip("[]").split(",")
 
@@ -32,18 +31,5 @@ class Measuring(Input):
     tune_fp8_cache: bool = False
 
     @property
-    def targets(self) -> dict[str, float]:
+    def targets(self) -> LatencyTargets:
         return self.latency_targets.model_dump(exclude_none=True)
-
-
-def measurable_services(survey: Mapping[str, Any], *states: str) -> list[str]:
-    services = survey["record"]["plan"]["services"] if survey["record"] else {}
-    names = [
-        name
-        for name, service in services.items()
-        if survey["states"].get(name, "present") in states and service["api"] != "classify"
-    ]
-    if not names:
-        text = f"No text or embedding service is {' or '.join(states)} here. Deploy one, or leave it out with --limit."
-        raise Refusal("nothing_to_measure", text)
-    return names

@@ -12,6 +12,8 @@
 
 - name: Show the results # noqa: run-once[task]
   cpuserve.llm._benchmark_report:
-    mode: "{{ vllm_benchmark_mode }}"
+    results: >-
+      {{ lookup('cpuserve.llm._results', '__vllm_benchmark', hosts=ansible_play_hosts_all,
+                keys=['services', 'capacities', 'targets']) }}
     folder: "{{ vllm_report_dir }}"
   run_once: true

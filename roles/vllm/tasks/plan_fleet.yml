@@ -26,3 +26,13 @@
     that: inventory_hostname not in __vllm_fleet.blocking and (__vllm_intent == 'plan' or not __vllm_fleet.blocking)
     fail_msg: "{{ __vllm_fleet.verdict }}"
     quiet: true
+
+# Without vllm_gateway_extra_config, this does not contact the host.
+- name: Check the configuration of the host's gateway
+  cpuserve.llm._gateway:
+    name: gateway
+    planned: "{{ __vllm_plan }}"
+    variables: "{{ __vllm_variables }}"
+    check_only: true
+  any_errors_fatal: true
+  when: __vllm_intent == 'deploy' and __vllm_plan.config | default(none) is not none

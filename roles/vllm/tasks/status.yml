@@ -11,6 +11,10 @@
 
 - name: Show the fleet's status # noqa: run-once[task]
   cpuserve.llm._status_report:
+    hosts: "{{ ansible_play_hosts_all }}"
+    results: >-
+      {{ lookup('cpuserve.llm._results', '__vllm_status', hosts=ansible_play_hosts_all,
+                keys=['services', 'problems', 'drift']) }}
     folder: "{{ vllm_report_dir }}"
   run_once: true
   register: __vllm_fleet_status

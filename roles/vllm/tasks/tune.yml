@@ -15,5 +15,8 @@
   always:
     - name: Keep the results that there are # noqa: run-once[task]
       cpuserve.llm._tune_report:
+        results: >-
+          {{ lookup('cpuserve.llm._results', '__vllm_tune', hosts=ansible_play_hosts_all,
+                    keys=['runs', 'path', 'in_use']) }}
         folder: "{{ vllm_report_dir }}"
       run_once: true

@@ -3,6 +3,7 @@
   cpuserve.llm._survey:
   register: __vllm_gateway_found
   when: vllm_gateway_state == 'present'
+  tags: [vllm_gateway]
 
 - name: Check the gateway against its hosts
   cpuserve.llm._gateway:
@@ -10,5 +11,7 @@
     variables: "{{ __vllm_gateway_variables }}"
     survey: "{{ __vllm_gateway_found }}"
     hosts: "{{ vllm_gateway_hosts }}"
+    fleet: "{{ __vllm_gateway_fleet_progress }}"
     check_only: true
   when: vllm_gateway_state == 'present'
+  tags: [vllm_gateway]

@@ -3,9 +3,11 @@
   cpuserve.llm._removal:
     fleet: true
   register: __vllm_gateway_removal
+  tags: [vllm_gateway]
 
 - name: Remove the gateway's user
   ansible.builtin.user:
     name: cpuserve-gateway
     state: absent
   when: not __vllm_gateway_removal.gateway_left
+  tags: [vllm_gateway]

@@ -14,6 +14,15 @@ __vllm_gateway_variables:
   queue_timeout: "{{ vllm_queue_timeout | default(none) }}"
   max_request_size: "{{ vllm_max_request_size | default(none) }}"
   open_firewall: "{{ vllm_open_firewall | default(none) }}"
+  gateway_extra_config: "{{ vllm_gateway_extra_config | default(none) }}"
+
+# What this run has done to each host. A fleet gateway keeps its routes to the hosts that the run did not reach.
+__vllm_gateway_fleet_progress:
+  plans: >-
+    {{ lookup('cpuserve.llm._results', '__vllm_plan', hosts=groups['all'],
+              keys=['absent', 'config', 'address', 'listener', 'plan', 'states', 'keeps_gateway']) }}
+  activated: "{{ lookup('cpuserve.llm._results', '__vllm_activated', hosts=groups['all']) | list }}"
+  removed: "{{ lookup('cpuserve.llm._results', '__vllm_removal', hosts=groups['all'], keys=['changed']) | list }}"
 
 # Without the last filter, ansible-core before 2.19 would turn a key such as [1,2] into a list.
 __vllm_gateway_key: "{{ (vllm_api_keys | default({}, true)).values() | map('trim') | first | default('') | string }}"

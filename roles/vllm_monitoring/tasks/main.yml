@@ -2,10 +2,15 @@
 - name: Read what is deployed
   cpuserve.llm._survey:
   register: __vllm_monitoring_found
+  tags: [vllm_monitoring]
 
 - name: Write the targets, the rules and the dashboard # noqa: run-once[task]
   cpuserve.llm._monitoring:
     folder: "{{ vllm_monitoring_dir }}"
+    surveys: >-
+      {{ lookup('cpuserve.llm._results', '__vllm_monitoring_found', hosts=ansible_play_hosts_all,
+                keys=['record', 'states', 'gateways']) }}
   delegate_to: "{{ vllm_monitoring_host }}"
   become: "{{ vllm_monitoring_host != 'localhost' }}"
   run_once: true
+  tags: [vllm_monitoring]

@@ -10,10 +10,9 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import preloads
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import DEFAULT_PYTHONS, describe_platform
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import interface_for
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import ROUTES, interface_for
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_logs import log_patterns
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.files import ROUTES
 from lab import shapes
 from support.deployment import deploy, disk, survey
 from support.planning import GIB, SMALL, host, instance, model, plan, refusal, service

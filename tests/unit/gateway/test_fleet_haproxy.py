@@ -77,7 +77,7 @@ def fleet(members, edit=str, **settings):
     files = built.files() | {"haproxy.cfg": edit(built.files()["haproxy.cfg"])}
     edited = SimpleNamespace(name=built.name, listener=built.listener, files=lambda: files)
     with tempfile.TemporaryDirectory() as folder, local.haproxy(edited, Path(folder)) as process:
-        yield SimpleNamespace(port=built.listener.port, pid=process.pid)
+        yield SimpleNamespace(port=built.listener["port"], pid=process.pid)
 
 
 def post(front, path="/v1/chat/completions"):
@@ -91,7 +91,7 @@ def test_a_hosts_certificate_is_checked_by_its_own_name_and_not_by_the_clients_h
     authority.issue_cert("h").configure_cert(context)
     server.socket = context.wrap_socket(server.socket, server_side=True)
     secure = member(address="127.0.0.1", port=server.server_port)
-    secure.listener.tls = True
+    secure["listener"]["tls"] = True
 
     def as_from_3_3(config):
         return config.replace("default-server ", "default-server sni req.hdr(host),field(1,:) ")
@@ -112,7 +112,7 @@ def test_requests_are_copied_for_a_retry_only_while_the_copies_fit_in_a_gibibyte
 
     with serving(host()) as server:
         only = member(address="127.0.0.1", port=server.server_port)
-        only.offers[0].max_requests = places
+        only["offers"][0]["max_requests"] = places
         with fleet({"h": only}, max_request_size="4MiB") as front:
             idle = resident(front)
             running = [post(front, "/v1/completions") for _ in range(8)]

@@ -14,6 +14,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import O
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint, Expected, prove
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import interface_for
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from lab.models import TINY, write_model
 from support import contract, local, planning, traffic
@@ -45,14 +46,14 @@ def gateway(plan, states=None, **variables):
     planned = {
         "plan": plan,
         "states": states or {},
-        "listener": listener.model_dump(),
+        "listener": listener,
         "address": "here",
         "keeps_gateway": False,
     }
     # A socket's path must be short.
     with tempfile.TemporaryDirectory() as folder, local.haproxy(host_gateway(planned, variables), Path(folder)):
-        api = traffic.client(listener.url(), KEY)
-        api.url, api.port, api.log = listener.url(), listener.port, Path(folder, "log")
+        api = traffic.client(url_of(listener), KEY)
+        api.url, api.port, api.log = url_of(listener), listener["port"], Path(folder, "log")
         yield api
 
 

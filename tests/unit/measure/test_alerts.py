@@ -6,12 +6,14 @@ import subprocess
 import pytest
 import yaml
 
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring.folder import host_files, shared_files
 from support.deployment import after, deploy
 
 HOST = 'rack "1"'
 ALERTS = {
-    rule["alert"]: rule for rule in yaml.safe_load(shared_files()["rules/cpuserve-alerts.yml"])["groups"][0]["rules"]
+    rule["alert"]: rule
+    for rule in yaml.safe_load(shared_files(METRICS)["rules/cpuserve-alerts.yml"])["groups"][0]["rules"]
 }
 SHARING = {"workload": "w", "custom_workloads": {"w": {"isl": 1000, "osl": 100, "shared_prefix_tokens": 800}}}
 AT = f"host={json.dumps(HOST)}"
@@ -58,7 +60,9 @@ STORIES = {
 
 def check(folder, alert, firing_at, survey):
     files = {
-        name: text for name, text in (host_files(HOST, "10.0.0.1", survey) | shared_files()).items() if "rules/" in name
+        name: text
+        for name, text in (host_files(HOST, "10.0.0.1", survey) | shared_files(METRICS)).items()
+        if "rules/" in name
     }
     (folder / "rules").mkdir()
     for name, text in files.items():

@@ -4,7 +4,10 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import client_figures, workload_load
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.metrics import Metrics
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.conditions import describe_service, load_conditions
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.conditions import (
+    benchmarked_service,
+    describe_service,
+)
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.benchmark import benchmark_files, benchmark_text
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.output import file_stem
@@ -64,9 +67,7 @@ def test_the_page_states_its_conditions_plots_the_loads_and_keeps_text_as_text()
     }
     shape = {"input_tokens": 512, "output_tokens": 11, "shared_prefix_tokens": 256}
     loads = [client_figures(REPORT, {}) | engine | shape | {"concurrency": level} for level in (1, 4)]
-    results = {
-        "a": {"default": about | {"loads": [load | {"conditions": load_conditions(about, load)} for load in loads]}}
-    }
+    results = {"a": {"default": benchmarked_service(about, loads)}}
     page = benchmark_files(results, {"per_token_ms": 100})["benchmark.html"]
     assert (page.count("<svg"), page.count("<circle"), page.count('<line class="target"')) == (4, 14, 1)
     assert ("<script" in page, "<b>Too" in page) == (False, False)

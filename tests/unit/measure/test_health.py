@@ -21,13 +21,25 @@ def status(state="present", **changes):
     return {"gateway_running": True, "proven": True, "strays": [], "services": {"default": service}}
 
 
+def problems(found):
+    return health.problems(found, found["services"])
+
+
 def drift(found=None, facts=None, **variables):
     survey, facts = after(deploy()), facts or host()
-    return list(health.drift(found or status(), survey, facts, deploy(survey, facts, only_looking=True, **variables)))
+    return list(
+        health.drift(
+            (found or status())["services"],
+            survey["record"],
+            survey,
+            facts,
+            deploy(survey, facts, only_looking=True, **variables),
+        )
+    )
 
 
 def test_a_well_host_has_nothing_to_say():
-    assert (list(health.problems(status())), drift(), drift(facts=host(61.9))) == ([], [], [])
+    assert (list(problems(status())), drift(), drift(facts=host(61.9))) == ([], [], [])
 
 
 @pytest.mark.parametrize(
@@ -40,12 +52,12 @@ def test_a_well_host_has_nothing_to_say():
     ],
 )
 def test_problems(changes, words):
-    assert words in next(health.problems(status(**changes)))
+    assert words in next(problems(status(**changes)))
 
 
 @pytest.mark.parametrize("state", ["drained", "stopped"])
 def test_a_replica_that_was_taken_out_is_no_problem(state):
-    assert not list(health.problems(status(state, running=False, answers=False, in_rotation=False)))
+    assert not list(problems(status(state, running=False, answers=False, in_rotation=False)))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,128 @@
+"""The files that playbooks write for operators and their programs: status.json, benchmark.json and tune.json.
+
+Each adds the controller's judgement to what hosts measured. Their format versions are in status.py, load.py and
+tuning.py, with the types of those measurements.
+"""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from .load import CapacityRecord, LatencyTargets, MeasuredLoad
+from .model import ModelName
+from .record import State
+from .status import CapacityAge, GatewayFigures, ReplicaStatus
+from .tuning import Settings, TrialResult
+
+
+class ReplicaReport(ReplicaStatus):
+    max_requests: int
+    planned_memory_bytes: int
+    # ok, down, silent, out of rotation, or the state of a service that does not serve.
+    health: str
+
+
+class RecommendedSettings(TypedDict):
+    """The role's variables, less "vllm_"."""
+
+    max_model_len: int
+    concurrency: int
+    kv_cache_space: str
+
+
+class Recommendation(TypedDict):
+    # None where there is nothing to recommend.
+    settings: RecommendedSettings | None
+    reasons: list[str]
+
+
+class _Advised(TypedDict, total=False):
+    # Only for a service that the inventory lists.
+    recommendation: Recommendation
+
+
+class ServiceReport(_Advised):
+    state: State
+    vllm_version: str
+    gateway: GatewayFigures
+    capacity_record: CapacityAge | None
+    replicas: dict[str, ReplicaReport]
+
+
+class HostReport(TypedDict):
+    services: dict[str, ServiceReport]
+    problems: list[str]
+    # Where the host differs from its plan, or from the inventory.
+    drift: list[str]
+
+
+class StatusFile(TypedDict):
+    format_version: int
+    ok: bool
+    hosts: dict[str, HostReport]
+
+
+class ServiceDescription(TypedDict):
+    """What a reader must know of a service to compare its figures with another's."""
+
+    model: ModelName
+    dtype: str
+    kv_bytes_per_token: int
+    kv_precision: str
+    cache_location: str
+    hardware: str
+    vllm_version: str
+    planned_memory_bytes: int
+
+
+class ReportedLoad(MeasuredLoad):
+    # A condition's name -> its value in words.
+    conditions: dict[str, str]
+
+
+class BenchmarkedService(ServiceDescription):
+    loads: list[ReportedLoad]
+
+
+class BenchmarkFile(TypedDict):
+    format_version: int
+    latency_targets: LatencyTargets
+    # Host -> service -> its figures.
+    hosts: dict[str, dict[str, BenchmarkedService]]
+
+
+class CapacityReport(TypedDict):
+    capacity: CapacityRecord
+    # The same in Markdown, for a runbook.
+    page: str
+
+
+class HostBenchmark(TypedDict, total=False):
+    """What benchmark registers for one host. By its mode, it has either services or capacities."""
+
+    services: dict[str, BenchmarkedService]
+    capacities: dict[str, CapacityReport]
+    targets: LatencyTargets
+
+
+class TuningRun(TypedDict):
+    # The conditions under which the result holds, as a tuning file stores them.
+    when: dict[str, object]
+    settings: Settings
+    gain: float
+    trials: list[TrialResult]
+
+
+class TuneFile(TypedDict):
+    format_version: int
+    # Host -> service -> its run.
+    hosts: dict[str, dict[str, TuningRun]]
+
+
+class HostTuning(TypedDict, total=False):
+    """What tune registers for one host. One that failed has the runs that it had finished, if any."""
+
+    runs: dict[str, TuningRun]
+    # The tuning file that takes the results, and whether vllm_tuning_file names it.
+    path: str
+    in_use: bool

@@ -1,0 +1,30 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _gateway_check
+short_description: Ask HAProxy, if it is installed, what is wrong with a gateway's files
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._base.secrets import take_private_options
+from ..module_utils._service.gateway import CONFIG
+from ..module_utils._system.haproxy_check import complaints_about
+
+
+def main() -> None:
+    module = AnsibleModule({"files": {"type": "dict", "required": True, "no_log": True}}, supports_check_mode=True)
+    files, haproxy = take_private_options(module)["files"], module.get_bin_path("haproxy")
+    module.exit_json(changed=False, complaints=complaints_about(haproxy, CONFIG, files) if haproxy else [])
+
+
+if __name__ == "__main__":
+    main()
