@@ -6,7 +6,6 @@ import json
 from typing import Any
 
 from .._base.errors import OperatorError
-from .._base.text import decode
 from .._contracts.raw import RawJson
 from .sources import Source
 
@@ -36,11 +35,14 @@ class Documents:
         size = self.files[path]["size"]
         if size > limit:
             raise self.invalid(path, f"is {size} bytes long, over the limit of {limit >> 20} MiB")
-        text = decode(self.source.read(path, 0, size)) if size else ""
+        raw = self.source.read(path, 0, size) if size else b""
         try:
-            return json.loads(text, object_pairs_hook=_unambiguous)
+            return json.loads(raw, object_pairs_hook=_unambiguous)
         except RecursionError:
             raise self.invalid(path, "is nested too deeply") from None
+        except UnicodeDecodeError as error:
+            text = f"{self.source.name}/{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8."
+            raise OperatorError(text, code="model_invalid") from None
         except ValueError as error:
             raise self.invalid(path, f"is not valid JSON ({error})") from None
 

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from .._base.refusal import Refusal, blamed_on
-from .._base.units import GIB, format_size, round_up
+from .._base.units import GIB, ceil_div, format_size, round_up
 from .._settings.service import LONGEST_THAT_FITS
 from .engine import Setup
 from .kv_budget import whole_gib
@@ -71,7 +71,7 @@ def _core_share(setup: Setup, machine: Machine, services_left: int) -> int:
     if wanted and wanted > free:
         text = f"cores is {wanted}, but only {free} physical core(s) are free for it."
         raise Refusal("cores", text, [{"cores": max(1, free - services_left + 1)}])
-    return wanted or max(1, -(-free // services_left))
+    return wanted or max(1, ceil_div(free, services_left))
 
 
 def _place(setup: Setup, machine: Machine, cores: int) -> Placed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
 from .._base.refusal import Change, Refusal
@@ -46,9 +47,7 @@ def _single_changes(settings: ServiceSettings, longest: int, accepts: Accepts) -
 
 def _largest(most: int, change: Callable[[int], Change], accepts: Accepts) -> Iterator[Change]:
     """The change for the largest accepted number from 1 to ``most``, if there is one."""
-    low, high = 0, most
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if accepts(change(middle)) else (low, middle - 1)
-    if low:
-        yield change(low)
+    numbers = range(most, 0, -1)
+    first = bisect_left(numbers, True, key=lambda number: accepts(change(number)))
+    if first < most:
+        yield change(numbers[first])

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from ...module_utils._base.cpulist import format_list
+from ...module_utils._contracts.host import FORMAT_VERSION
 from .._base.refusal import Refusal, closest
 from .._base.units import parse_size
 
-FORMAT_VERSION = 1
 ARCH_ALIASES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 Isa = Literal["amx", "avx512", "avx2", "sve", "neon", "rvv", "vsx", "vxe", "none"]
 
 
-def _bytes(value: Any) -> Any:
+def _bytes(value: object) -> object:
     return parse_size(value) if isinstance(value, str) and not value.isdecimal() else value
 
 
-def _plain_name(value: Any) -> Any:
+def _plain_name(value: object) -> object:
     if not isinstance(value, str):
         return value
     return ARCH_ALIASES.get(value.lower(), value.lower().replace("-", ""))
 
 
-def _cores(value: Any) -> Any:
+def _cores(value: object) -> object:
     """A flat list cannot say which CPUs are threads of one core."""
     if not isinstance(value, list) or not all(isinstance(core, list) for core in value):
         raise ValueError("write a list of CPUs for each core, as in [[0, 32], [1, 33]], or [[0], [1]] without threads")
@@ -47,7 +47,7 @@ class Facts(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, values: Any) -> Any:
+    def _known_keys(cls, values: object) -> object:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields and key not in cls.unused_keys:
                 meant = closest(key, cls.model_fields.keys() - values.keys() - {"format_version"})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -21,7 +21,7 @@ DTYPE_SPELLINGS = {"auto": None, "bf16": "bfloat16", "half": "float16", "fp16": 
 DTYPE_SPELLINGS |= {"float": "float32", "fp32": "float32"}
 
 
-def _length(value: Any) -> int:
+def _length(value: object) -> int:
     if str(value).lower() in ("auto", "-1"):
         return LONGEST_THAT_FITS
     if not re.fullmatch(r"[1-9]\d{0,9}[kK]?", str(value).strip()):
@@ -29,11 +29,11 @@ def _length(value: Any) -> int:
     return parse_engine_number(str(value))
 
 
-def _dtype(value: Any) -> Any:
+def _dtype(value: object) -> object:
     return DTYPE_SPELLINGS.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
 
-def _env_value(value: Any) -> Any:
+def _env_value(value: object) -> object:
     """YAML turns a bare true into a boolean, and engines read their switches as 1 and 0."""
     return int(value) if isinstance(value, bool) else value
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import model_validator
 
@@ -108,7 +108,7 @@ class Catalogue:
     workloads: dict[str, Workload] = field(default_factory=dict)
     modes: dict[str, CachingMode] = field(default_factory=dict)
 
-    def extended(self, document: Any, where: str) -> Catalogue:
+    def extended(self, document: object, where: str) -> Catalogue:
         """Add a workloads file's content. Its entries replace those of the same name."""
         file = validated(WorkloadsFile, document, where, "invalid_workload")
         entries = {name: entry or Workload() for name, entry in (file.workloads | file.test_configs).items()}

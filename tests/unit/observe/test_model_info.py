@@ -105,7 +105,7 @@ def test_sentence_transformers_limit_wins(tmp_path):
     assert (info["task"], info["max_context"]) == ("embed", 128)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_a_config_as_windows_saves_it(tmp_path, encoding):
     text = json.dumps(TINY | {"note": "café"}, indent=2, ensure_ascii=False).replace("\n", "\r\n")
     assert described(tmp_path, files={"config.json": text.encode(encoding)})["kv_bytes_per_token"] == 2048
@@ -116,6 +116,7 @@ def test_a_config_as_windows_saves_it(tmp_path, encoding):
     [
         ("config.json", None, "has no config.json"),
         ("config.json", b"", "not valid JSON"),
+        ("config.json", '{"note": "café"}'.encode("cp1252"), "is not UTF-8 text.*Save it as UTF-8"),
         ("config.json", b"[]", "JSON object"),
         ("config.json", b"[" * 200_000, "nested too deeply"),
         ("config.json", b" " * (5 << 20), "limit of 4 MiB"),

@@ -34,7 +34,7 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_as_people_save_it(saved, encoding, newline):
     planned = from_file(saved(FILE.replace("\n", newline), encoding), workload="support")
@@ -43,6 +43,12 @@ def test_a_file_as_people_save_it(saved, encoding, newline):
         5 * GIB,
         False,
     )
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 4), ("utf-16-le", 1), ("utf-32", 1)])
+def test_a_file_in_another_encoding_is_refused_with_the_cause(saved, encoding, line):
+    with pytest.raises(Refusal, match=f"line {line}: the file is not UTF-8.*Save it as plain UTF-8"):
+        load_catalogue(saved(FILE, encoding))
 
 
 def test_a_variable_beats_a_caching_mode_which_beats_the_workload(saved):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .....module_utils._model.describe import ENCODER_DECODER
 from ...._base.refusal import Refusal
+from ...._base.units import round_up
 from ...._settings.host import Host
 from ...._settings.model import Model
 from .quantization import split_unit
@@ -53,7 +54,7 @@ def fp8_cache_problem(model: Model, host: Host) -> str | None:
 
 def parallel_sizes(model: Model) -> list[int]:
     """The tensor-parallel sizes that split this model evenly."""
-    vocabulary = -(-model.vocab_size // VOCABULARY_PADDING) * VOCABULARY_PADDING
+    vocabulary = round_up(model.vocab_size, VOCABULARY_PADDING)
     unit = split_unit(model)
     # A width that is not whole groups to begin with belongs to layers that were left unquantised.
     grouped = [width // unit for width in model.split_widths if width % unit == 0] if unit > 1 else []
