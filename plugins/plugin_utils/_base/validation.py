@@ -3,19 +3,45 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from ...module_utils._base.secrets import SECRET_NAME
-from .refusal import Refusal, did_you_mean
+from .refusal import Refusal, closest, did_you_mean
 from .units import parse_size
 
 Checked = TypeVar("Checked", bound=BaseModel)
 MOST_ERRORS_SHOWN = 5
+# pydantic's type of error -> what the operator should do. The names in braces come from the error's context.
+FIXES = {
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "write a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing", "finite_number"), "write a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "write true or false"),
+    **dict.fromkeys(("string_type", "string_unicode"), "write it as text, in quotes"),
+    **dict.fromkeys(("list_type", "tuple_type", "set_type", "frozen_set_type"), "write a list"),
+    **dict.fromkeys(("dict_type", "model_type", "model_attributes_type"), "write a map of keys and values"),
+    "int_parsing_size": "write a smaller number",
+    "greater_than": "write a number above {gt}",
+    "greater_than_equal": "write a number of at least {ge}",
+    "less_than": "write a number below {lt}",
+    "less_than_equal": "write a number of at most {le}",
+    "too_short": "list at least {min_length}",
+    "too_long": "list at most {max_length}",
+    "string_too_short": "write at least {min_length} character(s)",
+    "string_too_long": "write at most {max_length} character(s)",
+    "string_pattern_mismatch": "it holds a character that is not allowed there, such as a space",
+    "invalid_key": "write each key as text, in quotes",
+    "extra_forbidden": "it is not a known key. Remove it",
+    # Our own validators, which already speak plainly.
+    "value_error": "{error}",
+}
+# Where a value may have several forms, pydantic adds the form that it tried to the value's path.
+FORM_NAME = re.compile(r"str|int|float|bool|constrained-\w+|[\w-]*\[.*\]")
 
 
-def _not_boolean(value: Any) -> Any:
+def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("write a whole number")
     return value
@@ -27,7 +53,7 @@ def _one_line(text: str) -> str:
     return text
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
@@ -54,7 +80,7 @@ class Input(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, values: Any) -> Any:
+    def _known_keys(cls, values: object) -> object:
         if not isinstance(values, dict):
             return values
         for key in values:
@@ -63,7 +89,7 @@ class Input(BaseModel):
         return {key: value for key, value in values.items() if value is not None and value != ""}
 
 
-def validated(model: type[Checked], values: Any, where: str = "", code: str = "invalid_setting") -> Checked:
+def validated(model: type[Checked], values: object, where: str = "", code: str = "invalid_setting") -> Checked:
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -71,15 +97,29 @@ def validated(model: type[Checked], values: Any, where: str = "", code: str = "i
         raise Refusal(code, " ".join(dict.fromkeys(problems))) from None
 
 
-def _problem(error: Any, where: str) -> str:
-    path = where + ".".join(map(str, error["loc"]))
-    message = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
-    message = re.sub(r"a valid dictionary( or instance of \w+)?", "a map of keys and values", message)
+def _problem(error: ErrorDetails, where: str) -> str:
+    names = [str(part) for part in error["loc"] if not FORM_NAME.fullmatch(str(part))]
+    path = (where + ".".join(names)).rstrip(".: ")
     if error["type"] == "missing":
         return f"{path} is required."
     # The token in first_token_ms is no credential.
-    names = [str(part) for part in error["loc"] if not str(part).endswith("_ms")]
-    secret = any(SECRET_NAME.search(name) or name.endswith(("_env", "_args", "_url")) for name in names)
+    secret = any(
+        SECRET_NAME.search(name) or name.endswith(("_env", "_args", "_url"))
+        for name in names
+        if not name.endswith("_ms")
+    )
     value = "" if secret or isinstance(error["input"], dict) else f" is {error['input']!r:.80}"
-    subject = f"{path.rstrip('.')}{value}"
-    return f"{subject + ': ' if subject else ''}{message}{'' if message.endswith('?') else '.'}"
+    subject, fix = path + value, _fix(error).rstrip(".")
+    return f"{subject + ': ' if subject else ''}{fix}{'' if fix.endswith('?') else '.'}"
+
+
+def _fix(error: ErrorDetails) -> str:
+    context = error.get("ctx", {})
+    if error["type"] in ("literal_error", "enum"):
+        # pydantic gives the choices only as text: 'a', 'b' or 'c'.
+        choices = context["expected"].replace("'", "")
+        meant = closest(error["input"], re.split(", | or ", choices))
+        return f"choose {choices}." + (f" Did you mean {meant}?" if meant else "")
+    if error["type"] == "less_than_equal" and error["loc"][-1:] == ("format_version",):
+        return "it comes from a newer cpuserve.llm. Upgrade the collection"
+    return FIXES.get(error["type"], "that value cannot be used here").format_map(context)
