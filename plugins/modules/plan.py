@@ -46,6 +46,16 @@ options:
   workloads_file: {description: A C(test-workloads.yml) on the controller., type: path}
   tuning_file: {description: The results of the C(tune) playbook on the controller., type: path}
   custom_workloads: {description: Workloads by name., type: dict}
+  reserved_memory:
+    description:
+      - Memory to leave to other software on the host, such as V(8GiB), beyond the room that the OS always gets.
+      - Each NUMA node that has cores gives a share, by its size.
+    type: raw
+  reserved_cores:
+    description:
+      - The number of physical cores to leave to other software on the host.
+      - They are the first cores of the NUMA nodes, chosen so that the nodes stay as equal as they can.
+    type: int
   port: {description: "The clients' port, which no engine may take.", type: int, default: 8000}
   drain_timeout: {description: Seconds that a stopping engine gives its requests., type: int, default: 300}
   version: {description: The version of vLLM that the plan is checked against., type: str, default: 0.32.0}
@@ -71,11 +81,16 @@ plan:
     tier: {description: The RAM tier; null below the first., type: int}
     memory_bytes: {description: The predicted peak of all services., type: int}
     warnings: {description: "Each has C(code), C(text) and C(service).", type: list, elements: dict}
-    nodes: {description: How each NUMA node's memory is spent., type: list, elements: dict}
+    nodes:
+      description: How each NUMA node's memory is spent, with its C(reserved_bytes) and C(reserved_cores).
+      type: list
+      elements: dict
     services:
       description: By name; V(default) unless O(services) is given.
       type: dict
       contains:
+        engine: {description: "The engine that serves it, which is V(vllm).", type: str}
+        interface: {description: "How hosts and gateways talk to that engine. Its keys may change.", type: dict}
         dtype: {description: The dtype that it is served in., type: str}
         max_model_len: {description: The most tokens in a request., type: int}
         block_size: {description: Tokens in a KV block., type: int}

@@ -90,7 +90,15 @@ class Service(_ServiceEngine):
     instances: list[Instance]
 
 
-class NodeUse(TypedDict):
+class _NodeReserve(TypedDict, total=False):
+    """What is left to other software. Plans that release 0.1.0 stored lack these, and reserve nothing."""
+
+    reserved_bytes: int
+    # These are among the node's cores.
+    reserved_cores: list[list[int]]
+
+
+class NodeUse(_NodeReserve):
     id: int
     cores: list[list[int]]
     memory_bytes: int

@@ -66,7 +66,7 @@ def _cache_advice(service: Placed) -> Advice:
 
 def host_advice(engine: Engine, request: Request, machine: Machine) -> Advice:
     host = request.host
-    idle = [node.id for node in machine.nodes if node.cores and not node.used]
+    idle = [node.id for node in machine.nodes if len(node.cores) > len(node.reserved_cores) and not node.used]
     if idle:
         yield "idle_nodes", f"NUMA node(s) {format_list(idle)} stay idle: no rank was placed there."
     yield from engine.version_advice(request.version)

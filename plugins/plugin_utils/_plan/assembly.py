@@ -89,6 +89,8 @@ def node_accounts(machine: Machine, services: dict[str, Service]) -> list[NodeUs
             kv_cache_bytes=sum(instance["kv_cache_bytes"] for instance, rank in ranks if rank["numa_node"] == node.id),
             runtime_bytes=sum(rank["runtime_bytes"] for _, rank in ranks if rank["numa_node"] == node.id),
             os_bytes=min(node.memory, os_room(node.memory)),
+            reserved_bytes=node.reserved_bytes,
+            reserved_cores=node.reserved_cores,
             free_bytes=max(0, node.free),
         )
         for node in machine.nodes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._base.refusal import Refusal
 from .._base.units import GIB, MIB
@@ -24,10 +24,13 @@ class Node:
     # Isolated and efficiency cores are used only when the operator names them.
     spare_cores: list[Core]
     used: int = 0
+    # Left to other software.
+    reserved_bytes: int = 0
+    reserved_cores: list[Core] = field(default_factory=list)
 
     @property
     def free(self) -> int:
-        return self.memory - os_room(self.memory) - self.used
+        return self.memory - os_room(self.memory) - self.reserved_bytes - self.used
 
 
 class Machine:
@@ -52,7 +55,7 @@ class Machine:
     @property
     def free(self) -> int:
         """A cgroup's limit binds the sum, even where each node has room."""
-        return self.memory - os_room(self.memory) - sum(node.used for node in self.nodes)
+        return self.memory - os_room(self.memory) - sum(node.reserved_bytes + node.used for node in self.nodes)
 
     @property
     def free_core_count(self) -> int:

@@ -172,15 +172,18 @@ def _too_large(setup: Setup, machine: Machine, layout: Layout, sizing: Sizing) -
     node = min((machine.by_id[node] for node in ranks_on), key=lambda node: node.free // ranks_on[node.id])
     if len(machine.nodes) > 1 and node.free // ranks_on[node.id] <= machine.free // len(layout.seats):
         place, memory, ranks, others = f"NUMA node {node.id}", node.memory, ranks_on[node.id], node.used
+        reserved = node.reserved_bytes
     else:
         place, memory, ranks = "the host", machine.memory, len(layout.seats)
         others = sum(node.used for node in machine.nodes)
+        reserved = sum(node.reserved_bytes for node in machine.nodes)
         memory = min(memory, node.memory) if len(machine.nodes) == 1 else memory
     parts = {
         "weights": ranks * sizing.footprint.weights,
         "KV cache": ranks * sizing.budget.least,
         "runtime and activations": ranks * sizing.footprint.runtime,
         "other services": others,
+        "vllm_reserved_memory": reserved,
         "room for the OS": os_room(memory),
     }
     services = sum(parts.values()) - os_room(memory)

@@ -13,11 +13,12 @@ from .._settings.service import DEFAULT_SERVICE, Request, ServiceSettings, Tuned
 from .._settings.workloads import Catalogue
 from .advice import host_advice
 from .assembly import assemble_service, node_accounts
-from .engine import Engine
+from .engine import Engine, Setup
 from .kv_budget import tier_of
 from .machine import Machine
-from .placement import place_services
+from .placement import Placed, place_services
 from .ports import Ports
+from .reservation import reserve_cores, reserve_memory, reserved_cores_note
 from .suggestions import describe, workable_changes
 from .wishes import ServiceRequest
 
@@ -75,6 +76,8 @@ def _plan(
     engine.check_host(request.host)
     machine = Machine(request.host)
     _charge_kept(deployed.kept, machine)
+    reserve_memory(machine, request.reserved_memory)
+    reserve_cores(machine, request.reserved_cores)
     setups = []
     for name in sorted(request.services) or [DEFAULT_SERVICE]:
         with blamed_on(name):
@@ -90,7 +93,7 @@ def _plan(
             setups.append(engine.set_up(asked))
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
     services = dict(deployed.kept)
-    for placed in sorted(place_services(setups, machine), key=lambda placed: placed.wishes.name):
+    for placed in _placed_by_name(setups, machine):
         with blamed_on(placed.wishes.name):
             wishes = placed.wishes
             placed.setup.review(placed, machine)
@@ -108,6 +111,15 @@ def _plan(
             *(Warning(code=code, text=text, service=None) for code, text in host_advice(engine, request, machine)),
         ],
     )
+
+
+def _placed_by_name(setups: list[Setup], machine: Machine) -> list[Placed]:
+    try:
+        return sorted(place_services(setups, machine), key=lambda placed: placed.wishes.name)
+    except Refusal as refusal:
+        if refusal.code == "cores":
+            refusal.text += reserved_cores_note(machine)
+        raise
 
 
 def _settings(request: Request, options: RawJson, name: str) -> ServiceSettings:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from ...module_utils._contracts.raw import RawJson
-from .._base.units import parse_engine_number
+from .._base.units import parse_engine_number, parse_size
 from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, matching
 from .host import Host
 from .model import Model
@@ -31,6 +31,11 @@ def _length(value: object) -> int:
 
 def _dtype(value: object) -> object:
     return DTYPE_SPELLINGS.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+def _size_or_zero(value: object) -> int:
+    """Zero lets one host undo what its group reserves."""
+    return 0 if re.fullmatch(r"0+(\.0*)?\s*([kmgt]i?)?b?", str(value).strip().lower()) else parse_size(value)
 
 
 def _env_value(value: object) -> object:
@@ -94,6 +99,9 @@ class Request(ServiceSettings):
     host: Host
     services: dict[ServiceName, RawJson | None] = {}
     custom_workloads: RawJson = {}
+    # What the plan leaves to other software on the host.
+    reserved_memory: Annotated[int, BeforeValidator(_size_or_zero)] = 0
+    reserved_cores: Whole = 0
     port: Annotated[Count, Field(le=65535)] = 8000
     drain_timeout: Whole = 300
     version: Version = TESTED_VERSION
