@@ -82,6 +82,8 @@ class Variables:
         """For the services that have a model in ``models``. The planner leaves the others out."""
         options = _own(self.raw, ServiceSettings, *ServiceChoice.model_fields) | {
             "custom_workloads": self.raw.get("custom_workloads"),
+            "reserved_memory": self.raw.get("reserved_memory"),
+            "reserved_cores": self.raw.get("reserved_cores"),
             "port": self.gateway.port,
             "drain_timeout": self.operation.drain_timeout,
             "version": self.install.version,
