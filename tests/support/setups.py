@@ -332,7 +332,7 @@ OTHER_CONFIGS = {
     name: Setup(config, files=files, refused=words, seen_at=None)
     for name, (config, files, words) in {
         "adapter": (None, {"adapter_config.json": ADAPTER}, "base model, lab/base, as vllm_model"),
-        "adapter-with-config": (TINY, {"adapter_config.json": ADAPTER}, "--enable-lora"),
+        "adapter-with-config": (TINY, {"adapter_config.json": ADAPTER}, "is a LoRA adapter"),
         "other-adapter": (None, {"adapter_config.json": ADAPTER | {"peft_type": "IA3"}}, "Merge it"),
         "diffusers": (None, {"model_index.json": {}, "unet/config.json": {}}, "diffusers"),
         "meta": (None, {"params.json": MISTRAL, "consolidated.00.pth": ""}, "Meta's original"),

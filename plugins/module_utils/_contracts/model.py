@@ -86,6 +86,7 @@ class Quantization(TypedDict):
     # The kernel or algorithm that the tensors are laid out for, where the method has several.
     packing: str | None
     plain_experts: bool
+    # Whether config.json is silent, so that the engine must be told the method.
     needs_flag: bool
 
 

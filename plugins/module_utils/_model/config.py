@@ -147,5 +147,5 @@ def _has_both_halves(part: RawJson) -> bool:
     )
 
 
-def is_count(value: Any) -> bool:
+def is_count(value: object) -> bool:
     return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < 1e40 and value == int(value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 from .._base.errors import OperatorError
 from .._contracts.raw import RawJson
@@ -25,13 +24,13 @@ class Documents:
             raise self.invalid(path, "does not hold a JSON object")
         return document
 
-    def optional_list(self, path: str) -> list[Any]:
+    def optional_list(self, path: str) -> list[object]:
         document = self._parsed(path, LARGEST_CONFIG) if path in self.files else []
         if not isinstance(document, list):
             raise self.invalid(path, "does not hold a JSON list")
         return document
 
-    def _parsed(self, path: str, limit: int) -> Any:
+    def _parsed(self, path: str, limit: int) -> object:
         size = self.files[path]["size"]
         if size > limit:
             raise self.invalid(path, f"is {size} bytes long, over the limit of {limit >> 20} MiB")
@@ -51,7 +50,7 @@ class Documents:
         return OperatorError(text, code="model_invalid")
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> RawJson:
+def _unambiguous(pairs: list[tuple[str, object]]) -> RawJson:
     document: RawJson = {}
     for key, value in pairs:
         if key in document and document[key] != value:

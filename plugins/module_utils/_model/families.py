@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from .._contracts.raw import RawJson
 
 ALIASES = {
     "num_hidden_layers": ("n_layer", "n_layers", "num_layers", "decoder_layers"),
@@ -20,7 +20,7 @@ ALIASES = {
 _GEMMA = {"head_dim": 256, "tie_word_embeddings": True}
 _GATED_DELTA = {"head_dim": 256, "full_attention_interval": 4}
 # "sliding_window_pattern: N" makes every Nth layer a full one.
-DEFAULTS: dict[str, dict[str, Any]] = {
+DEFAULTS: dict[str, RawJson] = {
     "bloom": {"tie_word_embeddings": True},
     "cohere": {"tie_word_embeddings": True},
     "cohere2": {"tie_word_embeddings": True, "sliding_window": 4096, "sliding_window_pattern": 4},
@@ -53,7 +53,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 # A nested text_config is saved without the values that equal its class's own.
 _SEVEN_B = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "vocab_size": 32000}
-NESTED_DEFAULTS: dict[str, dict[str, Any]] = {
+NESTED_DEFAULTS: dict[str, RawJson] = {
     "llama": {**_SEVEN_B, "intermediate_size": 11008, "max_position_embeddings": 2048},
     "mistral": {**_SEVEN_B, "intermediate_size": 14336, "max_position_embeddings": 131072},
     "gemma3_text": {"hidden_size": 2304, "num_hidden_layers": 26, "intermediate_size": 9216},

@@ -12,7 +12,7 @@ from .config import Config, is_count
 from .documents import Documents
 
 MODELOPT_FILE = "hf_quant_config.json"
-# Older GPTQ and AWQ tools write only these, and vLLM opens them only when --quantization names the method.
+# Older GPTQ and AWQ tools write only these, and an engine opens them only when it is told the method.
 SIDE_FILES = ("quantize_config.json", "quant_config.json")
 # One ModelOpt algorithm or Quark type -> bits, float, quantised activations, group.
 NAMED_FORMATS = (
@@ -150,5 +150,5 @@ def _skips_experts(settings: RawJson) -> bool:
     return any(re.fullmatch(r"\D*(?<!shared_)experts[\\.*$]*", str(name)) for name in names)
 
 
-def _object(value: Any) -> RawJson:
+def _object(value: object) -> RawJson:
     return value if isinstance(value, dict) else {}

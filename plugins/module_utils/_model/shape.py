@@ -49,7 +49,7 @@ def max_context(config: Config, sentence_limit: int | None, tokenizer_limit: int
     return sentence_limit or min(config.max_context, tokenizer_limit or config.max_context)
 
 
-def essentials(value: Any, depth: int = DEEPEST) -> Any:
+def essentials(value: object, depth: int = DEEPEST) -> Any:
     """A config's numbers, switches and names. Free text is left out, since Ansible might take it for a template."""
     if isinstance(value, dict) and depth:
         kept = (key for key in value if key not in UNREAD_KEYS and PLAIN_WORD.fullmatch(key))

@@ -48,7 +48,9 @@ class Facts(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: object) -> object:
-        for key in values if isinstance(values, dict) else ():
+        if not isinstance(values, dict):
+            return values
+        for key in values:
             if key not in cls.model_fields and key not in cls.unused_keys:
                 meant = closest(key, cls.model_fields.keys() - values.keys() - {"format_version"})
                 guess = f" Did you mean {meant}?" if meant else ""

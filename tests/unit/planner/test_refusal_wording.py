@@ -8,7 +8,9 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.validation impo
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import Request
 from support.planning import EIGHT_B, Refusal, host, plan_host, refusal
 
-PYDANTIC_WORDS = re.compile(r"Input should|should (be|have|match)|a valid |Value error|not permitted|function-|\[key\]")
+PYDANTIC_WORDS = re.compile(
+    r"Input should|should (be|have|match) |a valid |Value error|not permitted|function-|\[key\]"
+)
 
 
 @pytest.mark.parametrize(

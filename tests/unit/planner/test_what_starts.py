@@ -26,7 +26,7 @@ FIELD = {
     "hub-draft-model": ("invalid_setting", "absolute path of its folder"),
     "hub-tokenizer": ("invalid_setting", "absolute path of its folder"),
     "int4-experts-without-amx": ("unsupported_model", "INT4 experts needs AMX"),
-    "lora-adapter-folder": ("model_invalid", "--enable-lora and --lora-modules"),
+    "lora-adapter-folder": ("model_invalid", "with the vllm_extra_args that docs/models.md gives"),
     "mistral-params-only": {"weights": 13.5},
     "mlx-quantised": ("unsupported_model", "MLX"),
     "nvfp4-mixed": ("unsupported_model", "NVFP4"),

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from .....module_utils._contracts.raw import RawJson
 from ...._base.refusal import Refusal, closest, did_you_mean
@@ -79,7 +78,7 @@ class Passed(dict[str, Given]):
         return (word for given in self.values() for word in given.words)
 
 
-def read_json(text: str) -> Any:
+def read_json(text: str) -> object:
     """None if it is not JSON."""
     try:
         return json.loads(_BARE_SIZE.sub(lambda found: found[1] or str(parse_engine_number(found[0])), text))
@@ -168,7 +167,7 @@ def _unknown_key(rules: Flag, keys: list[str]) -> str | None:
     )
 
 
-def _dotted_value(text: str) -> Any:
+def _dotted_value(text: str) -> object:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError):

@@ -31,11 +31,11 @@ def overridden(model: Model, flags: Passed) -> Model:
     return model
 
 
-def _changes(model: Model, overrides: RawJson) -> RawJson:
+def _changes(model: Model, overrides: RawJson) -> dict[str, object]:
     if not model.config:
         return _changes_without_config(overrides)
     config = Config(_merged(model.config, overrides), f"{model.name} with --hf-overrides")
-    changes: RawJson = {**describe_config(config)}
+    changes: dict[str, object] = {**describe_config(config)}
     changes["max_context"] = max_context(config, model.sentence_limit, model.tokenizer_limit)
     quantization = model.quantization.as_described() if model.quantization else None
     if section := stated_section(config):
@@ -45,7 +45,7 @@ def _changes(model: Model, overrides: RawJson) -> RawJson:
     return changes
 
 
-def _changes_without_config(overrides: RawJson) -> RawJson:
+def _changes_without_config(overrides: RawJson) -> dict[str, object]:
     """Metadata that an earlier release stored has no config to work from."""
     names, length = overrides.get("architectures"), overrides.get("max_position_embeddings")
     changes = {"architecture": names[0] if isinstance(names, list) and names else None, "max_context": length}
