@@ -8,7 +8,7 @@ vllm_max_unavailable: 25%
 vllm_workload: support
 vllm_custom_workloads:
   support:
-    isl: 1200
-    osl: 200
-    shared_prefix_tokens: 1024
-    turns: 4
+    isl: 1200 # tokens in a typical first prompt
+    osl: 200 # tokens in a typical answer
+    shared_prefix_tokens: 1024 # the system message that every prompt begins with
+    turns: 4 # turns in a typical conversation

@@ -7,88 +7,117 @@ argument_specs:
     options: &options
       vllm_model:
         type: str
-        description: A Hub id, or the absolute path of a folder on the host. Needed wherever a service is present.
+        description: >-
+          The model to serve, as its id on the Hugging Face Hub or the absolute path of a folder on the host. It is
+          required wherever a service is present.
       vllm_model_revision:
         type: str
-        description: A branch, tag or commit. Unset means the one on the host, else the fleet's, else the Hub's head.
+        description: >-
+          The model's branch, tag or commit on the Hub. If it is unset, a host keeps the revision that it has. A new
+          host takes the fleet's, or else the Hub's latest.
       vllm_hf_token:
         type: str
-        description: A Hub token, for gated and private models. The service never sees it.
+        description: >-
+          An access token for the Hub, which gated and private models need. The running service never sees it.
       vllm_served_names:
         type: raw
         default: []
-        description: What clients call the model. The default is the Hub id, or the folder's name.
+        description: The names by which clients ask for the model. The default is the Hub id, or the folder's name.
       vllm_workload:
         type: str
         default: chat
-        description: chat, rag, code, summarization, long_context, embedding, or one of your own.
+        description: >-
+          The kind of traffic to size for. It is chat, rag, code, summarization, long_context, embedding, or the name of
+          one of your own.
       vllm_workloads_file:
         type: str
-        description: A test-workloads.yml on the controller.
+        description: A YAML file on the controller that defines your own workloads.
       vllm_custom_workloads:
         type: dict
         default: {}
-        description: Workloads by name, in the form that the file has.
+        description: Your own workloads by name, in the same form as under the key workloads in that file.
       vllm_caching_mode:
         type: str
-        description: baseline, production, or one of the file's caching_modes.
+        description: >-
+          A named set of arguments for comparing runs with and without prefix caching. It is baseline, production, or
+          one of the caching_modes in the workloads file.
       vllm_concurrency:
         type: int
-        description: Requests to serve at once on a host. Sizes the cache by formula, not by RAM tier.
+        description: >-
+          The number of requests that a host should serve at once. If it is set, the KV cache is sized to hold them, and
+          not from the host's RAM.
       vllm_goal:
         type: str
         choices: [throughput, latency]
         default: throughput
-        description: What the planner and tune favour, many requests or a lone one.
+        description: >-
+          Whether the planner and tune favour many requests at once (throughput), or the speed of a single one
+          (latency).
       vllm_tuning_file:
         type: str
         description: The file on the controller that tune writes and deploy reads. A relative path is beside the inventory.
       vllm_kv_cache_space:
         type: raw
-        description: KV cache for the service on the whole host, such as 16GiB.
+        description: >-
+          The size of the KV cache, such as 16GiB. This is the memory that holds running requests, summed over the
+          service's replicas on the host.
       vllm_max_model_len:
         type: raw
-        description: The most tokens in a request, or auto for the longest that fits the cache.
+        description: >-
+          The most tokens in one request, counting its prompt and its answer. The value auto means the longest that fits
+          the cache. The default comes from the workload.
       vllm_block_size:
         type: int
-        description: Tokens in a KV block; a multiple of 32.
+        description: >-
+          The number of tokens in one block of the KV cache. It must be a multiple of 32, and is normally 128.
       vllm_dtype:
         type: str
-        description: bfloat16, float16 or float32.
+        description: >-
+          The number format that the model computes in, which is bfloat16, float16 or float32. By default the planner
+          chooses one for the CPU.
       vllm_kv_cache_dtype:
         type: str
-        description: auto, fp8, fp8_e4m3 or fp8_e5m2. fp8 halves the cache, can change answers, and needs AVX-512.
+        description: >-
+          The number format of the KV cache, which is auto, fp8, fp8_e4m3 or fp8_e5m2. The fp8 formats halve a 16-bit
+          cache, can change answers, and need AVX-512.
       vllm_prefix_caching:
         type: bool
-        description: Whether requests reuse the cache of a shared beginning.
+        description: Whether a request reuses the work done for an earlier prompt with the same beginning.
       vllm_enforce_eager:
         type: bool
-        description: Skip compilation, to start sooner and serve more slowly.
+        description: Whether to skip compiling the model. It then starts sooner, and serves more slowly.
       vllm_cores:
         type: int
-        description: Physical cores for the service, the front end's included.
+        description: The number of physical cores for the service, including any that handle HTTP and scheduling.
       vllm_replicas:
         type: int
-        description: Independent engines on a host.
+        description: The number of independent copies of vLLM on a host. By default there is one for each NUMA node.
       vllm_tensor_parallel_size:
         type: int
-        description: Ranks that each replica is split over.
+        description: >-
+          The number of processes (ranks) that each replica's model is split over, so that it can use several NUMA
+          nodes.
       vllm_tool_parser:
         type: str
-        description: Turns tool calling on, with this parser of vLLM's.
+        description: >-
+          The name of vLLM's parser for this model's tool calls. Setting it lets clients offer tools (functions) to the
+          model.
       vllm_extra_args:
         type: raw
         default: []
-        description: More arguments for vllm serve. Those that the planner also sets feed the plan.
+        description: >-
+          More arguments for the command vllm serve. If the planner would also set one of them, the plan is made with
+          your value.
       vllm_extra_env:
         type: dict
         default: {}
-        description: More environment variables for the engine.
+        description: More environment variables for vLLM.
       vllm_services:
         type: dict
         default: {}
         description: >-
-          Several services on a host, as name -> overrides of the model, traffic and exact values, state and probes.
+          Several models on one host. Each key is a service's name. Its value overrides the variables for the model,
+          traffic, sizes, state and probes, which are named there without their prefix.
       vllm_reserved_memory:
         type: raw
         description: Memory that the plan leaves to other software on the host, such as 8GiB.
@@ -104,7 +133,7 @@ argument_specs:
         description: A task file that runs for each host before its replicas are drained and restarted.
       vllm_after_restart:
         type: str
-        description: A task file that runs for each such host once it answers again.
+        description: A task file that runs for each such host after the restart, even if that failed.
       vllm_unit_overrides:
         type: dict
         default: {}
@@ -125,42 +154,44 @@ argument_specs:
       vllm_api_keys:
         type: dict
         default: {}
-        description: Label -> key. Only a hash of each key is stored on hosts.
+        description: A map from a label to a key that clients may use. Hosts store only a hash of each key.
       vllm_allow_no_keys:
         type: bool
         default: false
-        description: Allow listening beyond loopback without any key.
+        description: Whether the gateway may listen beyond loopback without any key.
       vllm_tls_certificate:
         type: str
-        description: The certificate chain as PEM text. Turns TLS on.
+        description: The gateway's certificate chain, as PEM text. Setting it turns TLS on.
       vllm_tls_key:
         type: str
-        description: Its private key, as PEM text.
+        description: The certificate's private key, as PEM text.
       vllm_overflow:
         type: str
         choices: [queue, reject]
         default: queue
-        description: What happens to requests beyond the planned number.
+        description: What the gateway does with requests beyond the number that the plan serves at once.
       vllm_queue_length:
         type: int
-        description: Requests that may wait, for each model. The default is twice the planned number.
+        description: >-
+          The number of requests that may wait for each model. The default is twice the number that are served at once.
       vllm_queue_timeout:
         type: int
         default: 120
-        description: Seconds that a request may wait.
+        description: The seconds that a request may wait in the queue.
       vllm_max_request_size:
         type: raw
         description: The largest request body. The default is 32 bytes for each token of context, in whole MiB.
       vllm_open_firewall:
         type: bool
         default: false
-        description: Open the gateway's ports in firewalld's default zone, or in ufw.
+        description: Whether to open the gateway's ports in firewalld's default zone, or in ufw.
       vllm_advertise_address:
         type: str
         description: The name or address at which fleet gateways reach the host. The default is ansible_host.
       vllm_metrics_port:
         type: int
-        description: Turns metrics on, at this port. It serves nothing else, and takes no key.
+        description: >-
+          The port for Prometheus. Setting it turns metrics on. The port serves nothing else, and needs no key.
       vllm_metrics_bind_address:
         type: str
         default: 0.0.0.0
@@ -180,67 +211,78 @@ argument_specs:
         description: Where the official wheels are, or a mirror with the same vVERSION/WHEEL layout.
       vllm_release_sha256:
         type: str
-        description: The wheel's SHA-256, to have it checked.
+        description: The SHA-256 of the official wheel. If it is set, the download is checked against it.
       vllm_torch_index_url:
         type: str
-        description: A mirror of PyTorch's CPU index.
+        description: The URL of a mirror of PyTorch's index of CPU wheels.
       vllm_pip_packages:
         type: raw
         default: []
-        description: With the source pip, the requirements to install.
+        description: The requirements to install when the source is pip.
       vllm_existing_path:
         type: str
-        description: With the source existing, a virtual environment on the host that has vLLM.
+        description: A virtual environment on the host that already has vLLM, for when the source is existing.
       vllm_bundle:
         type: str
-        description: A bundle's folder on the controller. Hub models then come from it.
+        description: >-
+          The folder on the controller that the bundle playbook fills, for hosts without internet access. If it is set,
+          Hub models come from it.
       vllm_bundle_platforms:
         type: list
         elements: str
         default: []
-        description: For the bundle playbook, platforms such as debian-12-x86_64 and rhel-9-aarch64.
+        description: >-
+          The platforms that the bundle playbook gathers wheels for, such as debian-12-x86_64 and rhel-9-aarch64.
       vllm_download_env:
         type: dict
         default: {}
-        description: Proxy, CA, index and HF_ENDPOINT settings for every download. The service never sees them.
+        description: >-
+          Environment variables for every download, such as https_proxy, SSL_CERT_FILE, PIP_INDEX_URL and HF_ENDPOINT.
+          The running service never sees them.
       vllm_state:
         type: str
         choices: [present, drained, stopped, absent]
         default: present
-        description: Only present needs a model, the network or a plan.
+        description: >-
+          Whether the service gets requests (present), runs without them (drained), is stopped, or is removed (absent).
+          Only present needs a model, the network or a plan.
       vllm_probes:
         type: list
         elements: dict
         default: []
         description: >-
-          Your own requests that must pass before a change counts, each with body, and name, path or contains.
+          Requests of your own that a replica must answer before a change counts as good. Each has a body, and may have
+          a name, a path, and text under contains that the answer must hold.
       vllm_max_unavailable:
         type: raw
         default: 1
-        description: Hosts that may restart at once, as a number or a share such as 25%.
+        description: How many hosts may restart at once, as a number or as a share such as 25%.
       vllm_drain_timeout:
         type: int
         default: 300
-        description: Seconds that running requests get to finish before a replica stops.
+        description: The seconds that running requests get to finish before a replica stops.
       vllm_start_timeout:
         type: int
         default: 1800
-        description: Seconds that a replica gets to start.
+        description: The seconds that a replica gets to start. A first start includes compiling the model.
       vllm_watchdog:
         type: bool
         default: true
-        description: Restart replicas that hang.
+        description: Whether to run a watchdog that restarts replicas which hang.
       vllm_allow_embedding_change:
         type: bool
         default: false
-        description: Allow another embedding model under an unchanged served name.
+        description: >-
+          Whether a served name may move to another embedding model, whose vectors will not match those already stored.
       vllm_remove_models:
         type: bool
         default: false
-        description: On removal, delete the downloaded models too.
+        description: Whether removal also deletes the downloaded models.
       vllm_host_facts:
         type: raw
-        description: For the plan playbook, facts or a file of them, to plan without a connection.
+        description: >-
+          A description of the host's hardware, or the path of a file with one. The plan playbook then does not connect
+          to the host.
       vllm_report_dir:
         type: str
         default: vllm-report
@@ -248,24 +290,30 @@ argument_specs:
       vllm_latency_targets:
         type: dict
         default: {}
-        description: For benchmark and tune, any of first_token_ms, per_token_ms and request_ms that a request should meet.
+        description: >-
+          The times that a request should stay within, for benchmark and tune. The keys are first_token_ms, per_token_ms
+          and request_ms, and each is optional.
       vllm_benchmark_mode:
         type: str
         choices: [load, capacity]
         default: load
-        description: Measure through the gateway, or write a capacity record from a drained replica.
+        description: >-
+          Whether benchmark measures through the gateway (load), or takes a replica out of service and records its
+          limits (capacity).
       vllm_benchmark_concurrency:
         type: raw
         default: []
-        description: The levels to measure. The default is 1, and a quarter, a half and all of the planned number.
+        description: >-
+          The numbers of requests at once that benchmark measures. The default is 1, and a quarter, a half and all of
+          the planned number.
       vllm_tune_minutes:
         type: int
         default: 60
-        description: The time that tune may search on each host.
+        description: The minutes that tune may search on each host.
       vllm_tune_fp8_cache:
         type: bool
         default: false
-        description: Let tune try an fp8 KV cache, which can change answers.
+        description: Whether tune may try an 8-bit (fp8) KV cache, which can change answers.
   plan:
     short_description: Read the host and plan it, changing nothing
     options: *options
