@@ -14,7 +14,7 @@ export LC_ALL := C.UTF-8
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
 .PHONY: test-embedded test-upgrade released-samples
-.PHONY: test-vm
+.PHONY: test-vm test-tutorial
 .PHONY: test-watching test-install test-engine test-quantised sanity versions
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
 
@@ -70,6 +70,9 @@ test-vm: tools system ## A real kernel in QEMU: NUMA, cgroup v2, SELinux, firewa
 	for tool in qemu-system-x86_64 socat mke2fs; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
 		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends qemu-system-x86 socat e2fsprogs; }; done
 	molecule test -s vm
+
+test-tutorial: tools system ## Each command of docs/tutorial.md, on real vLLM. RECORD=1 rewrites the page's output
+	RECORD=$(RECORD) pytest -q -s tests/tutorial
 
 test-install: tools system prometheus ## Both install routes, on the oldest and the newest ansible-core
 	pytest -q -s tests/install

@@ -255,6 +255,8 @@ BENCHES = {
         Bench(
             "default", [Container("host", "10g", ssh_port=22202, base_image=BASE_IMAGE)], 18092, {"vllm_port": 18000}
         ),
+        # The tutorial's own inventory names the port that clients use.
+        Bench("tutorial", [Container("tutorial", "8g", ssh_port=22206)], 18087),
         Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
         Bench("quantised", [Container("quantised", "8g", ssh_port=22205)], 18089, {"vllm_port": 18003}),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
