@@ -4,13 +4,6 @@
   hosts: vllm
   become: true
   gather_facts: false
-  vars:
-    vllm_before_restart: hooks/begin_maintenance.yml
-    vllm_after_restart: hooks/end_maintenance.yml
-    vllm_models_dir: /srv/models
-    vllm_unit_overrides:
-      Service:
-        Nice: 5
   pre_tasks:
     - name: Make the folder that the site's monitoring agent watches
       ansible.builtin.file:

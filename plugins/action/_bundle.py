@@ -15,7 +15,7 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 READS_TOML = sys.version_info >= (3, 11)
 if HAS_PYDANTIC and READS_TOML:
     from ..plugin_utils._base.refusal import Refusal
-    from ..plugin_utils._deploy.bundle_builder import BundleBuilder
+    from ..plugin_utils._bundle.builder import BundleBuilder
     from ..plugin_utils._settings.variables import read_variables
 
 QUIET_SECONDS = 10

@@ -15,8 +15,8 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
     from ..plugin_utils._base.refusal import Refusal
+    from ..plugin_utils._bundle.bundle import open_bundle
     from ..plugin_utils._deploy.activation import describe_restart
-    from ..plugin_utils._deploy.bundle import open_bundle
     from ..plugin_utils._deploy.host_plan import HostPlanner
     from ..plugin_utils._deploy.models import ModelFinder
     from ..plugin_utils._deploy.rollback import describe_rollback

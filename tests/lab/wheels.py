@@ -15,7 +15,7 @@ from itertools import chain
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._install import uv
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements import wheel_name
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.locked_wheels import fetch_locked_wheels
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._bundle.locked_wheels import fetch_locked_wheels
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import version_table
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION

@@ -13,6 +13,7 @@ from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.record import States
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
+from .._bundle.bundle import Bundle, model_folder
 from .._engines.registry import find_engine
 from .._engines.vllm.runtime import install_notes
 from .._gateway.checks import listener_problems, refuse_first
@@ -23,7 +24,6 @@ from .._settings.variables import Variables
 from .._settings.workloads import Catalogue
 from . import preflight
 from .activation import describe_activation
-from .bundle import Bundle, model_folder
 from .configuration import build_configuration
 from .downloads import due_downloads
 from .models import ModelFinder

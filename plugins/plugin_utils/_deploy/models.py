@@ -13,8 +13,8 @@ from ...module_utils._model.describe import describe
 from ...module_utils._model.sources import Report, is_folder, open_source
 from .._base.refusal import Refusal
 from .._base.run_cache import RunCache
+from .._bundle.bundle import Bundle, model_folder
 from .._settings.variables import Install, ServiceChoice
-from .bundle import Bundle, model_folder
 
 
 @dataclass(frozen=True)

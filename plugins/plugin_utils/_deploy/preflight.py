@@ -14,13 +14,11 @@ from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from ...module_utils._system.execution import CODE_FOLDERS
 from .._base.units import GIB, format_size
+from .._engines.vllm.runtime import ARM_WHEEL_FLAGS, WHEEL_ARCHES, WHEEL_GLIBC
 from .._gateway.checks import system_problems
 from .downloads import missing_bytes
 
-WHEEL_ARCHES = ("x86_64", "aarch64")
-WHEEL_GLIBC = (2, 34)
 RHEL_WITHOUT_PYTHON = ("9.0", "9.1", "9.2", "9.3")
-ARM_WHEEL_FLAGS = {"asimddp", "asimdhp"}
 # The environment with its bytecode, the compiler's packages, and the first compile caches.
 RUNTIME_DISK = 5 * GIB
 Problems = Iterator[tuple[str, str]]

@@ -5,7 +5,7 @@ import json
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache import RunCache
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.bundle import Bundle, model_folder
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._bundle.bundle import Bundle, model_folder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.models import ModelFinder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import Install, ServiceChoice
 from lab.mirror import serving

@@ -14,7 +14,10 @@ from .versions import version_table
 
 PINS = ROLES / "vllm" / "files" / "pins"
 PACKAGE = ROLES / "vllm" / "files" / "cpuserve_vllm"
-USUAL_WHEEL_GLIBC = "2.34"
+# What the official wheels run on.
+WHEEL_ARCHES = ("x86_64", "aarch64")
+WHEEL_GLIBC = (2, 34)
+ARM_WHEEL_FLAGS = {"asimddp", "asimdhp"}
 
 
 class Additions(NamedTuple):
@@ -98,7 +101,7 @@ def runtime_origin(install: Install) -> Origin:
         "release_sha256": install.release_sha256,
         "torch_index_url": install.torch_index_url,
         "packages": install.pip_packages,
-        "wheel_glibc": table.install.wheel_glibc if table else USUAL_WHEEL_GLIBC,
+        "wheel_glibc": table.install.wheel_glibc if table else ".".join(map(str, WHEEL_GLIBC)),
         "advice": f" vllm_torch_index_url must have torch {table.install.torch}+cpu." if table and from_mirror else "",
         "plugin": plugin(install.version),
         "build": engine_build(install.version),

@@ -24,11 +24,10 @@ from ...module_utils._service.survey import GATEWAY_PACKAGE
 from ...module_utils._system import platforms
 from .._base.refusal import Refusal, did_you_mean
 from .._base.run_cache import RunCache
-from .._engines.vllm.runtime import pins, runtime_origin
+from .._engines.vllm.runtime import WHEEL_ARCHES, pins, runtime_origin
 from .._settings.variables import ServiceChoice, Variables
 from .bundle import MANIFEST, model_folder, read_manifest, wheel_folder
 from .locked_wheels import fetch_locked_wheels
-from .preflight import WHEEL_ARCHES
 
 # The newest glibc that a wheel for each system may ask for. Debian 13 has 2.41, which uv cannot yet resolve for.
 GLIBC = {"debian-12": "2.36", "debian-13": "2.40", "ubuntu-24.04": "2.39", "rhel-9": "2.34", "rhel-10": "2.39"}
