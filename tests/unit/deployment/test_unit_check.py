@@ -1,0 +1,33 @@
+"""Real systemd reads the units, which it need not be running for."""
+
+import shutil
+
+import pytest
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.unit_check import verify_units
+from support.deployment import deploy
+
+pytestmark = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+
+
+def units(line):
+    files = deploy(replicas=2)["stage"]["configuration"]["files"]
+    names = ("default-0", "default-1")
+    return {paths.engine_unit(name): f"{files[f'{name}.service']}\n[Service]\n{line}\n" for name in names}
+
+
+@pytest.mark.parametrize("line", ["Nice=5", "MemoryLimit=1G"])
+def test_what_systemd_obeys_passes_though_the_engine_is_not_installed(line):
+    assert verify_units(units(line)) is None
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("Nicee=5", "Nicee"), ("Nice=very", "very"), ("[Servise]", "Servise"), ("ExecStart=/bin/true", "more than one")],
+)
+def test_anything_else_is_refused_once_in_systemds_words(line, words):
+    with pytest.raises(OperatorError, match="Correct vllm_unit_overrides") as caught:
+        verify_units(units(line))
+    assert caught.value.text.count(words) == 1
