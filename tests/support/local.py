@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import ROOT
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import ROOT
 from support.local import free_port, running, wait_until
 

@@ -1,5 +1,7 @@
 """Runs a long step detached from the SSH session, under the host's lock, and reports on it in slices.
 
+A slice is one call of the module: it waits a few seconds for the step, and then answers with the step's progress.
+Ansible's own async has no way to pass progress on, and kills a step that outlasts its limit.
 A play that is killed therefore never leaves half a step: the step finishes, and the next run waits for it.
 """
 

@@ -66,7 +66,7 @@ def instance_files(instance: str) -> dict[str, Path]:
 
 
 def started_with(instance: str) -> Path:
-    """Each start leaves the fingerprint of the files that it read here."""
+    """At each start, a replica's unit writes here the fingerprint of the files that it was started from."""
     return Path(f"/run/cpuserve-vllm-{instance}/started-with")
 
 
@@ -75,12 +75,14 @@ def fingerprint(texts: Iterable[str]) -> str:
 
 
 def model_folder(model: ModelName) -> Path:
+    """Where it lies unless the operator has chosen another folder for downloads."""
     if model["source"] == "folder":
         return Path(model["name"])
     return MODELS / f"{model['name'].replace('/', '--')}@{model['revision']}"
 
 
 def is_downloaded_model(folder: Path) -> bool:
+    """By its name, which ends in the commit that was downloaded."""
     return re.fullmatch(r".+@[0-9a-f]{40}", folder.name) is not None
 
 

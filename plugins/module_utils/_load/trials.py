@@ -50,6 +50,8 @@ LONE_REQUESTS = 3
 
 @dataclass
 class Tuner:
+    """Runs the search. A trial starts engines with one set of settings, and scores a few loads on them."""
+
     # By the key of their settings.
     candidates: Mapping[str, Candidate]
     goal: Goal

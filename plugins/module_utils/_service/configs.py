@@ -21,11 +21,13 @@ LINKS = (CURRENT, LAST_GOOD, PREVIOUS)
 
 
 def linked(link: str) -> str | None:
+    """The id of the configuration that one of LINKS names."""
     path = paths.ETC / link
     return Path(os.readlink(path)).name if path.is_symlink() and path.exists() else None
 
 
 def point(link: str, config: str | None) -> bool:
+    """Moves the link in one step, and says whether it had to."""
     if linked(link) == config:
         return False
     draft = paths.ETC / f".{link}.new"
@@ -63,6 +65,7 @@ def file_mode(name: str) -> int:
 
 
 def is_intact(config: str) -> bool:
+    """Whether it is stored, and no file of a replica has been edited since."""
     record = record_of(config)
     return record is not None and all(
         paths.fingerprint(files_of(config, instance).values()) == fingerprint

@@ -25,8 +25,11 @@ OVERLOADED = 429
 
 @dataclass(frozen=True)
 class Expected:
+    """What a service must show to count as proved."""
+
     model: str
     interface: Interface
+    # The KV cache holds what the model has read of each request, in this many blocks of block_size tokens.
     kv_blocks: int | None = None
     block_size: int | None = None
     probes: Sequence[Probe] = ()

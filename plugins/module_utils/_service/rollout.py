@@ -1,4 +1,8 @@
-"""Moves a host to a configuration one replica at a time, and back again if the proof fails."""
+"""Moves a host to a configuration one replica at a time, and back again if the proof fails.
+
+A replica is one running copy of a service's engine, and the plan calls it an instance. Each is taken out of the
+gateway's rotation, restarted, asked a real question, and put back before the next one is touched.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +84,8 @@ class Rollout:
 
     def _accept(self, config: str, last_good: str | None, change: LastChange | None) -> None:
         old, new = configs.record_of(last_good), configs.record_of(config)
-        # A change of wording alone must not use up the one step that rollback can take.
+        # Rollback can take only one step back, so a record that differs while every replica's files stay the same
+        # must not count as that step.
         if old and new and old["fingerprints"] != new["fingerprints"]:
             configs.point(PREVIOUS, last_good)
             configs.write_last_change(change)
@@ -89,6 +94,7 @@ class Rollout:
             self._notes += prune()
 
     def _fall_back(self, config: str, last_good: str | None, states: States) -> str:
+        """Undoes a failed activation, and returns a sentence on what the host was left with."""
         if last_good == config:
             return "This is the last good configuration, so there is nothing to go back to."
         if last_good is None:
@@ -134,13 +140,13 @@ class Rollout:
         if systemd.show(unit)["ActiveState"] not in ("inactive", "failed"):
             systemd.control("stop", unit)
             self.changed = True
-        self.changed |= instances.install(instance, configs.files_of(config, instance)) | systemd.set_enabled(
-            unit, False
-        )
+        self.changed |= instances.install(instance, configs.files_of(config, instance))
+        self.changed |= systemd.set_enabled(unit, False)
 
     def _run(self, config: str, record: Record, instance: str, state: State, restart: bool, proven: bool) -> None:
         unit = paths.engine_unit(instance)
         running = instances.running_fingerprint(instance)
+        # A stale replica is one that must be started anew.
         stale = restart or running != record["fingerprints"][instance]
         if state == "drained":
             self.changed |= self._rotation.take_out(instance)
@@ -153,9 +159,8 @@ class Rollout:
             if instance in instances.installed_instances():
                 self.progress(f"{instance}: stopping")
                 systemd.control("stop", unit)
-        self.changed |= instances.install(instance, configs.files_of(config, instance)) | systemd.set_enabled(
-            unit, True
-        )
+        self.changed |= instances.install(instance, configs.files_of(config, instance))
+        self.changed |= systemd.set_enabled(unit, True)
         if stale:
             systemd.start(unit)
             self.restarted.append(instance)
@@ -164,7 +169,7 @@ class Rollout:
             self.changed |= self._rotation.put_back(instance)
 
     def _answers(self, record: Record, instance: str) -> bool:
-        """A restart may cure silence. It cannot cure a wrong answer, which is raised."""
+        """False if it is silent, which a restart may cure. A wrong answer would only come again, so that raises."""
         try:
             self._prove(record, instance)
         except OperatorError as error:

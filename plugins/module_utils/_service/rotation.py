@@ -24,6 +24,7 @@ class Rotation:
         return self._status(_backend(instance), instance).startswith("MAINT")
 
     def take_out(self, instance: str) -> bool:
+        """Stops new requests to it, and waits for those that it has. Says whether it was serving."""
         backend = _backend(instance)
         servers = (row for row in self._haproxy.rows() if row["pxname"] == backend and row["svname"] != "BACKEND")
         serving = [row["svname"] for row in servers if _is_up(row["status"])]
@@ -45,6 +46,7 @@ class Rotation:
         return instance in serving
 
     def put_back(self, instance: str) -> bool:
+        """Waits until the gateway sends it requests again. Says whether anything had to change."""
         backend, was_out = _backend(instance), self.is_out(instance)
         if was_out:
             self._haproxy.set_state(backend, instance, "ready")

@@ -126,7 +126,7 @@ def _folder(path: str) -> ModelAnswer:
     try:
         model = describe(Folder(path))
     except OperatorError as error:
-        return {"error": {"text": error.text, "code": error.details["code"]}}
+        return {"error": {"text": error.text, "code": error.details.get("code", "model_invalid")}}
     return {"model": model, "problem": _access_problem([Path(model["name"], file["path"]) for file in model["files"]])}
 
 

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import BUILD, oracle, shapes
 from lab.speed import rig
 

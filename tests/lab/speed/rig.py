@@ -12,7 +12,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._load.generator impor
 from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import client_figures
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Hub
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import interface_for
 from lab import BUILD, CHAT_MODEL, oracle
 from lab.containers import two_cores

@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring.alerts import alert_rules
 from lab import CHAT_MODEL, EMBEDDING_MODEL

@@ -6,7 +6,7 @@ import shutil
 import openai
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL
 from support import contract, traffic
 from support.local import wait_until

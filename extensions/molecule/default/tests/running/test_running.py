@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import CHAT_MODEL, ROOT
 from support import contract, emitted, traffic
 from support.operator import UNIT

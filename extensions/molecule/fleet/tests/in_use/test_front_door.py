@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab.benches import API_KEY, SERVED
 from support import traffic
 from support.local import wait_until

@@ -6,7 +6,7 @@ import statistics
 import openai
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import EMBEDDING_MODEL
 from lab.benches import API_KEY, SERVED
 from support import traffic

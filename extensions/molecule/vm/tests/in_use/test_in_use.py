@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import vm
 from lab.benches import SERVED
 from support import traffic
