@@ -23,6 +23,7 @@ from ..module_utils._base.outcome import Answer, finish
 from ..module_utils._base.secrets import take_private_options
 from ..module_utils._contracts.deployment import Download
 from ..module_utils._install.model_files import download_model, missing_files
+from ..module_utils._install.model_sharing import sole_writer
 from ..module_utils._model.sources import Hub
 
 
@@ -42,9 +43,11 @@ def main() -> None:
     env = environment(private["download_env"])
 
     def work(progress: job.Progress) -> Answer:
-        changed = bool(missing_files(folder, download["files"]))
         hub = Hub(model["name"], model["revision"], private["token"], env, progress)
-        download_model(hub, folder, download["files"], progress)
+        progress(f"waiting for another host to finish with {folder}")
+        with sole_writer(folder):
+            changed = bool(missing_files(folder, download["files"]))
+            download_model(hub, folder, download["files"], progress)
         return {"changed": changed}
 
     if module.check_mode:

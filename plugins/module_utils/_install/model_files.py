@@ -32,12 +32,6 @@ def missing_files(folder: Path, files: Sequence[File]) -> list[File]:
 
 
 def download_model(hub: Hub, folder: Path, files: Sequence[File], progress: Progress) -> None:
-    with sole_writer(folder):
-        _download_missing(hub, folder, files, progress)
-    release_page_cache(folder)
-
-
-def _download_missing(hub: Hub, folder: Path, files: Sequence[File], progress: Progress) -> None:
     total, abandoned = sum(file["size"] for file in files), threading.Event()
     # The largest start first, so that the last stream does not run alone for long.
     missing = sorted(missing_files(folder, files), key=lambda file: -file["size"])
@@ -62,6 +56,7 @@ def _download_missing(hub: Hub, folder: Path, files: Sequence[File], progress: P
                     stream.result()
         finally:
             abandoned.set()
+    release_page_cache(folder)
 
 
 def _arrived(folder: Path, file: File) -> int:
