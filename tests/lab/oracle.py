@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import download_model
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder, Hub
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.download import download_model
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed

@@ -45,6 +45,7 @@ class WorkingSet:
 
     @property
     def _own(self) -> int:
+        """The blocks that a request shares with no other."""
         return max(1, self.request - self.shared)
 
 
@@ -66,6 +67,7 @@ def working_set(setup: Setup, layout: CacheLayout, length: int, parallel: int) -
 
 
 def whole_gib(size: int) -> int:
+    """Rounds down, but leaves a size under 1 GiB as it is."""
     return size // GIB * GIB if size > GIB else size
 
 

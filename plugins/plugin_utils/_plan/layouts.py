@@ -94,6 +94,7 @@ def _replica_counts(nodes: list[Node], cores: int, parallel: int) -> list[int]:
 
 
 def _node_choices(nodes: list[Node], ranks: int) -> list[list[Node]]:
+    """The nodes with the most free cores, and then those with the most free memory."""
     by_cores, by_memory = _most_cores(nodes)[:ranks], nodes[:ranks]
     if ranks > len(nodes):
         # A node that is too small for a rank must not stop the others from sharing the ranks.
@@ -137,6 +138,7 @@ def _share_out(total: int, limits: list[int]) -> list[int]:
 
 
 def _bound_layout(setup: Setup, machine: Machine, sizes: list[int], binding: list[list[int]]) -> Layout:
+    """The operator has named the CPUs of each rank."""
     wishes = setup.wishes
     variable = wishes.spellings["binding"]
     free = {cpu: (node, core) for node in machine.nodes for core in node.free_cores + node.spare_cores for cpu in core}

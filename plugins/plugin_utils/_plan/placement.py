@@ -117,7 +117,8 @@ def _share_a_node(one: Placed, other: Placed) -> bool:
     return not {seat.node.id for seat in one.layout.seats}.isdisjoint(seat.node.id for seat in other.layout.seats)
 
 
-def _change(service: Placed, machine: Machine, sizing: Sizing, kv_bytes: int) -> bool:
+def _resize(service: Placed, machine: Machine, sizing: Sizing, kv_bytes: int) -> bool:
+    """Resizes the service if there is room, and says whether there was."""
     more = sizing.footprint.total + kv_bytes - service.rank_bytes
     if more > _room(service.layout, machine) or kv_bytes < sizing.floor:
         return False
@@ -127,9 +128,10 @@ def _change(service: Placed, machine: Machine, sizing: Sizing, kv_bytes: int) ->
 
 
 def _grow_cache(service: Placed, machine: Machine, rivals: int) -> None:
+    """``rivals`` counts the services that have yet to share the free memory, this one included."""
     possible = service.kv_bytes + _room(service.layout, machine) // rivals
     wanted = service.sizing.budget.wanted
-    _change(
+    _resize(
         service, machine, service.sizing, wanted if wanted <= possible else max(service.kv_bytes, whole_gib(possible))
     )
 
@@ -139,7 +141,7 @@ def _try_float32(service: Placed, machine: Machine) -> None:
         return
     try:
         sizing = size_service(service.setup, service.layout.shape, "float32")
-        fits = _change(service, machine, sizing, sizing.budget.wanted)
+        fits = _resize(service, machine, sizing, sizing.budget.wanted)
     except Refusal:
         fits = False  # an exact cache that holds a request in 16 bits may not in 32
     outcome = "float32 is faster, and fits" if fits else "but float32 would not fit beside the KV budget"
@@ -160,7 +162,7 @@ def _grow_length(service: Placed, machine: Machine) -> None:
             continue
         # The cache stays what the budget made it: only the length grows into it.
         budget = service.sizing.budget
-        if _change(service, machine, replace(sizing, budget=budget), service.kv_bytes):
+        if _resize(service, machine, replace(sizing, budget=budget), service.kv_bytes):
             low = length
         else:
             high = length - 1
@@ -187,6 +189,7 @@ def _too_large(setup: Setup, machine: Machine, layout: Layout, sizing: Sizing) -
         "room for the OS": os_room(memory),
     }
     services = sum(parts.values()) - os_room(memory)
+    # The memory whose room for the OS, 1 GiB or a twentieth, still leaves that much.
     needed = round_up(max(services + GIB, services * 20 // 19 + 1), GIB)
     split = f", even split over {layout.parallel} ranks" if layout.parallel > 1 else ""
     return Refusal(

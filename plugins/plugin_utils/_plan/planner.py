@@ -51,7 +51,7 @@ def plan_host(
     try:
         return _plan(engine, request, options, catalogue, deployed, tuned or {})
     except Refusal as refusal:
-        if not tuned:  # tuned settings that are refused are passed over, not put right
+        if not tuned:  # a tuning result that is refused is dropped, so nobody would read its suggestions
             _add_suggestions(engine, refusal, request, options, catalogue, deployed)
         raise
 
@@ -95,9 +95,8 @@ def _plan(
     services = dict(deployed.kept)
     for placed in _placed_by_name(setups, machine):
         with blamed_on(placed.wishes.name):
-            wishes = placed.wishes
             placed.setup.review(placed, machine)
-            services[wishes.name] = assemble_service(engine, placed, ports, request.drain_timeout)
+            services[placed.wishes.name] = assemble_service(engine, placed, ports, request.drain_timeout)
     _check_names(services)
     return Plan(
         format_version=FORMAT_VERSION,
@@ -133,6 +132,7 @@ def _settings(request: Request, options: RawJson, name: str) -> ServiceSettings:
 
 
 def _charge_kept(kept: Mapping[str, Service], machine: Machine) -> None:
+    """Services that stay as they are hold their cores and memory before any other is placed."""
     for name, service in kept.items():
         for instance in service["instances"]:
             machine.take_cpus(set(instance["allowed_cpus"]))

@@ -133,3 +133,18 @@ def test_the_same_input_gives_the_same_plan_and_is_left_alone(options):
     first, second = outcome(options), outcome(dict(reversed(options.items())))
     assert (first.as_dict() == second.as_dict()) if isinstance(first, Refusal) else first == second
     assert options == before
+
+
+@given(requests(), st.integers(1, 40), st.integers(1, 12))
+def test_what_is_reserved_stays_free(options, gib, cores):
+    result = outcome(options | {"reserved_memory": gib, "reserved_cores": cores})
+    if isinstance(result, Refusal):
+        return
+    reserved = [core for node in result.nodes for core in node.reserved_cores]
+    allowed = {cpu for service in result.services.values() for item in service.instances for cpu in item.allowed_cpus}
+    assert len(reserved) == cores
+    assert allowed.isdisjoint(cpu for core in reserved for cpu in core)
+    assert sum(node.reserved_bytes for node in result.nodes) == gib * GIB
+    assert result.memory_bytes + gib * GIB < result.host.memory_bytes
+    for node in result.nodes:
+        assert node.weights_bytes + node.kv_cache_bytes + node.runtime_bytes + node.reserved_bytes <= node.memory_bytes

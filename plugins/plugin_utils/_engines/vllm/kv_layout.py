@@ -8,7 +8,8 @@ from ..._base.units import DTYPE_BYTES, ceil_div
 from ..._plan.engine import CacheLayout
 from ..._settings.model import Cache, Model
 
-NULL_BLOCKS = 1  # vLLM never hands out block 0
+# vLLM never hands out block 0.
+NULL_BLOCKS = 1
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def kv_layout(model: Model, options: CacheOptions) -> KvLayout:
     page = max([state_bytes, *(block_size * size for size in token_bytes)])
     layer_counts = [cache.layers for cache in model.caches]
     layer_counts += [model.recurrent_state.layers] if model.recurrent_state else []
+    # vLLM sorts layers of one kind into groups of equal size, and pads the last. A block serves one group.
     group_size = max(layer_counts) if max(layer_counts) < 1.5 * min(layer_counts) else min(layer_counts)
     groups = [
         # A layer with a smaller page holds more tokens in it, or is padded if the sizes do not divide.
