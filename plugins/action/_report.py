@@ -8,7 +8,7 @@ from typing import TypedDict
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._base.system import to_json
 from ..module_utils._contracts.deployment import HostPlan
-from ..module_utils._contracts.plan_file import Socket
+from ..module_utils._contracts.reports import Socket
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native, say
 
 if HAS_PYDANTIC:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ...module_utils._contracts.gateway import Listener, Member, Offer
 from ...module_utils._contracts.plan import Plan, Service
-from .._engines.vllm.interface import interface_of
+from .._engines.interfaces import service_interface
 
 # How fast one core multiplies matrices with each instruction set, nominally and against AVX2. Native bf16 doubles it.
 CORE_RATE = {"amx": 4, "avx512": 2}
@@ -20,7 +20,7 @@ def member_of(host: str, address: str, listener: Listener, plan: Plan) -> Member
         {
             "served_names": service["served_names"],
             "api": service["api"],
-            "routes": interface_of(service)["routes"],
+            "routes": service_interface(service)["routes"],
             "max_model_len": service["max_model_len"],
             "max_requests": sum(instance["max_requests"] for instance in service["instances"]),
             "compute": rate * sum(len(instance["cpus"]) for instance in service["instances"]),

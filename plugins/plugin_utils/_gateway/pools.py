@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ...module_utils._contracts.gateway import Member, Offer
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._system.haproxy import backend_name
-from .._engines.vllm.interface import interface_for, interface_of
+from .._engines.interfaces import default_routes, service_interface
 from .listener import reachable_address
 
 # The largest weight that HAProxy allows a server.
@@ -70,13 +70,13 @@ def health_path(served_name: str) -> str:
 
 def routes_of(pools: list[Pool]) -> list[str]:
     """A gateway with no pool left still knows the usual routes, so that its clients hear that the model is missing."""
-    return list(dict.fromkeys(route for pool in pools for route in pool.routes)) or interface_for("chat")["routes"]
+    return list(dict.fromkeys(route for pool in pools for route in pool.routes)) or default_routes("chat")
 
 
 def host_pools(plan: Plan, states: Mapping[str, str]) -> list[Pool]:
     pools = []
     for name, service in plan["services"].items():
-        interface = interface_of(service)
+        interface = service_interface(service)
         most = max(len(instance["cpus"]) for instance in service["instances"])
         servers = [
             Server(
@@ -131,9 +131,7 @@ def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], mem
         )
         for host, offer in offers.items()
     ]
-    routes = [
-        route for offer in offers.values() for route in offer.get("routes") or interface_for(offer["api"])["routes"]
-    ]
+    routes = [route for offer in offers.values() for route in offer.get("routes") or default_routes(offer["api"])]
     shortest = min(offer["max_model_len"] for offer in offers.values())
     return Pool(f"model-{_identifier(names[0])}", names, shortest, servers, list(dict.fromkeys(routes)))
 

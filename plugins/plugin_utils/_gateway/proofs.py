@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from ...module_utils._contracts.interface import Api
 from ...module_utils._contracts.plan import Service
-from .._engines.vllm.interface import interface_of
+from .._engines.interfaces import service_interface
 from .pools import health_path
 
 
@@ -34,7 +34,7 @@ def proof_of(url: str, model: str, service: Service) -> Proof:
 
 
 def curl_line(url: str, model: str, service: Service, keyed: bool) -> str:
-    request = interface_of(service)["proof"]
+    request = service_interface(service)["proof"]
     headers = "-H 'Content-Type: application/json'" + (' -H "Authorization: Bearer $API_KEY"' if keyed else "")
     body = json.dumps({"model": model, **request["body"]})
     return f"curl {shlex.quote(url + request['path'])} {headers} -d {shlex.quote(body)}"

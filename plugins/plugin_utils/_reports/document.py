@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ...module_utils._contracts.deployment import PLAN_FILE_FORMAT_VERSION, HostPlan
 from ...module_utils._contracts.plan import Instance, Plan, Service
-from ...module_utils._contracts.plan_file import (
+from ...module_utils._contracts.reports import (
     NamedSocket,
     PlanFile,
     PlanSummary,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...module_utils._base.cpulist import format_list
 from ...module_utils._contracts.deployment import HostPlan
 from ...module_utils._contracts.plan import NodeUse, Plan
-from ...module_utils._contracts.plan_file import NamedSocket, Socket
+from ...module_utils._contracts.reports import NamedSocket, Socket
 from .._base.templates import render
 from .._base.units import format_size
 from .document import instances_in, ports_of, summary

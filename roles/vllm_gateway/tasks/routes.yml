@@ -19,6 +19,9 @@
       register: __vllm_gateway_routes
 
     - name: Prove the hosts from {{ __vllm_gateway_from }}
-      ansible.builtin.import_tasks: prove.yml
+      ansible.builtin.include_tasks:
+        file: prove.yml
+        apply:
+          tags: [vllm_gateway]
       vars:
         __vllm_gateway_proofs: "{{ __vllm_gateway_routes.host_proofs }}"

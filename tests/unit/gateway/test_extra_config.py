@@ -1,5 +1,6 @@
 """vllm_gateway_extra_config, on real HAProxy."""
 
+import base64
 import http.client
 import json
 import tempfile
@@ -8,6 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from ansible_collections.cpuserve.llm.plugins.action._gateway import ActionModule
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.system import file_diff
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.haproxy_check import complaints_about
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.names import SERVER
@@ -15,10 +18,8 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.extra_config
     rejection_text,
     without_extra_lines,
 )
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
 from support import local
-from support.deployment import survey
+from support.deployment import deploy, survey
 from support.gateways import KEY, gateway, member
 from support.planning import Refusal
 
@@ -109,11 +110,56 @@ def test_an_edit_shows_in_the_listener_and_an_empty_value_does_not():
         assert with_extra(empty).files() == with_extra(None).files()
 
 
-@pytest.mark.parametrize("extra", [EVERYWHERE, None])
-def test_an_update_of_the_routes_asks_for_the_deployed_value_only_if_there_is_one(extra):
-    found = survey(gateways={"gateway": None, "fleet-gateway": json.loads(with_extra(extra).files()["gateway.json"])})
-    updated = fleet_gateway("gate", "gate", found, None, Membership("vllm", ["a"], {}, limited=True))
-    assert updated.keeps_extra_config == bool(extra)
+class OnHost(ActionModule):
+    """The action, with a map of file names to text in place of a host."""
+
+    host = address = "gate"
+
+    def __init__(self, files):
+        self.files, self.read = files, []
+        self.task_vars, self._task = {}, SimpleNamespace(check_mode=False, diff=False)
+
+    def hosts_matching(self, pattern):
+        return ["a"]
+
+    def _execute_module(self, name, args, task_vars):
+        self.read.append(Path(args["src"]).name)
+        text = self.files.get(self.read[-1])
+        return {"content": base64.b64encode(text.encode())} if text else {"failed": True}
+
+    def call(self, module, args):
+        return {"complaints": complaints_about("haproxy", "haproxy.cfg", args["files"])}
+
+    def run_job(self, module, args):
+        self.files = {name: self.files[name] if text is None else text for name, text in args["files"].items()}
+        return {"diff": []}
+
+    def update_routes(self):
+        found = survey(gateways={"gateway": None, "fleet-gateway": json.loads(self.files["gateway.json"])})
+        self.act({"name": "fleet-gateway", "survey": found, "fleet": {"plans": {}, "activated": [], "removed": []}})
+
+
+@pytest.mark.parametrize(("extra", "read"), [(EVERYWHERE, ["extra.json"]), (None, [])])
+def test_an_update_of_the_routes_keeps_the_deployed_value(extra, read):
+    host = OnHost(with_extra(extra).files())
+    host.update_routes()
+    assert (host.files, host.read) == (with_extra(extra).files(), read)
+
+
+def test_a_deployed_value_that_was_lost_is_not_silently_dropped():
+    with pytest.raises(OperatorError, match="is missing or damaged"):
+        OnHost(with_extra(EVERYWHERE).files() | {"extra.json": ""}).update_routes()
+
+
+def test_a_rollback_or_a_restart_keeps_the_deployed_value_and_a_deploy_removes_it():
+    host, variables = OnHost({}), {"gateway_extra_config": EVERYWHERE}
+    planned = deploy(**variables) | {"address": "here"}
+    host.act({"name": "gateway", "planned": planned, "variables": variables})
+    deployed = host.files
+    host.act({"name": "gateway", "planned": planned | {"keeps_gateway": True}, "variables": {}})
+    assert (host.files, "hunter2" in deployed["haproxy.cfg"]) == (deployed, True)
+    host.act({"name": "gateway", "planned": deploy() | {"address": "here"}, "variables": {}})
+    assert "hunter2" not in "".join(host.files.values())
 
 
 def test_the_operators_own_servers_get_no_dns_options():

@@ -1,10 +1,14 @@
+import re
+
 import pytest
 import trustme
 
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.interfaces import service_interface
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.checks import listener_problems
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership, member_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
-from support.deployment import survey
+from support.deployment import deploy, survey
 from support.gateways import gateway, member
 from support.planning import Refusal, host
 
@@ -66,3 +70,22 @@ def test_a_key_must_belong_to_its_certificate():
 
 def test_no_file_holds_a_key():
     assert "key-1" not in "".join(gateway({"a": member()}).files().values())
+
+
+def test_an_engines_paths_come_from_its_interface():
+    variables = {"metrics_port": 9100}
+    planned = deploy(**variables) | {"address": "here"}
+    service = planned["plan"]["services"]["default"]
+    service["interface"] = service_interface(service) | {
+        "health_path": "/ready",
+        "metrics_path": "/figures",
+        "routes": ["/v3/chat"],
+        "proof": {"path": "/v3/chat", "body": {}},
+    }
+    own = host_gateway(planned, variables)
+    config = own.files()["haproxy.cfg"]
+    assert all(line in config for line in ("httpchk GET /ready\n", "set-uri /figures\n", "{ path /v3/chat }"))
+    assert "8000/v3/chat" in own.description("h")["examples"][1]
+    other = member_of("b", "192.0.2.2", member()["listener"], planned["plan"])
+    fleet = gateway({"a": member(), "b": other}).files()["haproxy.cfg"]
+    assert {"/v3/chat", "/v1/completions"} <= set(re.search(r"METH_POST \{ path (.*) \}", fleet)[1].split())
