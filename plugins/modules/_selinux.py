@@ -13,12 +13,10 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from pathlib import Path
-
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.outcome import Answer, finish, outcome
-from ..module_utils._base.system import file_diff
+from ..module_utils._base.paths import fingerprint
 from ..module_utils._system import selinux
 
 
@@ -26,10 +24,11 @@ def main() -> None:
     module = AnsibleModule({"policy": {"type": "str", "required": True}}, supports_check_mode=True)
 
     def work() -> Answer:
-        before, policy = selinux.installed_module(), module.params["policy"]
-        if before != policy and not module.check_mode:
+        policy = module.params["policy"]
+        changed = selinux.installed_checksum() != fingerprint([policy])
+        if changed and not module.check_mode:
             selinux.install_module(policy)
-        return {"changed": before != policy, "diff": file_diff(Path(f"{selinux.MODULE}.cil"), before, policy)}
+        return {"changed": changed, "diff": {"prepared": policy} if changed else {}}
 
     finish(module, outcome(work))
 

@@ -201,6 +201,7 @@ class Machine(Fleet):
         guest = self.containers[0]
         port, metrics_port, fleet_port = guest.forwarded
         front = {"vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}, "vllm_open_firewall": True}
+        front["ansible_timeout"] = 120
         own = {"vllm_port": port, "vllm_metrics_port": metrics_port, "vllm_advertise_address": vm.DNS_NAME}
         own |= {"vllm_replicas": 2, "vllm_kv_cache_space": "256MiB", "vllm_start_timeout": 600}
         own["vllm_extra_env"] = {"STANDIN_CACHE_COPIES": "1"}

@@ -23,7 +23,7 @@ PACKAGES = [
     *TOOLS,
     *describe_platform(f"debian-{DEBIAN}")["packages"],
     *("linux-image-cloud-amd64", "udev", "haproxy", "selinux-policy-default", "auditd", "firewalld", "nftables"),
-    *("ufw", "needrestart", "fapolicyd", "dnsmasq"),
+    *("ufw", "needrestart", "fapolicyd", "dnsmasq", "socat"),
 ]
 # The guest reaches nothing but the mirror, which QEMU shows it at the second address.
 ADDRESS, MIRROR_ADDRESS = "10.0.2.15", "10.0.2.100"

@@ -25,8 +25,10 @@ sed -i 's/^SELINUX=.*/SELINUX=enforcing/' /etc/selinux/config
 # Emulated, the whole policy takes minutes to compile. The other modules are for programs that the guest lacks.
 kept='apt|auditadm|base|bootloader|clock|dnsmasq|firewalld|getty|gpm|haproxy|hostname|iptables|lvm|mta|needrestart'
 kept="$kept|netutils|policykit|ssh|staff|su|sudo|unconfined|unprivuser|xdg|xserver"
-said=$(semodule --noreload --priority=100 $(semodule -l | grep -vxE "$kept" | sed s/^/--remove=/) 2>&1) \
-    || { echo "$said"; exit 1; }
+dropped=$(semodule -l | grep -vxE "$kept" | sed s/^/--remove=/)
+# Debian's policy keeps firewalld from answering root's firewall-cmd.
+echo '(allow firewalld_t unconfined_t (dbus (send_msg)))' > /tmp/lab.cil
+said=$(semodule --noreload --priority=100 $dropped --install=/tmp/lab.cil 2>&1) || { echo "$said"; exit 1; }
 
 # For the same reason, firewalld has no more to read than its default zone needs, and all the time that it wants.
 cd /usr/lib/firewalld

@@ -57,7 +57,7 @@ class Survey(TypedDict):
     glibc: str | None
     systemd: bool
     selinux: bool
-    selinux_module: str | None
+    selinux_checksum: str | None
     needrestart_rule: str | None
     noexec: list[str]
     fapolicyd_blocks: bool

@@ -8,6 +8,7 @@ from pathlib import Path
 from .._base import paths
 from .._base.system import read_text, write_text
 from .._system import selinux, systemd
+from .._system.haproxy import Haproxy
 
 # systemd takes these up at a daemon-reload. Any other setting waits for the service's next start.
 TAKEN_UP_AT_ONCE = re.compile(r"#|ExecReload=|$")
@@ -17,6 +18,7 @@ class GatewayProcess:
     def __init__(self, name: str) -> None:
         self._unit = paths.gateway_unit(name)
         self._state = systemd.show(self._unit)
+        self._haproxy = Haproxy(name)
         self._note = paths.gateway_start_note(name)
         self.is_running = self._state["ActiveState"] == "active"
 
@@ -35,7 +37,7 @@ class GatewayProcess:
 
     def is_unconfined(self) -> bool:
         """A reload would confine it, and then deny it the sockets that it had opened. So it needs a restart."""
-        return self.is_running and selinux.missed_its_domain(self._state["MainPID"])
+        return self.is_running and any(map(selinux.missed_its_domain, self._haproxy.workers()))
 
     def _started_with(self) -> str:
         invocation, _space, settings = (read_text(self._note) or "").partition(" ")

@@ -40,7 +40,7 @@ def _deletable(folder: Path) -> list[Path]:
 
 
 def policy_is_doomed(fleet: bool) -> bool:
-    return not other_gateway_exists(fleet) and selinux.installed_module() is not None
+    return not other_gateway_exists(fleet) and selinux.installed_checksum() is not None
 
 
 def other_gateway_exists(fleet: bool) -> bool:

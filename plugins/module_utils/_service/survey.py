@@ -42,7 +42,7 @@ def survey(models: Sequence[object], models_dir: Path, existing_program: Path | 
         "glibc": _glibc(),
         "systemd": Path("/run/systemd/system").is_dir(),
         "selinux": selinux.is_enabled(),
-        "selinux_module": selinux.installed_module(),
+        "selinux_checksum": selinux.installed_checksum(),
         "needrestart_rule": read_text(paths.NEEDRESTART_RULE),
         "noexec": execution.noexec_folders(),
         "fapolicyd_blocks": execution.fapolicyd_blocks(),

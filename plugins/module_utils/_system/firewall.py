@@ -11,6 +11,7 @@ from .._base.errors import OperatorError
 from .._base.system import attempt, delete, read_record, run, to_json, write_text
 from .._contracts.network import FIREWALL_FORMAT_VERSION, FirewallRecord
 from .._contracts.results import Change
+from . import systemd
 
 FIREWALLD, UFW = "firewalld", "ufw"
 NOT_INSTALLED, FIREWALLD_NOT_RUNNING = 127, 252
@@ -68,8 +69,8 @@ def _record(gateway: str, openings: list[Opening]) -> None:
 def _openings(ports: list[int]) -> list[Opening]:
     """Where both firewalls are active, a packet must pass both."""
     openings = []
-    status, zone = attempt(["firewall-cmd", "--get-default-zone"])
-    if status == 0:
+    if systemd.is_active("firewalld.service"):
+        zone = run(["firewall-cmd", "--get-default-zone"], "firewalld is running, but does not answer.")
         openings += [Opening(FIREWALLD, port, zone.strip(), kept) for port in ports for kept in (False, True)]
     if "Status: active" in attempt(["ufw", "status"])[1]:
         openings += [Opening(UFW, port) for port in ports]

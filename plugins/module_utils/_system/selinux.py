@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -15,13 +16,11 @@ def is_enabled() -> bool:
     return Path("/sys/fs/selinux/enforce").exists()
 
 
-def installed_module() -> str | None:
-    """Its text, from the policy store itself. Only root can read that."""
-    if not is_enabled():
-        return None
-    with tempfile.TemporaryDirectory() as scratch:
-        attempt(["semodule", "--cil", f"--extract={MODULE}"], cwd=scratch)
-        return read_text(Path(scratch, f"{MODULE}.cil"))
+def installed_checksum() -> str | None:
+    """The SHA-256 of the module's text, from the policy store itself. Only root can read that."""
+    listing = attempt(["semodule", "--list-modules", "--checksum"])[1] if is_enabled() else ""
+    found = re.search(rf"^{MODULE}\s+sha256:(\w+)", listing, re.MULTILINE)
+    return found[1] if found else None
 
 
 def install_module(text: str) -> None:
@@ -41,4 +40,4 @@ def remove_module() -> None:
 def missed_its_domain(pid: str) -> bool:
     """Whether a service began before the module let it leave systemd's own domain."""
     context = read_text(Path("/proc", pid, "attr/current")) or ""
-    return ":init_t:" in context and installed_module() is not None
+    return ":init_t:" in context and installed_checksum() is not None

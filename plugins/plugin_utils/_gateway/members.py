@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ...module_utils._contracts.gateway import Listener, Member, Offer
 from ...module_utils._contracts.plan import Plan, Service
+from ...module_utils._system.names import is_address
 from .._engines.interfaces import service_interface
 
 # How fast one core multiplies matrices with each instruction set, nominally and against AVX2. Native bf16 doubles it.
@@ -28,7 +28,7 @@ def member_of(host: str, address: str, listener: Listener, plan: Plan) -> Member
         for service in plan["services"].values()
     ]
     # HAProxy matches a certificate's DNS names alone, so a host with a bare IP address goes by its inventory name.
-    certificate_name = host if _is_ip(address) else address
+    certificate_name = host if is_address(address) else address
     return {"address": address, "certificate_name": certificate_name, "listener": listener, "offers": offers}
 
 
@@ -52,11 +52,3 @@ class Membership:
         }
         merged |= {name: member for name, member in self.fresh.items() if name in self.assigned or member is None}
         return {name: member for name, member in sorted(merged.items()) if member}
-
-
-def _is_ip(address: str) -> bool:
-    try:
-        ipaddress.ip_address(address)
-    except ValueError:
-        return False
-    return True

@@ -6,6 +6,7 @@
   when: >-
     __vllm_gateway_packages | length > 0
     or 'cpuserve-gateway' not in __vllm_gateway_survey.users
-    or (__vllm_gateway_survey.selinux and __vllm_gateway_survey.selinux_module != __vllm_gateway_selinux_module)
+    or (__vllm_gateway_survey.selinux
+        and __vllm_gateway_survey.selinux_checksum != __vllm_gateway_selinux_module | hash('sha256'))
     or (__vllm_gateway_survey.platform.family == 'debian'
         and __vllm_gateway_survey.needrestart_rule != __vllm_gateway_needrestart_rule)

@@ -45,7 +45,7 @@
     policy: "{{ __vllm_gateway_selinux_module }}"
   when:
     - __vllm_gateway_survey.selinux
-    - __vllm_gateway_survey.selinux_module != __vllm_gateway_selinux_module
+    - __vllm_gateway_survey.selinux_checksum != __vllm_gateway_selinux_module | hash('sha256')
 
 # Whether or not needrestart is installed yet, since it may come before the next deploy does.
 - name: Keep needrestart from restarting engines and gateways without a drain

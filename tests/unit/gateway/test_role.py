@@ -41,7 +41,7 @@ def test_the_check_asks_haproxy_about_the_operators_lines(tmp_path):
 
 @pytest.mark.parametrize(("packages", "includes"), [([], False), (["haproxy"], True)])
 def test_a_prepared_host_skips_one_task(tmp_path, packages, includes):
-    found = survey(users=["cpuserve-gateway"], selinux=False, selinux_module=None)
+    found = survey(users=["cpuserve-gateway"], selinux=False, selinux_checksum=None)
     found["needrestart_rule"] = (ROLE / "files/needrestart/cpuserve.conf").read_text()
     task = {
         "include_role": {"name": "cpuserve.llm.vllm_gateway", "tasks_from": "packages", "apply": {"tags": ["ours"]}},

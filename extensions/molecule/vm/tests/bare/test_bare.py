@@ -11,12 +11,12 @@ def test_the_guest_is_what_the_other_tests_need(guest):
     assert guest.run("stat --file-system --format=%T /sys/fs/cgroup") == "cgroup2fs"
     assert guest.run("cat /sys/devices/system/node/online") == "0-1"
     assert guest.open_ports() == set()
-    assert not guest.host.file("/bin/kill").exists
+    assert not guest.shell.file("/bin/kill").exists
 
 
-def test_noexec_and_fapolicyd_are_refused_and_the_remedies_work(ops, guest):
+def test_noexec_and_fapolicyd_are_refused_and_the_remedies_work(guest):
     def may_run(program):
-        return guest.host.run(f"cp -n /bin/true {program} && runuser -u nobody -- {program}").succeeded
+        return guest.shell.run(f"cp -n /bin/true {program} && runuser -u nobody -- {program}").succeeded
 
     guest.run(
         "mount --bind -o noexec /var/cache /var/cache && echo '/var/cache /var/cache none bind,noexec' >>/etc/fstab"
@@ -25,8 +25,8 @@ def test_noexec_and_fapolicyd_are_refused_and_the_remedies_work(ops, guest):
     rules = "deny perm=execute all : dir=/opt/\nallow perm=any all : all\n"
     guest.run("sed -i 's/^trust.*/trust = file/' /etc/fapolicyd/fapolicyd.conf && mkdir -p /etc/fapolicyd/rules.d")
     guest.run("printf %s > /etc/fapolicyd/rules.d/90-site.rules && systemctl start fapolicyd", rules)
-    output = ops.fail("mounted noexec.*fapolicyd would block", "deploy").output
-    assert guest.host.run("ls -d /etc/cpuserve /opt/cpuserve").stdout == ""
+    output = guest.fail("mounted noexec.*fapolicyd would block", "deploy").output
+    assert guest.shell.run("ls -d /etc/cpuserve /opt/cpuserve").stdout == ""
     guest.run(f"mkdir /opt/cpuserve {CACHES}")
     assert not may_run(PROGRAM)
     assert not may_run(f"{CACHES}/true")
@@ -40,10 +40,10 @@ def test_noexec_and_fapolicyd_are_refused_and_the_remedies_work(ops, guest):
     guest.run(f"systemctl stop fapolicyd && rm -r /opt/cpuserve {CACHES}/true")
 
 
-def test_check_mode_shows_the_policy_and_the_ports_and_changes_nothing(ops, guest):
-    before = ops.footprint("numa")
-    output = ops.play("deploy", "--check", "--diff").output
+def test_check_mode_shows_the_policy_and_the_ports_and_changes_nothing(guest):
+    before = guest.footprint("numa")
+    output = guest.play("deploy", "--check", "--diff").output
     for words in ("nnp_transition", "override_rc", f"open: firewalld public {guest.port}/tcp permanent"):
         assert words in output
-    assert ops.footprint("numa") == before
+    assert guest.footprint("numa") == before
     assert guest.open_ports() == set()

@@ -1,8 +1,11 @@
 """The deployed guest. Emulation makes each play cost minutes, so some tests put several changes into one."""
 
 import re
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
@@ -20,16 +23,16 @@ PAGE = 4096
 def assert_serving(guest):
     for port in (guest.port, guest.fleet_port):
         assert traffic.ask(guest.client(port), SERVED).startswith("numa:")
-    status, usage = Endpoint(f"http://127.0.0.1:{guest.metrics_port}").request("/metrics/usage")
+    status, usage = Endpoint(f"http://127.0.0.1:{guest.metrics_port}").request("/metrics/usage", timeout=60)
     assert (status, usage.count("cpuserve_memory_bytes{")) == (200, 2)
     assert [guest.domains(gateway) for gateway in GATEWAYS] == [{"haproxy_t"}] * 2
     assert guest.run("getenforce") == "Enforcing"
 
 
-def assert_each_replica_has_its_own_node(ops, guest):
+def assert_each_replica_has_its_own_node(guest):
     nodes = []
-    for instance in ops.instances("numa"):
-        worker = ops.worker("numa", f"cpuserve-vllm-{instance['name']}")
+    for instance in guest.instances("numa"):
+        worker = guest.worker("numa", f"cpuserve-vllm-{instance['name']}")
         cpu = guest.run(f"awk '/Cpus_allowed_list/ {{print $2}}' /proc/{worker}/status")
         node = guest.run(f"basename /sys/devices/system/cpu/cpu{cpu}/node*").removeprefix("node")
         private = [line for line in guest.run(f"cat /proc/{worker}/numa_maps").splitlines() if "file=" not in line]
@@ -52,20 +55,20 @@ def test_requests_pass_the_firewall_and_confined_gateways(guest):
 def test_the_firewall_is_really_in_the_way(guest):
     guest.run(f"firewall-cmd --remove-port={guest.port}/tcp")
     try:
-        with pytest.raises(Exception, match=r"Connection error|timed out"):
+        with pytest.raises(openai.APIConnectionError):
             traffic.ask(guest.client(guest.port).with_options(timeout=5), SERVED)
     finally:
         guest.run(f"firewall-cmd --add-port={guest.port}/tcp")
 
 
-def test_each_replica_has_its_memory_on_its_own_node(ops, guest):
-    assert_each_replica_has_its_own_node(ops, guest)
+def test_each_replica_has_its_memory_on_its_own_node(guest):
+    assert_each_replica_has_its_own_node(guest)
 
 
 def test_the_fleet_gateway_follows_a_short_name_to_its_new_address(guest):
+    assert " 127.0.0.2 " in guest.ask_haproxy("fleet-gateway", "show servers state")
     guest.run("sed -i s/127.0.0.2/127.0.0.3/ /etc/dnsmasq.d/record.conf && systemctl restart dnsmasq")
-    change = "changed its IP from 127.0.0.2 to 127.0.0.3"
-    wait_until(lambda: change in guest.run("journalctl --unit=cpuserve-fleet-gateway"), 60)
+    wait_until(lambda: " 127.0.0.3 " in guest.ask_haproxy("fleet-gateway", "show servers state"), 120)
     assert f" {vm.DNS_NAME}.{vm.SEARCH_DOMAIN}:" in guest.run("cat /etc/cpuserve/fleet-gateway/haproxy.cfg")
     assert traffic.ask(guest.client(guest.fleet_port), SERVED)
 
@@ -81,60 +84,78 @@ def test_needrestart_sees_replaced_libraries_and_restarts_nothing_of_ours(guest)
     assert [guest.show(unit, "InvocationID") for unit in units] == before
 
 
-def test_a_deploy_reloads_for_new_libraries_opens_ufw_and_says_that_a_restart_is_due(ops, guest):
+def test_a_deploy_reloads_for_new_libraries_opens_ufw_and_says_that_a_restart_is_due(guest):
     """The host's gateway runs with an older unit; the fleet's in init_t, as under Red Hat's policy without ours."""
     guest.run(f"sed -i /^ProtectHome/d {UNIT_FILE} && systemctl daemon-reload && systemctl restart cpuserve-gateway")
     guest.run('file=$(realpath /usr/lib/*/liblua5.4.so.0) && cp -a "$file" /usr/lib/new && mv /usr/lib/new "$file"')
     drop_in = "/etc/systemd/system/cpuserve-fleet-gateway.service.d"
     guest.run(f"mkdir {drop_in} && echo %s > {drop_in}/a.conf", "[Service]\nSELinuxContext=system_u:system_r:init_t:s0")
-    guest.run("systemctl daemon-reload && systemctl restart cpuserve-fleet-gateway")
-    guest.run(f"rm -r {drop_in} && systemctl daemon-reload")
-    assert guest.domains("fleet-gateway") == {"init_t"}
+    guest.run("setsebool allow_execmem on && systemctl daemon-reload && systemctl restart cpuserve-fleet-gateway")
+    guest.run(f"setsebool allow_execmem off && rm -r {drop_in} && systemctl daemon-reload")
+    assert "init_t" in guest.domains("fleet-gateway")
     guest.run(f"ufw allow 22/tcp && ufw allow {guest.port}/tcp && ufw --force enable")
-    started, engines = guest.show("gateway", "InvocationID"), ops.starts("numa")
+    started, engines = guest.show("gateway", "InvocationID"), guest.starts("numa")
 
     with traffic.steady_load(guest.client(guest.port), SERVED, 1, tokens=40) as (answers, failures):
-        run = ops.play("deploy")
+        run = guest.play("deploy")
     assert answers
     assert not failures
     assert DUE in " ".join(run.output.split())
-    assert (guest.show("gateway", "InvocationID"), ops.starts("numa")) == (started, engines)
+    assert (guest.show("gateway", "InvocationID"), guest.starts("numa")) == (started, engines)
     assert "liblua" not in guest.run(f"grep deleted /proc/{guest.show('gateway', 'MainPID')}/maps || true")
     assert guest.ufw_ports() == {22, *guest.machine.forwarded}
     assert_serving(guest)
-    assert guest.denials() == []
+    # Only the start in the wrong domain was denied anything, and later tests should not see that.
+    assert [line for line in guest.denials() if not re.search(r"tcontext=\w+:\w+:init_", line)] == []
+    guest.run("truncate --size=0 /var/log/audit/audit.log")
 
 
-def test_restart_gives_the_gateway_its_new_sandbox_and_cuts_no_stream(ops, guest):
+def test_restart_gives_the_gateway_its_new_sandbox_and_cuts_no_stream(guest):
     def hides_homes():
         return not guest.run(f"ls /proc/{guest.show('gateway', 'MainPID')}/root/home")
 
+    def stream_until(done):
+        """Each stream's last finish reason. With no other host to go to, some requests are turned away."""
+        reasons = []
+        while not done.is_set():
+            try:
+                chunks = guest.client(guest.port).chat.completions.create(
+                    model=SERVED, messages=traffic.say("Hi"), max_tokens=400, stream=True
+                )
+            except (openai.APIConnectionError, openai.InternalServerError):
+                done.wait(1)
+            else:
+                reasons.append([chunk.choices[0].finish_reason for chunk in chunks][-1])
+        return set(reasons)
+
     assert not hides_homes()
-    with traffic.steady_load(guest.client(guest.port), SERVED, 1, tokens=200) as (answers, failures):
-        run = ops.play("restart")
-    assert answers
-    # With no other host to go to, new requests are turned away meanwhile.
-    assert all(re.search("unavailable|APIConnectionError", failure) for failure in failures), failures
+    with ThreadPoolExecutor(1) as pool:
+        streaming = pool.submit(stream_until, done := threading.Event())
+        try:
+            run = guest.play("restart")
+        finally:
+            done.set()
+    assert streaming.result() == {"length"}
     assert DUE not in " ".join(run.output.split())
     assert hides_homes()
     assert_serving(guest)
 
 
-def test_memory_max_stops_a_runaway_and_the_deploy_goes_back(ops, guest):
-    instance = ops.instances("numa")[0]
+def test_memory_max_stops_a_runaway_and_the_deploy_goes_back(guest):
+    instance = guest.instances("numa")[0]
     limit = instance["memory_limit_bytes"]
     assert guest.run("cat /sys/fs/cgroup/system.slice/cpuserve-vllm-default-0.service/memory.max") == str(limit)
     runaway = {"STANDIN_CACHE_COPIES": str(limit // instance["kv_cache_bytes"] + 1)}
-    ops.fail("out of memory.*last good configuration is back", "deploy", vllm_extra_env=runaway)
+    guest.fail("out of memory.*last good configuration is back", "deploy", vllm_extra_env=runaway)
     kills = re.findall(r"oom-kill:constraint=(\w+).*task_memcg=(\S+?),", guest.run("dmesg"))
     assert set(kills) == {("CONSTRAINT_MEMCG", "/system.slice/cpuserve-vllm-default-0.service")}
     assert_serving(guest)
 
 
-def test_it_serves_again_after_a_reboot(ops, guest):
+def test_it_serves_again_after_a_reboot(guest):
     guest.machine.reboot()
     wait_until(lambda: Endpoint(f"http://127.0.0.1:{guest.fleet_port}").request("/health")[0] == 200, 300)
-    wait_until(lambda: [ops.rotation("numa")[f"default-{number}"] for number in (0, 1)] == ["UP", "UP"], 300)
+    wait_until(lambda: [guest.rotation("numa")[f"default-{number}"] for number in (0, 1)] == ["UP", "UP"], 300)
     assert_serving(guest)
-    assert_each_replica_has_its_own_node(ops, guest)
+    assert_each_replica_has_its_own_node(guest)
     assert guest.denials() == []

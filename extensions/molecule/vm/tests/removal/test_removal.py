@@ -1,9 +1,9 @@
 from support.local import wait_until
 
 
-def test_removal_takes_away_what_deploy_added_and_no_more(ops, guest):
+def test_removal_takes_away_what_deploy_added_and_no_more(guest):
     guest.run("cp -r /etc/cpuserve/gateway /etc/haproxy/kept")
-    ops.play("remove", vllm_remove_models=True)
+    guest.play("remove", vllm_remove_models=True)
     assert "cpuserve" not in guest.run("semodule --list")
     assert guest.open_ports() == guest.open_ports("--permanent") == set()
     # The operator had opened these two.
@@ -11,10 +11,10 @@ def test_removal_takes_away_what_deploy_added_and_no_more(ops, guest):
     left = guest.run("find /etc /opt /var/lib /var/cache /var/log -path '*cpuserve*'").split()
     assert sorted(left) == ["/etc/fapolicyd/rules.d/25-cpuserve.rules", "/var/cache/cpuserve"]
     assert guest.denials() == []
-    assert set(ops.play("remove", vllm_remove_models=True).changed.values()) == {0}
+    assert set(guest.play("remove", vllm_remove_models=True).changed.values()) == {0}
 
 
-def test_without_our_module_selinux_denies_the_gateway_its_port(guest):
+def test_without_our_module_selinux_does_not_let_the_gateway_start(guest):
     guest.run("mkdir -p /run/haproxy && sed -i s,/run/cpuserve-gateway,/run/haproxy, /etc/haproxy/kept/haproxy.cfg")
-    assert guest.host.run("systemd-run --wait /usr/sbin/haproxy -f /etc/haproxy/kept/haproxy.cfg").failed
-    wait_until(lambda: any("name_bind" in line and f"src={guest.port} " in line for line in guest.denials()))
+    assert guest.shell.run("systemd-run --wait /usr/sbin/haproxy -f /etc/haproxy/kept/haproxy.cfg").failed
+    wait_until(lambda: any("scontext=system_u:system_r:haproxy_t" in line for line in guest.denials()))
