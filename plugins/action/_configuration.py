@@ -25,6 +25,7 @@ class ActionModule(Action[Arguments]):
             "id": wanted["id"],
             "record": wanted["record"],
             "files": wanted["files"] | secret_files(wanted, variables),
+            "verify_units": bool(variables.neighbours.unit_overrides),
         }
         result = self.call("_configuration", options)
         return result | {"msg": f"{self.host}: {result['msg']}"} if result.get("failed") else result

@@ -1,4 +1,4 @@
-"""What a gateway is set up with. gateway.json records it, less its secrets."""
+"""What a gateway is set up with. gateway.json records it, less its secrets, beside its ports and names."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 from .interface import Api
 
 FORMAT_VERSION = 1
+FIREWALL_FORMAT_VERSION = 1
 # Lines that are added to one of the gateway's own sections; or whole sections of the operator's.
 ExtraPlace = Literal["global", "defaults", "frontend", "backend", "sections"]
 # vllm_gateway_extra_config, as extra.json stores it.
@@ -83,3 +84,23 @@ class Installation(TypedDict):
     files: dict[str, str | None]
     unit: str
     firewall_ports: list[int]
+
+
+class OpenedPort(TypedDict):
+    firewall: str
+    port: int
+    zone: str
+    permanent: bool
+
+
+class FirewallRecord(TypedDict):
+    format_version: int
+    opened: list[OpenedPort]
+
+
+class NameFinding(TypedDict, total=False):
+    """An entry of names.json: how DNS spells the name, or else the addresses that it has without DNS."""
+
+    dns_name: str
+    family: str
+    addresses: list[str]

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import attempt, delete, read_record, run, to_json, write_text
-from .._contracts.network import FIREWALL_FORMAT_VERSION, FirewallRecord
+from .._contracts.gateway import FIREWALL_FORMAT_VERSION, FirewallRecord
 from .._contracts.results import Change
 from . import systemd
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .._base.system import read_text, to_json
-from .._contracts.network import NameFinding
+from .._contracts.gateway import NameFinding
 
 HOSTS, RESOLV_CONF = Path("/etc/hosts"), Path("/etc/resolv.conf")
 SERVER = re.compile(r"^( +server \S+ )([\w.-]+)(:\d+)", re.MULTILINE)

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from ansible import constants
 from ansible.plugins.action import ActionBase
@@ -68,16 +68,6 @@ class Action(ActionBase, Generic[Arguments]):
     def cache(self) -> RunCache:
         # Ansible makes this folder for the run, and deletes it afterwards.
         return RunCache(constants.DEFAULT_LOCAL_TMP)
-
-    def registered(self, host: str, name: str) -> dict[str, Any]:
-        """Another host's registered result; empty if that task did not run there."""
-        result = self.task_vars["hostvars"][host].get(name) or {}
-        return {} if result.get("skipped") else result
-
-    def results_with(self, key: str, name: str) -> dict[str, dict[str, Any]]:
-        """Host -> its registered result, for the play's hosts that got as far as that key."""
-        results = {host: self.registered(host, name) for host in self.task_vars["ansible_play_hosts_all"]}
-        return dict(native({host: result for host, result in results.items() if key in result}))
 
     def hosts_matching(self, pattern: str) -> list[str]:
         """In the whole inventory, whatever --limit says."""

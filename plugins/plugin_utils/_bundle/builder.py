@@ -12,9 +12,15 @@ from ...module_utils._base.downloads import environment
 from ...module_utils._base.job import Progress
 from ...module_utils._base.paths import fingerprint
 from ...module_utils._base.system import delete, make_folder, run, to_json, write_text
-from ...module_utils._contracts.install import BUNDLE_FORMAT_VERSION, BundledModel, BundledPlatform, Manifest
+from ...module_utils._contracts.install import (
+    BUNDLE_FORMAT_VERSION,
+    BundledModel,
+    BundledPlatform,
+    InstallSource,
+    Manifest,
+    Wanted,
+)
 from ...module_utils._contracts.model import File, ModelInfo
-from ...module_utils._contracts.raw import RawJson
 from ...module_utils._install import uv
 from ...module_utils._install.model_files import download_model, is_intact
 from ...module_utils._install.requirements import Target, resolver_arguments
@@ -24,7 +30,7 @@ from ...module_utils._service.survey import GATEWAY_PACKAGE
 from ...module_utils._system import platforms
 from .._base.refusal import Refusal, did_you_mean
 from .._base.run_cache import RunCache
-from .._engines.vllm.runtime import WHEEL_ARCHES, pins, runtime_origin
+from .._engines.vllm.runtime import WHEEL_ARCHES, runtime_origin
 from .._settings.variables import ServiceChoice, Variables
 from .bundle import MANIFEST, model_folder, read_manifest, wheel_folder
 from .locked_wheels import fetch_locked_wheels
@@ -64,17 +70,17 @@ class BundleBuilder:
                 write_text(self.root / MANIFEST, to_json(manifest))
         return bool(stale or lacking)
 
-    def _spec(self) -> RawJson:
+    def _spec(self) -> Wanted:
         install = self.variables.install
-        source = "pip" if install.pip_packages else "release"
-        pinned = pins(install.version if source == "release" else "")
-        return {**runtime_origin(install), **pinned, "source": source, "version": install.version}
+        # The hosts install from the bundle, and the bundle from wherever the packages are published.
+        source: InstallSource = "pip" if install.pip_packages else "release"
+        origin = runtime_origin(install.model_copy(update={"install_source": source}))
+        return {**origin, "source": source, "version": install.version}
 
     def _recipe(self) -> str:
         spec = self._spec()
-        return fingerprint(
-            [json.dumps([uv.VERSION, *(spec[key] for key in ("packages", "constraints", "release_sha256"))])]
-        )[:12]
+        parts = [uv.VERSION, spec["packages"], spec["constraints"], spec["release_sha256"]]
+        return fingerprint([json.dumps(parts)])[:12]
 
     def _has_wheels(self, entry: BundledPlatform | None, name: str) -> bool:
         if not entry or entry["recipe"] != self._recipe():

@@ -2,6 +2,7 @@
 - name: Drain and remove the services
   cpuserve.llm._removal:
     models: "{{ vllm_remove_models }}"
+    models_dir: "{{ vllm_models_dir }}"
     drain_timeout: "{{ vllm_drain_timeout }}"
   register: __vllm_removal
 

@@ -16,7 +16,6 @@ from ....module_utils._contracts.interface import (
     Request,
     TextAnswer,
 )
-from ....module_utils._contracts.plan import Service
 from .interface_load import load_generator
 from .interface_logs import log_patterns
 
@@ -72,11 +71,6 @@ def interface_for(api: Api) -> Interface:
 def assumed_interfaces() -> AssumedInterfaces:
     """For hosts, whose stored plans may be those of release 0.1.0. Such a plan has no interface, and means vLLM."""
     return {api: interface_for(api) for api in get_args(Api)}
-
-
-def interface_of(service: Service) -> Interface:
-    """Of a stored service, whichever release planned it."""
-    return service.get("interface") or interface_for(service["api"])
 
 
 def _proof(api: Api) -> Request:
