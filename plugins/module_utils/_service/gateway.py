@@ -24,6 +24,8 @@ STATE = "gateway.json"
 CONFIG = "haproxy.cfg"
 NAMES = "names.json"
 PRIVATE = ("keys.map", "tls.pem")
+# An operator's own HAProxy lines are in the last two, and may hold a password.
+UNREADABLE = (*PRIVATE, CONFIG, "extra.json")
 LOAD_SECONDS = 15
 HOW_TO_RESTART = {
     paths.HOST_GATEWAY: "Run the playbook restart, which drains it first.",
@@ -119,7 +121,7 @@ def _diff(path: Path, before: str | None, after: str | None) -> Difference:
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:
     for file, text in files.items():
-        write_text(folder / file, text, 0o640 if file in PRIVATE else 0o644, paths.GATEWAY_USER)
+        write_text(folder / file, text, 0o640 if file in UNREADABLE else 0o644, paths.GATEWAY_USER)
     for path in children(folder):
         if path.name not in files:
             delete(path)

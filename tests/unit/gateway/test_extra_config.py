@@ -12,9 +12,11 @@ import pytest
 from ansible_collections.cpuserve.llm.plugins.action._gateway import ActionModule
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.system import file_diff
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import gateway as installed
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.haproxy_check import complaints_about
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.names import SERVER
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.extra_config import (
+    EXTRA_FILE,
     rejection_text,
     without_extra_lines,
 )
@@ -165,3 +167,9 @@ def test_a_rollback_or_a_restart_keeps_the_deployed_value_and_a_deploy_removes_i
 def test_the_operators_own_servers_get_no_dns_options():
     config = with_extra("backend audit\n    server log audit.lab.test:514").files()["haproxy.cfg"]
     assert [match[2] for match in SERVER.finditer(config)] == ["127.0.0.1"]
+
+
+def test_other_users_of_the_host_cannot_read_the_operators_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(installed.paths, "GATEWAY_USER", None)
+    installed._write(tmp_path, {"haproxy.cfg": "lines", EXTRA_FILE: "lines", "gateway.json": "{}"})
+    assert [path.name for path in tmp_path.iterdir() if path.stat().st_mode & 0o004] == ["gateway.json"]
