@@ -6,6 +6,7 @@ import yaml
 from ansible_collections.cpuserve.llm.plugins.modules.plan import DOCUMENTATION
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.measuring import Measuring
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.neighbours import Neighbours
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import Request, ServiceSettings
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import Install, Operation, ServiceChoice
 from lab import ROOT, reference
@@ -21,7 +22,9 @@ def test_defaults_equal_the_argument_spec(role):
     assert specified == load(f"roles/{role}/defaults/main.yml")
 
 
-@pytest.mark.parametrize("model", [ServiceSettings, ServiceChoice, Install, Operation, GatewaySettings, Measuring])
+@pytest.mark.parametrize(
+    "model", [ServiceSettings, ServiceChoice, Install, Operation, GatewaySettings, Measuring, Neighbours]
+)
 def test_each_setting_reaches_python_with_the_roles_default(model):
     defaults, passed = load("roles/vllm/defaults/main.yml"), load("roles/vllm/vars/main.yml")["__vllm_variables"]
     assert model(**{name: defaults[f"vllm_{name}"] for name in model.model_fields}) == model()
