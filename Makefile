@@ -21,7 +21,12 @@ export LC_ALL := C.UTF-8
 demo: tools system ## Serve a small model from a throw-away container
 	ANSIBLE_DISPLAY_SKIPPED_HOSTS=false python -m lab.demo $(OPTIONS)
 
-test: quick test-engine test-host test-fleet ## Everything that a change must pass
+# Real vLLM spends most of its start on one core, so the other tests run beside it. Its output follows theirs.
+PREPARED := $(MAKE) --no-print-directory -o tools -o system -o prometheus
+test: tools system prometheus ## Everything that a change must pass
+	$(PREPARED) test-host >$(BUILD)/test-host.log 2>&1 & host=$$!; \
+	$(PREPARED) quick test-fleet test-engine; rest=$$?; \
+	wait $$host; host=$$?; cat $(BUILD)/test-host.log; exit $$((host || rest))
 
 quick: lint unit ## No containers
 

@@ -73,7 +73,7 @@ def test_each_controller_runs_a_fleet_with_no_deprecation(tmp_path, tarball, ben
     name = bench.containers[1].name
     assert play("deploy", "--check", "--diff").changed[name] > 0
     play("deploy")
-    assert traffic.ask(traffic.client(ops.url("gate"), "[1,2]", ops.ca), SERVED)
+    assert traffic.ask(traffic.client(ops.url("porch"), "[1,2]", ops.ca), SERVED)
     assert ops.instances(name)[0]["env"]["NOTE"] == "{{ nothing }}"
     assert set(play("deploy").changed.values()) == {0}
     play("deploy", "--limit", name, "-e", "vllm_max_model_len=1024")

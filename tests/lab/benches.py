@@ -1,5 +1,6 @@
 """The sets of containers that the demo and the Molecule scenarios run on, and their inventories."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -52,8 +53,11 @@ class Bench:
         self.down()
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
-        groups = self.groups()
-        build_images(self.containers)
+        # Benches that come up together share their wheels, images and key.
+        with (BUILD / "benches.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            groups = self.groups()
+            build_images(self.containers)
         for container in self.containers:
             container.start()
         command = [sys.executable, "-m", "lab.mirror", wheels.MIRROR, self.mirror_address, str(self.mirror_port)]
@@ -261,7 +265,7 @@ BENCHES = {
         Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
         Bench("quantised", [Container("quantised", "8g", ssh_port=22205)], 18089, {"vllm_port": 18003}),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
-        Crowd("install", [GATE, CROWD[0]], 18099),
+        Crowd("install", [Container("porch", "1g", 13, f"{SUBNET}.50"), CROWD[0]], 18099),
         Crowd("crowd", [GATE, *CROWD], 18098),
         Crowd("embedded", EMBEDDED, 18086),
         Upgrade("upgrade", UPGRADED, 18088),
