@@ -263,7 +263,7 @@ BENCHES = {
         # The tutorial's own inventory names the port that clients use.
         Bench("tutorial", [Container("tutorial", "8g", ssh_port=22206)], 18087),
         Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
-        Bench("quantised", [Container("quantised", "8g", ssh_port=22205)], 18089, {"vllm_port": 18003}),
+        Bench("quantised", [Container("quantised", "8g", ssh_port=22205)], 18085, {"vllm_port": 18003}),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
         Crowd("install", [Container("porch", "1g", 13, f"{SUBNET}.50"), CROWD[0]], 18099),
         Crowd("crowd", [GATE, *CROWD], 18098),
