@@ -28,3 +28,7 @@ def test_known_causes(line, code):
 def test_an_unknown_cause_is_the_first_error_and_not_its_aftermath():
     journal = [f"{WORKER}Traceback (most recent call last):", f"{WORKER}KeyError: 'lm_head'.", AFTERMATH]
     assert diagnose(journal, log_patterns()) == ("unknown", "KeyError: 'lm_head'")
+
+
+def test_an_error_is_found_behind_the_rank_that_pytorch_puts_before_a_traceback():
+    assert diagnose(["[rank0]: KeyError: 'lm_head'", AFTERMATH], log_patterns()) == ("unknown", "KeyError: 'lm_head'")

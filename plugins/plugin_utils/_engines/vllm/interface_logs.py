@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ....module_utils._contracts.interface import LogPatterns
 
-# As in "(Worker pid=7) ERROR 01-02 03:04:05 [executor.py:9] ".
-LINE_PREFIX = r"(\([\w-]+ pid=\d+\) )*((INFO|WARNING|ERROR) [\d-]+ [\d:]+ \[[^\]]+\] )?"
+# As in "(Worker pid=7) ERROR 01-02 03:04:05 [executor.py:9] ". PyTorch puts "[rank0]: " before a traceback.
+LINE_PREFIX = r"(\([\w-]+ pid=\d+\) |\[rank\d+\]: )*((INFO|WARNING|ERROR) [\d-]+ [\d:]+ \[[^\]]+\] )?"
 CAUSES = (
     (r"less than requested memory for kv|less than desired CPU memory", "memory_in_use",
      "too little memory is free for the KV cache. Stop what else uses it, or lower vllm_kv_cache_space"),
