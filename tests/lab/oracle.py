@@ -14,7 +14,8 @@ from pathlib import Path
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
-from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder, Hub
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.download import download_model
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.planner import Deployed, plan_host
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._planner.refusal import Refusal
@@ -42,6 +43,13 @@ SIZES = {
     for name, config in (("135m", shapes.SMALL), ("1b", shapes.ONE_B))
     for dtype in ("bfloat16", "float32")
 } | {"135m-compiled": (shapes.SMALL, {"enforce_eager": False})}
+# The warm-up needs a real model's image processor. The media cache is off, since it would hide a shortfall.
+IMAGES = {
+    "images": (
+        "HuggingFaceTB/SmolVLM-256M-Instruct",
+        {"enforce_eager": False, "cores": 1, "extra_args": ["--load-format=dummy", "--mm-processor-cache-gb=0"]},
+    )
+}
 
 
 def summed_pss(session):
@@ -98,9 +106,19 @@ def dummy_plan(folder, options):
     return plan_host(request | dummy | options, deployed=Deployed(ports={"default-0": free_port()}))
 
 
+def write_metadata(folder, model):
+    """From a config of our own, or from all but the weights of a Hub model."""
+    if isinstance(model, dict):
+        (folder / "config.json").write_text(json.dumps(model))
+        return
+    hub = Hub(model, None, None, os.environ)
+    files = [file for file in describe(hub)["files"] if not file["path"].endswith(".safetensors")]
+    download_model(hub, folder, files, lambda _text: None)
+
+
 def check(name, config, options):
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
-        Path(scratch, "config.json").write_text(json.dumps(config))
+        write_metadata(Path(scratch), config)
         plan = dummy_plan(scratch, options)
         service = plan.services["default"]
         labels, peak = measure(name, Path(scratch), service, 256 if name in SIZES else 160)
@@ -116,9 +134,9 @@ def check(name, config, options):
 def main(names):
     install_engine()
     failures = 0
-    for name in names or [*LAYOUTS, *SIZES]:
+    for name in names or [*LAYOUTS, *SIZES, *IMAGES]:
         try:
-            passed, text = check(name, *(LAYOUTS | SIZES)[name])
+            passed, text = check(name, *(LAYOUTS | SIZES | IMAGES)[name])
         except Refusal as refusal:
             print(f"skipped {name:15} {refusal.text}", flush=True)
             continue

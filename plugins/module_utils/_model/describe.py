@@ -12,6 +12,7 @@ from .documents import Documents
 from .selection import needed_files, weight_files
 from .shape import describe_config, essentials, max_context
 from .sources import Source
+from .towers import image_load
 from .weights import read_weights
 
 FORMAT_VERSION = 1
@@ -54,6 +55,7 @@ def describe(source: Source) -> dict[str, Any]:
         "max_context": max_context(config, **limits),
         **limits,
         **read_weights(documents, weights, config),
+        "image_load": image_load(config, documents.optional("preprocessor_config.json") if shape["multimodal"] else {}),
         "has_weights": bool(weights),
         "foreign_format": foreign,
         "config_code": _config_code(document),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from .config import Config, is_count
 
@@ -24,6 +25,19 @@ FEED_FORWARD_KEYS = ("intermediate_size", "vt_intermediate_size", "encoder_ffn_d
 # A nested config is saved without the values that equal its class's own.
 BASE_SIZED = {"num_hidden_layers": 12, "hidden_size": 768, "intermediate_size": 3072}
 BASE_SIZED_TYPES = ("clip_vision_model", "siglip_vision_model", "idefics3", "idefics3_vision", "smolvlm_vision")
+# Where the processor's settings are missing: Qwen-VL's limit, which is the largest in common use.
+MOST_PATCHES = 65536
+LONGEST_EDGE = 16384
+# vLLM warms up with as many of the largest images as make this many tokens, and at least one.
+WARM_UP_TOKENS = 2048
+
+
+class ImageLoad(TypedDict):
+    """What passes through the vision tower at once."""
+
+    patches: int
+    pixels_per_patch: int
+    elements_per_patch: int
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,52 @@ class Tower:
 
 def towers(config: Config) -> list[Tower]:
     return [_tower(section) for keys in (VISION_KEYS, AUDIO_KEYS) if (section := _section(config, keys))]
+
+
+def image_load(config: Config, processor: dict[str, Any]) -> ImageLoad | None:
+    section = _section(config, VISION_KEYS)
+    if not section:
+        return None
+    tower = _tower(section)
+    pixels = (_first(section, "patch_size", "spatial_patch_size") or 14) ** 2
+    elements = (3 if tower.gated else 2) * tower.feed_forward + 6 * tower.width + 6 * pixels
+    patches = _patches(config, section, processor, pixels)
+    return {"patches": patches, "pixels_per_patch": pixels, "elements_per_patch": elements}
+
+
+def _patches(config: Config, section: dict[str, Any], processor: dict[str, Any], pixels: int) -> int:
+    # Processors that take any resolution give "longest_edge" as an area.
+    area = _first(processor, "max_pixels") or _edge(processor)
+    if area > LONGEST_EDGE:
+        return area // pixels
+    side = _first(section, "image_size")
+    tile = side**2 // pixels
+    if not tile:
+        return WARM_UP_TOKENS * _first(section, "pooling_kernel_size") ** 2 or MOST_PATCHES
+    tiles = _tiles(config, processor, side)
+    tokens = _first(config.document, "mm_tokens_per_image", "image_seq_length") or tile
+    return tile * (tiles if tiles > 1 else max(1, WARM_UP_TOKENS // tokens))
+
+
+def _tiles(config: Config, processor: dict[str, Any], side: int) -> int:
+    """A large image is cut into tiles, and sent once more as a thumbnail."""
+    grids = config.document.get("image_grid_pinpoints")
+    sizes = (
+        [grid for grid in grids if isinstance(grid, list) and all(map(is_count, grid))]
+        if isinstance(grids, list)
+        else []
+    )
+    cut = max(
+        _first({**processor, **config.document}, "max_dynamic_patch", "max_patches"),
+        (_edge(processor) // side) ** 2 if processor.get("do_image_splitting") else 0,
+        *(int(math.prod(size)) // side**2 for size in sizes),
+    )
+    return cut + 1
+
+
+def _edge(processor: dict[str, Any]) -> int:
+    size = processor.get("size")
+    return _first(size, "longest_edge") if isinstance(size, dict) else 0
 
 
 def _section(config: Config, keys: tuple[str, ...]) -> dict[str, Any]:

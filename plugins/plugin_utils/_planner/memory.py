@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .engine import Engine
 from .flags import Passed
 from .kv_layout import DTYPE_BYTES
+from .model import Model
 from .units import GIB, MIB, ceil_div
 
 # Each process imports PyTorch.
@@ -68,6 +69,7 @@ def rank_footprint(
         + THREAD * threads
         + int(WEIGHT_SLACK * weights)
         + engine.batch_tokens(length, parallel) * per_token * element
+        + _image_elements(model, flags) * element
         + (requests * model.vocab_size * SAMPLER_PER_LOGIT if generates else 0)
     )
     return Footprint(weights, runtime)
@@ -85,6 +87,17 @@ def memory_limit(peak: int) -> int:
 def shared_memory(parallel: int, threads: int) -> int:
     """What vLLM checks /dev/shm for: a ring for the engine, one for each worker, and all-reduce buffers."""
     return (160 + 240 * parallel + (4 * threads if parallel > 1 else 0)) * MIB
+
+
+def _image_elements(model: Model, flags: Passed) -> int:
+    """A compiled engine puts the largest image through the tower as it warms up, and an eager one when it gets it."""
+    load, limits = model.image_load, flags.setting("--limit-mm-per-prompt")
+    no_images = limits.get("image") == 0 and limits.get("video") == 0
+    if load is None or no_images or flags.is_on("--language-model-only"):
+        return 0
+    pixels = flags.setting("--mm-processor-kwargs").get("max_pixels")
+    patches = pixels // load.pixels_per_patch if isinstance(pixels, int) and pixels > 0 else load.patches
+    return patches * load.elements_per_patch
 
 
 def _media_cache(flags: Passed) -> int:

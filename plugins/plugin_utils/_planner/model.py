@@ -57,6 +57,12 @@ class Quantization(BaseModel):
         return self.schemes or [first]
 
 
+class ImageLoad(BaseModel):
+    patches: int
+    pixels_per_patch: int = Field(gt=0)
+    elements_per_patch: int
+
+
 class File(BaseModel):
     path: str
 
@@ -101,6 +107,7 @@ class Model(BaseModel):
     pools_sentences: bool = False
     sentence_limit: int | None = None
     tokenizer_limit: int | None = None
+    image_load: ImageLoad | None = None
     split_widths: list[int] = []
 
     @property
