@@ -10,6 +10,7 @@ short_description: Read a model's shape and size without downloading its weights
 version_added: 0.1.0
 description:
   - Reads C(config.json) and the headers of the safetensors files, from a folder or a Hugging Face Hub.
+  - It also reads Mistral's C(params.json), and the files in which quantisation tools state their settings.
   - A configuration file may be up to 4 MiB long.
 options:
   model:
@@ -53,6 +54,9 @@ model:
     revision: {description: The Hub commit; null for a folder., type: str}
     task: {description: What it does., type: str, choices: [generate, embed, classify]}
     cache_exact: {description: False if its KV size is an upper bound., type: bool}
+    architecture: {description: The class that C(config.json) names., type: str}
+    quantization: {description: "Null, or the C(method) and each of the C(schemes) in the weights.", type: dict}
+    foreign_format: {description: "Such as V(ONNX), if it has only weights that vLLM cannot load.", type: str}
     files: {description: "The files that vLLM needs, with C(path) and C(size).", type: list, elements: dict}
 """
 

@@ -17,6 +17,7 @@ options:
     description:
       - The fact C(cpuserve_host) from M(cpuserve.llm.host_facts).
       - A hand-written host needs only C(arch), C(isa), C(physical_cores) and C(memory_bytes).
+      - A key that is not understood is refused.
     type: dict
     required: true
   model: {description: The C(model) that M(cpuserve.llm.model_info) returns., type: dict}
@@ -47,7 +48,7 @@ options:
   custom_workloads: {description: Workloads by name., type: dict}
   port: {description: "The clients' port, which no engine may take.", type: int, default: 8000}
   drain_timeout: {description: Seconds that a stopping engine gives its requests., type: int, default: 300}
-  version: {description: The version of vLLM., type: str, default: 0.32.0}
+  version: {description: The version of vLLM that the plan is checked against., type: str, default: 0.32.0}
 author: [The cpuserve.llm maintainers]
 """
 

@@ -162,6 +162,7 @@ QUANTISED = {
         quantised(W8A8 | {"ignore": ["lm_head", "re:.*gate$", "re:.*experts.*"]}, EXPERTS), isa="avx2", seen_at="step"
     ),
     "fp8-experts": Setup(quantised(FP8, EXPERTS), refused="no CPU kernel for FP8 experts", seen_at="step"),
+    "exllama": Setup(quantised({"quant_method": "exl2", "bits": 4.65}), refused="does not load exl2"),
     "unknown-method": Setup(quantised({"quant_method": "quanto"}), refused="does not load quanto"),
     "deprecated-method": Setup(quantised({"quant_method": "fbgemm_fp8"}), refused="deprecated"),
     "flag-without-checkpoint": Setup(args="-q awq", refused="is not quantised"),
@@ -241,6 +242,7 @@ APIS = {
     "cross-encoder": Setup(family("bert", "BertForSequenceClassification"), planned=CLASSIFIES, seen_at="step"),
     "bare-decoder": Setup(family("qwen3", "Qwen3Model"), planned=EMBEDS, seen_at="step"),
     "bare-listed-decoder": Setup(family("qwen2", "Qwen2Model"), planned=EMBEDS, seen_at="step"),
+    "bidirectional-decoder": Setup(TINY | {"is_causal": False}, planned=EMBEDS, seen_at="step"),
     "sentence-pooling": Setup(
         files={"modules.json": POOLING, "1_Pooling/config.json": {"pooling_mode_lasttoken": True}},
         planned=EMBEDS,
@@ -303,6 +305,7 @@ DTYPES = {
     "arm": Setup(quantised(W8A8), isa="neon", planned={"dtype": "float16"}),
     "arm-small": Setup(isa="neon", planned={"dtype": "float32"}),
     "arm-overflow": Setup(INTERLEAVED, isa="neon", options={"goal": "latency"}, planned={"dtype": "float32"}),
+    "arm-overflow-told": Setup(INTERLEAVED, "--dtype half", isa="neon", refused="Use float32"),
     "arm-told": Setup(args="--dtype bfloat16", isa="neon", warning="arm_without_bf16"),
 }
 MEMORY = {

@@ -90,7 +90,9 @@ class Config:
     @property
     def is_encoder(self) -> bool:
         bidirectional = self.get("is_causal") is False or self.get("use_bidirectional_attention") is True
-        return self.model_type in families.ENCODERS or bidirectional
+        # PaliGemma reads its prompt in both directions, and still generates.
+        generates = self.architecture.endswith("ForConditionalGeneration")
+        return self.model_type in families.ENCODERS or (bidirectional and not generates)
 
     @property
     def is_encoder_decoder(self) -> bool:

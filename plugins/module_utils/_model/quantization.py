@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any, TypedDict
 
-from .config import Config
+from .._errors import OperatorError
+from .config import Config, is_count
 from .documents import Documents
 
+MODELOPT_FILE = "hf_quant_config.json"
 # Older GPTQ and AWQ tools write only these, and vLLM opens them only when --quantization names the method.
 SIDE_FILES = ("quantize_config.json", "quant_config.json")
 # One ModelOpt algorithm or Quark type -> bits, float, quantised activations, group.
@@ -52,14 +54,16 @@ class Quantization(TypedDict):
 
 
 def read_quantization(config: Config, documents: Documents) -> Quantization | None:
-    section = stated_section(config) or documents.optional("hf_quant_config.json")
-    if section:
-        return quantization_of(section, config)
+    folder = documents.source.name
+    if section := stated_section(config):
+        return quantization_of(section, config.origin)
+    if section := documents.optional(MODELOPT_FILE):
+        return quantization_of(section, f"{folder}/{MODELOPT_FILE}")
     for name in SIDE_FILES:
         section = documents.optional(name)
         if "bits" in section or "w_bit" in section:
-            method = "awq" if "zero_point" in section else "gptq"
-            return {**quantization_of({"quant_method": method, **section}, config), "needs_flag": True}
+            method = section.get("quant_method") or ("awq" if "zero_point" in section else "gptq")
+            return {**quantization_of({**section, "quant_method": method}, f"{folder}/{name}"), "needs_flag": True}
     return None
 
 
@@ -70,12 +74,14 @@ def stated_section(config: Config) -> dict[str, Any]:
     return config.section("quantization_config") or config.section("compression_config")
 
 
-def quantization_of(section: dict[str, Any], config: Config) -> Quantization:
+def quantization_of(section: dict[str, Any], origin: str) -> Quantization:
     settings = {**section, **_object(section.get("quantization"))}
     method = _method(settings)
-    schemes = _grouped_schemes(settings) or _named_schemes(settings) or _plain_schemes(method, settings)
-    if not all(isinstance(scheme["bits"], int) and 1 <= scheme["bits"] <= 16 for scheme in schemes):
-        raise config.invalid("quantization_config", "an object whose number of bits is from 1 to 16")
+    schemes = _named_schemes(settings) or _grouped_schemes(settings) or _plain_schemes(method, settings)
+    for bits in (scheme["bits"] for scheme in schemes):
+        if not isinstance(bits, int) or not 1 <= bits <= 16:
+            text = f"In {origin}, the quantisation's bits are {bits!r:.40}. They must be a whole number from 1 to 16."
+            raise OperatorError(text, code="model_invalid")
     packing = settings.get("version") if method == "awq" else settings.get("checkpoint_format")
     packing = "marlin" if settings.get("is_marlin_format") is True else packing or settings.get("quant_algo")
     return {
@@ -149,12 +155,13 @@ def _plain_schemes(method: str, settings: dict[str, Any]) -> list[Scheme]:
 
 
 def _scheme(bits: Any, floats: bool, activations: bool, group: Any) -> Scheme:
-    size = _whole(group[-1] if isinstance(group, list) and group else group)
+    size = group[-1] if isinstance(group, list) and group else group
     return {
-        "bits": _whole(bits),
+        # ExLlama states an average, such as 4.65.
+        "bits": round(bits) if isinstance(bits, float) and is_count(bits // 1) else bits,
         "float": floats,
         "activations": activations,
-        "group_size": size if isinstance(size, int) and size > 0 else None,
+        "group_size": int(size) if is_count(size) and size else None,
         "symmetric": True,
         "reordered": False,
     }
@@ -166,10 +173,6 @@ def _skips_experts(settings: dict[str, Any]) -> bool:
     names += [name for name in _object(settings.get("dynamic")) if name.startswith("-:")]
     # A name with a number in it spares one layer alone.
     return any(re.fullmatch(r"\D*(?<!shared_)experts[\\.*$]*", str(name)) for name in names)
-
-
-def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _object(value: Any) -> dict[str, Any]:

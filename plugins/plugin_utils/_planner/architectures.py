@@ -82,8 +82,10 @@ def _remote_code_problem(wishes: Wishes) -> str | None:
     if trusted:
         return None
     fix = f"Read its Python files, and if you trust them add {TRUST} to vllm_extra_args."
-    if not built_in and (model.config_code or listed) and wishes.release.is_known:
+    # The first release stored only the language model's type, which may not be the one that Transformers looks up.
+    certain = model.config_code or (listed and model.config.get("model_type"))
+    if not built_in and certain and wishes.release.is_known:
         return f"vLLM can read its config only by running code that comes with the model. {fix}"
-    if model.tokenizer_code or (model.config_code and not built_in) or (listed and model.multimodal):
+    if model.tokenizer_code or (not built_in and (model.config_code or listed)) or (listed and model.multimodal):
         wishes.warn("remote_code", f"{model.name} may not start without running code that comes with it. {fix}")
     return None

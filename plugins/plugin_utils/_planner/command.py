@@ -20,11 +20,12 @@ def arguments(service: Placed, names: list[str], port: int, requests: int, drain
     engine, wishes = service.engine, service.engine.wishes
     quantization = wishes.model.quantization
     pools = wishes.traffic.embedding or wishes.model.task != "generate"
+    generator = would_generate_unasked(wishes.model, wishes.other_args, wishes.release.table.models)
     replaceable = {
         "--shutdown-timeout": drain_timeout,
         "--disable-access-log-for-endpoints": "/health,/metrics",
         "--gpu-memory-utilization": None if service.kv_bytes else ENCODER_MEMORY_SHARE,
-        "--runner": "pooling" if pools and would_generate_unasked(wishes.model, wishes.release.table.models) else None,
+        "--runner": "pooling" if pools and generator else None,
         "--quantization": quantization.method if quantization and quantization.needs_flag else None,
         "--enable-auto-tool-choice": True if wishes.get("tool_parser") and generates(service) else None,
     }

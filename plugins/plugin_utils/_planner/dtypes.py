@@ -6,8 +6,6 @@ from .host import Host
 from .quantization import scheme_names
 from .wishes import Wishes
 
-DTYPES = ("bfloat16", "float16", "float32")
-
 
 def dtype_problem(dtype: str, wishes: Wishes, host: Host) -> str | None:
     model, schemes = wishes.model, scheme_names(wishes.model)
@@ -27,5 +25,7 @@ def dtype_problem(dtype: str, wishes: Wishes, host: Host) -> str | None:
     return f"vLLM's kernel for {min(only_16_bits)} weights on this CPU crashes in float32" if only_16_bits else None
 
 
-def workable_dtypes(wishes: Wishes, host: Host) -> list[str]:
-    return [dtype for dtype in DTYPES if not dtype_problem(dtype, wishes, host)]
+def best_dtype(wishes: Wishes, host: Host) -> str:
+    """Of those that the model can run in, the smallest that the CPU has instructions for."""
+    preferred = ("float16", "float32") if host.lacks_arm_bf16 else ()
+    return next((dtype for dtype in preferred if not dtype_problem(dtype, wishes, host)), "bfloat16")

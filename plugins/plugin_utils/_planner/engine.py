@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from . import support
 from .architectures import check_architecture
-from .dtypes import dtype_problem, workable_dtypes
+from .dtypes import best_dtype, dtype_problem
 from .host import Host
 from .kv_layout import CacheOptions, KvLayout, kv_layout
 from .passed_flags import check_passed_flags
@@ -90,13 +90,13 @@ def _dtype(wishes: Wishes, host: Host, kv_cache_dtype: str) -> tuple[str, bool]:
     if wishes.get("dtype"):
         problem = dtype_problem(wishes.get("dtype"), wishes, host)
         if problem:
-            workable = workable_dtypes(wishes, host)
-            text = f"{wishes.origin('dtype')} asks for {wishes.get('dtype')}, but {problem}. Use {workable[0]}."
-            raise Refusal("unsupported_dtype", text, [{"dtype": workable[0]}])
+            best = best_dtype(wishes, host)
+            text = f"{wishes.origin('dtype')} asks for {wishes.get('dtype')}, but {problem}. Use {best}."
+            raise Refusal("unsupported_dtype", text, [{"dtype": best}])
         return str(wishes.obey("dtype")), False
     reason = _reason_for_bfloat16(wishes, host, kv_cache_dtype)
     if host.lacks_arm_bf16:
-        dtype = next(dtype for dtype in ("float16", "float32", "bfloat16") if not dtype_problem(dtype, wishes, host))
+        dtype = best_dtype(wishes, host)
         wishes.explain("dtype", "rule", f"This Arm CPU has no BF16 instructions, and the model can run in {dtype}.")
         return dtype, dtype == "float16" and not reason
     if reason:

@@ -64,7 +64,7 @@ class Passed(dict[str, Given]):
     def setting(self, name: str) -> dict[str, Any]:
         """A JSON object. As in vLLM, dotted keys replace an object that was given whole."""
         dotted = [(path.split(".")[1:], self.value(path) or "") for path in self if path.startswith(f"{name}.")]
-        whole = {} if dotted else read_json(self.value(name) or "{}")
+        whole = read_json(text) if not dotted and (text := self.value(name)) else {}
         found = whole if isinstance(whole, dict) else {}
         for (*parents, key), text in dotted:
             inner = found

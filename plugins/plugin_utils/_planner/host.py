@@ -103,8 +103,8 @@ class Host(Facts):
             raise Refusal(
                 "emulated_numa",
                 f"The NUMA nodes {format_list(sharing)} all have the same CPUs, which is how the kernel shows emulated "
-                "NUMA. vLLM would keep to one such node's slice of the memory. Boot without numa=fake; on a Raspberry "
-                "Pi, put numa=fake=1 in cmdline.txt. In facts by hand, give each node its own CPUs.",
+                "NUMA. vLLM would keep to one such node's slice of the memory. Boot without numa=fake, which "
+                "/proc/cmdline shows. In facts by hand, give each node its own CPUs.",
             )
         raise ValueError(f"numa_nodes names CPU {twice} twice. Each CPU belongs to one core of one node")
 

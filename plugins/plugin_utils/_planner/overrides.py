@@ -40,7 +40,7 @@ def _changes(model: Model, overrides: dict[str, Any]) -> dict[str, Any]:
     changes["max_context"] = max_context(config, model.sentence_limit, model.tokenizer_limit)
     quantization = cast(Quantization, model.quantization.model_dump()) if model.quantization else None
     if section := stated_section(config):
-        quantization = changes["quantization"] = quantization_of(section, config)
+        quantization = changes["quantization"] = quantization_of(section, config.origin)
     if model.weights_estimated:
         changes |= estimated_weights(config, quantization)
     return changes

@@ -11,9 +11,12 @@ FIX = "Choose the unquantised model, or an INT8 W8A8 one."
 GPU_ONLY_METHODS = ("bitsandbytes", "gguf", "exl2", "exl3", "hqq", "aqlm", "marlin", "eetq")
 # Of these, the schemes in the checkpoint tell which kernels vLLM will choose.
 UNDERSTOOD_METHODS = ("awq", "gptq", "compressed-tensors", "auto-round", "modelopt", "fp8", "mxfp4", "mxfp8", "quark")
-# A checkpoint's method -> what else --quantization may call it. With the last three, vLLM ignores the flag.
+# A checkpoint's method -> what else --quantization may call it.
 OTHER_NAMES = {"gptq": ("gptq_marlin", "auto_gptq", "marlin", "moe_wna16"), "awq": ("moe_wna16",)}
+# With these, vLLM ignores that flag.
 SELF_NAMING_METHODS = ("modelopt", "auto-round", "mxfp4")
+# The last two are other kernels for the same files.
+AWQ_PACKINGS = (None, "gemm", "exllama", "ipex")
 # The INT4 kernel works on tiles of this many inputs and outputs.
 INT4_TILE = 32
 
@@ -104,11 +107,11 @@ def _layout_problem(wishes: Wishes, quantization: Quantization) -> str | None:
     method, packing = quantization.method, quantization.packing
     if not wishes.release.is_known:
         return None
-    gptq = "Choose a symmetric 4-bit one with desc_act false and groups of 128, or an AWQ one."
+    gptq = "Choose the unquantised model; or with AVX-512 or AMX, AWQ or symmetric 4-bit GPTQ without desc_act."
     if any(scheme.reordered for scheme in quantization.schemes):
         key = "actorder" if method == "compressed-tensors" else "desc_act"
         return f"its weights are in activation order ({key}), which {wishes.release} loads on no CPU. {gptq}"
-    if (method == "awq" and packing not in (None, "gemm")) or (method == "gptq" and packing in ("marlin", "bitblas")):
+    if (method == "awq" and packing not in AWQ_PACKINGS) or (method == "gptq" and packing in ("marlin", "bitblas")):
         return f"its {method} weights are packed for the GPU kernel {packing:.40}. Choose the usual checkpoint of it."
     if method.startswith("modelopt") and packing and ("int" in packing or "awq" in packing):
         return f"vLLM does not load ModelOpt's {packing.upper():.40} weights. {FIX}"

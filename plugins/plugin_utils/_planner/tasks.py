@@ -35,7 +35,7 @@ def own_task(model: Model, facts: ModelFacts) -> Task:
     task = EXCEPTIONS.get(name, task)
     # Metadata that an earlier release stored says only that the model embeds.
     pools = model.pools_sentences if model.config else model.task == "embed" and not name.endswith("ChatModel")
-    return "embed" if task == "generate" and pools else task
+    return "embed" if task == "generate" and (pools or model.encoder) else task
 
 
 def served_task(model: Model, flags: Passed, facts: ModelFacts, for_embedding: bool) -> Served:
@@ -60,10 +60,13 @@ def served_task(model: Model, flags: Passed, facts: ModelFacts, for_embedding: b
     return cast(Served, task)
 
 
-def would_generate_unasked(model: Model, facts: ModelFacts) -> bool:
+def would_generate_unasked(model: Model, flags: Passed, facts: ModelFacts) -> bool:
     """Whether vLLM has to be told to pool."""
-    bare = model.architecture in facts.run_as_generators and bool(model.config) and not model.pools_sentences
-    return model.task == "generate" or bare
+    has_generators_code = (
+        model.architecture in facts.run_as_generators or facts.architectures.get(model.architecture) == "generate"
+    )
+    told = model.pools_sentences or "--convert" in flags or not model.config
+    return model.task == "generate" or (has_generators_code and not told)
 
 
 def _is_adaptable(model: Model, facts: ModelFacts) -> bool:

@@ -9,6 +9,7 @@ from lab import shapes
 from lab.models import TINY, safetensors, write_model
 from support.data import cases
 from support.planning import model
+from support.setups import MISTRAL
 
 
 def described(folder, **options):
@@ -153,3 +154,67 @@ def test_real_configs(data, name, expected):
         assert info["parameters"] == pytest.approx(
             float(published[:-1]) * {"M": 1e6, "B": 1e9}[published[-1]], rel=0.06
         )
+
+
+@pytest.mark.parametrize(
+    "tower",
+    [
+        {"num_hidden_layers": 10, "hidden_size": 100, "intermediate_size": 400},
+        {"depth": 10, "embed_dim": 100, "mlp_ratio": 4, "hidden_size": 3000},
+        {"layers": 10, "width": 100},
+        {"encoder_layers": 10, "d_model": 100, "encoder_ffn_dim": 400},
+    ],
+)
+def test_a_tower_by_any_names(tower):
+    assert model(TINY, vision_config=tower)["parameters"] - model(TINY)["parameters"] == 10 * 12 * 100 * 100
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"decoder_sparse_step": 2}, {"expert_layer_period": 2}, {"mlp_only_layers": [0, 1]}, {"num_dense_layers": 2}],
+)
+def test_layers_without_experts_are_not_counted_with_them(changes):
+    every, half = (model(shapes.EXPERTS, **more)["parameters"] - model(TINY)["parameters"] for more in ({}, changes))
+    assert every == 2 * half
+
+
+@pytest.mark.parametrize(
+    ("changes", "processor", "patches"),
+    [
+        ({}, {"do_image_splitting": True, "size": {"longest_edge": 2048}}, 17 * 1024),
+        ({"max_dynamic_patch": 12}, {}, 13 * 1024),
+        ({"image_grid_pinpoints": [[512, 1024], [1024, 1024]]}, {}, 5 * 1024),
+        ({"mm_tokens_per_image": 256}, {}, 8 * 1024),
+        ({}, {"max_pixels": 1 << 24}, 65536),
+    ],
+)
+def test_the_patches_of_the_largest_images(tmp_path, changes, processor, patches):
+    config = TINY | {"vision_config": {"hidden_size": 64, "image_size": 512, "patch_size": 16}} | changes
+    files = {"preprocessor_config.json": json.dumps(processor).encode()}
+    assert described(tmp_path, config=config, files=files)["image_load"]["patches"] == patches
+
+
+def test_a_side_file_beside_plain_weights_is_left_over(tmp_path):
+    assert described(tmp_path, files={"quantize_config.json": b'{"bits": 4}'})["quantization"] is None
+
+
+def test_bad_bits_are_blamed_on_the_file_that_has_them(tmp_path):
+    with pytest.raises(OperatorError, match=r"quantize_config\.json, the quantisation's bits are '4'"):
+        described(tmp_path, files={"quantize_config.json": b'{"bits": "4"}'})
+
+
+def test_mistrals_own_format_is_fetched_with_its_tokenizer(tmp_path):
+    weights = safetensors({"w": ("BF16", [10, 10])})
+    files = {
+        "params.json": json.dumps(MISTRAL).encode(),
+        "consolidated.safetensors": weights,
+        "tokenizer.model.v3": b"x",
+    }
+    absent = dict.fromkeys(("config.json", "model.safetensors", "tokenizer_config.json"))
+    info = described(tmp_path, files=files | absent)
+    assert ({file["path"] for file in info["files"]}, info["chat_template"]) == (files.keys(), True)
+    assert info["kv_bytes_per_token"] == model(TINY)["kv_bytes_per_token"]
+
+
+def test_free_text_in_a_config_is_not_passed_on():
+    assert "{{" not in json.dumps(model(TINY, prompt="{{ lookup('env', 'HOME') }}", more={"{{ a }}": ["{{ b }}"]}))

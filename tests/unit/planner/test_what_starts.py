@@ -95,6 +95,24 @@ def test_each_api_server_is_counted():
     assert three - one > GIB
 
 
+@pytest.mark.parametrize(
+    ("args", "share"),
+    [
+        (["--mm-processor-kwargs.max_pixels", 196 * 16384], 0.25),
+        (['--limit-mm-per-prompt={"image": 0, "video": 0}'], 0),
+        (["--no-language-model-only"], 1),
+    ],
+)
+def test_the_largest_image_needs_memory(args, share):
+    served = model(shapes.TINY, vision_config={"depth": 2, "embed_dim": 1280})
+    without, whole, limited = (
+        instance(served=served, extra_args=["--mm-processor-cache-gb=0", *more]).memory_bytes
+        for more in (["--language-model-only"], [], args)
+    )
+    assert whole - without > 2 * GIB
+    assert limited - without == share * (whole - without)
+
+
 def test_a_cache_of_the_hub_makes_a_hub_id_reachable():
     assert (
         "--tokenizer=lab/other" in instance(extra_args="--tokenizer lab/other", extra_env={"HF_HOME": "/srv/hf"}).args
