@@ -23,7 +23,7 @@ class ActionModule(Action):
         )
         if args.get("check_only"):
             return {}
-        result = self.run_job("_gateway", {"name": gateway.name, "files": gateway.files(), "unit": gateway.unit()})
+        result = self.run_job("_gateway", gateway.installation() | args.get("draining", {}))
         self.warn(gateway.notes)
         if not self._task.diff:
             result.pop("diff", None)

@@ -17,7 +17,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._outcome import finish
 from ..module_utils._service import job
-from ..module_utils._service.removal import doomed, other_gateway_exists, remove
+from ..module_utils._service.removal import doomed, other_gateway_exists, policy_is_doomed, remove
 
 
 def main() -> None:
@@ -33,6 +33,7 @@ def main() -> None:
     fleet, models, drain_timeout = (module.params[key] for key in ("fleet", "models", "drain_timeout"))
     if module.check_mode:
         targets = [str(path) for path in doomed(fleet, models)]
+        targets += ["the SELinux policy module"] if policy_is_doomed(fleet) else []
         diff = {"before": "".join(f"{path}\n" for path in targets), "after": ""}
         module.exit_json(changed=bool(targets), removed=targets, gateway_left=other_gateway_exists(fleet), diff=diff)
     finish(module, job.run_slice(module.params, lambda progress: remove(fleet, models, drain_timeout, progress)))

@@ -26,7 +26,10 @@ def survey(**changes):
     }
     return {
         "platform": describe_platform("debian-12"),
+        "os_version": "12",
         "glibc": "2.36",
+        "noexec": [],
+        "fapolicyd_blocks": False,
         "systemd": True,
         "disks": {name: disk(f"/{name}", 50 * GIB) for name in ("runtimes", "models", "shm")},
         "folders": folders,

@@ -49,6 +49,7 @@ def haproxy(gateway, folder):
     """The gateway's own files, with its sockets and its log in ``folder``."""
     for name, text in gateway.files().items():
         (folder / name).write_text(text.replace(f"/run/cpuserve-{gateway.name}", str(folder)))
-    with (folder / "log").open("w") as log, running(["haproxy", "-db", "-f", folder / "haproxy.cfg"], stdout=log):
+    command = ["haproxy", "-db", "-f", folder / "haproxy.cfg"]
+    with (folder / "log").open("w") as log, running(command, stdout=log) as process:
         wait_until_healthy(gateway.listener.port)
-        yield
+        yield process

@@ -22,6 +22,9 @@ CAUSES = (
     (r"No space left on device", "disk_full", "the disk is full"),
     (r"Address already in use", "port_in_use", "another process holds its port"),
     (r"Failed to infer device type|libcuda\.so", "cuda_build", "this is a CUDA build of vLLM. Install the CPU build"),
+    (r"failed to map segment from shared object|cannot open shared object file: Operation not permitted"
+     r"|status=203/EXEC|\[Errno 1\] Operation not permitted: '/(opt|var/cache)/cpuserve/", "execution_blocked",
+     "its code may not be run. Look for a noexec mount, or a denial by fapolicyd or SELinux"),
     (r"_OpNamespace' '_C|libnuma\.so", "kernels_missing", "vLLM's CPU kernels did not load"),
     (r"InvalidCxxCompiler|Python\.h: No such file", "compiler", "g++ or Python's headers are missing"),
     (r"trust_remote_code=True", "remote_code",

@@ -8,15 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import OperatorError
-from . import paths, systemd
+from . import firewall, instances, paths, systemd
+from .gateway_process import GatewayProcess
 from .haproxy import Haproxy
+from .names import follow_names
+from .rotation import Rotation
 from .system import children, delete, file_diff, read_record, read_text, run, write_text
 
 FORMAT_VERSION = 1
 STATE = "gateway.json"
 CONFIG = "haproxy.cfg"
+NAMES = "names.json"
 PRIVATE = ("keys.map", "tls.pem")
 LOAD_SECONDS = 15
+HOW_TO_RESTART = {
+    paths.HOST_GATEWAY: "Run the playbook restart, which drains it first.",
+    paths.FLEET_GATEWAY: "Send its clients elsewhere, and restart it with systemctl.",
+}
 
 
 def read_state(name: str) -> dict[str, Any] | None:
@@ -27,36 +35,74 @@ def installed_files(name: str) -> dict[str, str]:
     return {path.name: read_text(path) or "" for path in children(paths.ETC / name) if not path.name.startswith(".")}
 
 
-def apply(name: str, files: Mapping[str, str | None], unit_text: str, check_mode: bool) -> dict[str, Any]:
-    """A file given as None stays as it is on the host."""
-    folder, unit = paths.ETC / name, paths.gateway_unit(name)
-    before = installed_files(name)
-    wanted = {file: before.get(file, "") if text is None else text for file, text in files.items()}
-    # HAProxy reports its description, which tells what it has loaded as opposed to what is on disk.
-    fingerprint = paths.fingerprint(text for file, text in sorted(wanted.items()) if file != STATE)[:16]
-    wanted["loaded.cfg"] = f"global\n    description {fingerprint}\n"
+def apply(
+    name: str, files: Mapping[str, str | None], unit_text: str, check_mode: bool, may_restart: bool, rotation: Rotation
+) -> dict[str, Any]:
+    """A file given as None stays as it is on the host. A restart leaves a gap, so it waits for ``may_restart``."""
+    folder, unit, process = paths.ETC / name, paths.gateway_unit(name), GatewayProcess(name)
+    before, unit_before = installed_files(name), read_text(paths.UNITS / unit)
+    wanted, fingerprint = _completed(files, before)
     diff = [_diff(folder / file, before.get(file), wanted.get(file)) for file in sorted({*before, *wanted})]
-    diff.append(_diff(paths.UNITS / unit, read_text(paths.UNITS / unit), unit_text))
-    result = {"diff": [entry for entry in diff if entry], "changed": any(diff)}
+    diff.append(_diff(paths.UNITS / unit, unit_before, unit_text))
     edited = {**before, STATE: ""} != {**wanted, STATE: ""}
-    stale = edited or Haproxy(name).loaded_fingerprint() != fingerprint
+    due = process.lacks_settings_of(unit_text)
+    restart = (due and may_restart) or process.is_unconfined()
+    stale = edited or restart or process.runs_replaced_code() or Haproxy(name).loaded_fingerprint() != fingerprint
+    result = {
+        "diff": [entry for entry in diff if entry],
+        "changed": any(diff) or stale,
+        "notes": [f"{unit} has new settings that need a restart. {HOW_TO_RESTART[name]}"]
+        if due and not restart
+        else [],
+    }
     if check_mode:
-        return {**result, "changed": result["changed"] or stale}
+        return result
     if edited:
         _validate(name, wanted)
     _write(folder, wanted)
-    if write_text(paths.UNITS / unit, unit_text):
+    process.remember_its_unit()
+    if write_text(paths.UNITS / unit, unit_text) or systemd.show(unit)["NeedDaemonReload"] == "yes":
         systemd.control("daemon-reload")
     enabled = systemd.set_enabled(unit, True)
-    if stale:
+    if restart:
+        _restart(name, fingerprint, before, unit_before or unit_text, rotation)
+    elif stale:
         _load(name, fingerprint, before)
-    return {**result, "changed": result["changed"] or stale or enabled}
+    return {**result, "changed": result["changed"] or enabled}
 
 
 def remove(name: str) -> None:
     systemd.retire(paths.gateway_unit(name))
-    delete(paths.ETC / name)
-    delete(paths.UNITS / paths.gateway_unit(name))
+    firewall.set_ports(name, [], check_mode=False)
+    for path in (paths.ETC / name, paths.UNITS / paths.gateway_unit(name), paths.gateway_start_note(name)):
+        delete(path)
+
+
+def _completed(files: Mapping[str, str | None], before: Mapping[str, str]) -> tuple[dict[str, str], str]:
+    """With what only the host knows, and their fingerprint."""
+    wanted = {file: before.get(file, "") if text is None else text for file, text in files.items()}
+    wanted[CONFIG], findings = follow_names(wanted[CONFIG], before.get(NAMES))
+    if findings:
+        wanted[NAMES] = findings
+    # HAProxy reports its description, which tells what it has loaded as opposed to what is on disk.
+    fingerprint = paths.fingerprint(text for file, text in sorted(wanted.items()) if file != STATE)[:16]
+    return {**wanted, "loaded.cfg": f"global\n    description {fingerprint}\n"}, fingerprint
+
+
+def _restart(name: str, fingerprint: str, before: Mapping[str, str], unit_before: str, rotation: Rotation) -> None:
+    unit = paths.gateway_unit(name)
+    for instance in instances.installed_instances() if name == paths.HOST_GATEWAY else []:
+        rotation.take_out(instance)
+    systemd.control("stop", unit)
+    try:
+        _load(name, fingerprint, before)
+    except OperatorError as error:
+        _write(paths.ETC / name, before)
+        write_text(paths.UNITS / unit, unit_before)
+        systemd.control("daemon-reload")
+        systemd.start(unit)
+        raise OperatorError(f"{unit} did not start again, so its earlier files are back.", **error.details) from None
+    rotation.let_gateways_notice()
 
 
 def _diff(path: Path, before: str | None, after: str | None) -> dict[str, str]:

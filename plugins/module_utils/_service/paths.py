@@ -11,6 +11,7 @@ from typing import Any
 USER = "cpuserve"
 GATEWAY_USER = "cpuserve-gateway"
 HOST_GATEWAY, FLEET_GATEWAY = "gateway", "fleet-gateway"
+GATEWAYS = (HOST_GATEWAY, FLEET_GATEWAY)
 HELPERS = ("watchdog", "exporter")
 
 ETC = Path("/etc/cpuserve")
@@ -28,6 +29,7 @@ CACHES = Path("/var/cache/cpuserve")
 LOGS = Path("/var/log/cpuserve")
 RUN = Path("/run/cpuserve")
 LOCK = RUN / "lock"
+NEEDRESTART_RULE = Path("/etc/needrestart/conf.d/cpuserve.conf")
 # Written last, so a folder that has it is whole.
 COMPLETE = ".complete"
 
@@ -38,6 +40,10 @@ def engine_unit(instance: str) -> str:
 
 def gateway_unit(gateway: str) -> str:
     return f"cpuserve-{gateway}.service"
+
+
+def gateway_start_note(gateway: str) -> Path:
+    return RUN / f"{gateway}-started-with"
 
 
 def helper_unit(helper: str) -> str:

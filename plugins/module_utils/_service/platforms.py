@@ -18,7 +18,8 @@ DEFAULT_PYTHONS = {
 
 def platform_name(os_release: dict[str, str]) -> str:
     name, version = os_release.get("ID", "unknown"), os_release.get("VERSION_ID", "")
-    if "rhel" in (name, *os_release.get("ID_LIKE", "").split()):
+    # Oracle Linux says only that it is like Fedora.
+    if name == "ol" or "rhel" in (name, *os_release.get("ID_LIKE", "").split()):
         return f"rhel-{version.partition('.')[0]}"
     return f"{name}-{version}"
 

@@ -53,9 +53,12 @@ class Rotation:
         was_silent = self._status(ANNOUNCE, _service(instance)).startswith("MAINT")
         if was_silent:
             self._haproxy.set_state(ANNOUNCE, _service(instance), "ready")
-            # The next host may leave as soon as this returns, so this one must have been seen to be back.
-            time.sleep(NOTICE_SECONDS / 2)
+            self.let_gateways_notice()
         return was_out or was_silent
+
+    def let_gateways_notice(self) -> None:
+        """The next host may leave as soon as this one is done, so this one must have been seen to be back."""
+        time.sleep(NOTICE_SECONDS / 2)
 
     def _status(self, backend: str, server: str) -> str:
         rows = self._haproxy.rows()

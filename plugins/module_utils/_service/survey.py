@@ -15,27 +15,31 @@ from typing import Any
 from .._errors import OperatorError
 from .._model.describe import describe
 from .._model.sources import Folder, is_folder
-from . import configs, gateway, instances, paths, platforms
+from . import configs, execution, gateway, instances, paths, platforms, selinux
 from .helpers import helper_state
 from .system import attempt, children, read_text
 
 GATEWAY_PACKAGE = "haproxy"
-SELINUX_PACKAGE = "policycoreutils-python-utils"
+SELINUX_PACKAGE = "policycoreutils"
 LISTENING = "0A"
 
 
 def survey(models: list[Any], existing_path: str | None, history: bool) -> dict[str, Any]:
-    platform = _platform()
-    selinux = Path("/sys/fs/selinux/enforce").exists()
+    release = dict(re.findall(r'^(\w+)="?([^"\n]*)', read_text(Path("/etc/os-release")) or "", re.MULTILINE))
+    platform = _platform(release)
     installed = _installed_packages(platform["family"])
-    gateway_packages = [GATEWAY_PACKAGE, *([SELINUX_PACKAGE] if selinux else [])]
+    gateway_packages = [GATEWAY_PACKAGE, *([SELINUX_PACKAGE] if selinux.is_enabled() else [])]
     links = {link: configs.linked(link) for link in configs.LINKS}
     return {
         "platform": platform,
+        "os_version": release.get("VERSION_ID", ""),
         "glibc": _glibc(),
         "systemd": Path("/run/systemd/system").is_dir(),
-        "selinux": selinux,
-        "firewalld": Path("/run/firewalld").exists(),
+        "selinux": selinux.is_enabled(),
+        "selinux_checksum": selinux.installed_checksum(),
+        "needrestart_rule": read_text(paths.NEEDRESTART_RULE),
+        "noexec": execution.noexec_folders(),
+        "fapolicyd_blocks": execution.fapolicyd_blocks(),
         "missing_packages": [name for name in platform["packages"] if name not in installed],
         "missing_gateway_packages": [name for name in gateway_packages if name not in installed],
         "users": [name for name in (paths.USER, paths.GATEWAY_USER) if _uid(name) is not None],
@@ -54,12 +58,11 @@ def survey(models: list[Any], existing_path: str | None, history: bool) -> dict[
         "states": configs.read_states(),
         "instances": {name: instances.observe(name) for name in instances.installed_instances()},
         "helpers": {name: helper_state(name) for name in paths.HELPERS},
-        "gateways": {name: gateway.read_state(name) for name in (paths.HOST_GATEWAY, paths.FLEET_GATEWAY)},
+        "gateways": {name: gateway.read_state(name) for name in paths.GATEWAYS},
     }
 
 
-def _platform() -> dict[str, Any]:
-    release = dict(re.findall(r'^(\w+)="?([^"\n]*)', read_text(Path("/etc/os-release")) or "", re.MULTILINE))
+def _platform(release: dict[str, str]) -> dict[str, Any]:
     python = re.search(r"3\.\d+", attempt(["/usr/bin/python3", "--version"])[1])
     return platforms.describe_platform(
         platforms.platform_name(release), release.get("ID_LIKE", ""), python and python[0]
@@ -90,7 +93,7 @@ def _uid(name: str) -> int | None:
 
 
 def _disk(path: Path) -> dict[str, Any]:
-    existing = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
+    existing = execution.nearest_folder(path)
     usage = shutil.disk_usage(existing)
     return {"path": str(path), "device": existing.stat().st_dev, "free": usage.free, "size": usage.total}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .system import attempt, run
 
-PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,NeedDaemonReload,DropInPaths"
+PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,MainPID,NRestarts,NeedDaemonReload,DropInPaths"
 JOURNAL_LINES = 400
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from ...module_utils._service import configs, paths
 from ...module_utils._service.download import PARTIAL
+from ...module_utils._service.execution import CODE_FOLDERS
 from .._planner.refusal import Refusal
 from .._planner.units import GIB, format_size
 
 WHEEL_ARCHES = ("x86_64", "aarch64")
 WHEEL_GLIBC = (2, 34)
+RHEL_WITHOUT_PYTHON = ("9.0", "9.1", "9.2", "9.3")
 ARM_WHEEL_FLAGS = {"asimddp", "asimdhp"}
 # The environment with its bytecode, the compiler's packages, and the first compile caches.
 RUNTIME_DISK = 5 * GIB
@@ -35,6 +37,8 @@ def host_problems(
     facts: dict[str, Any], survey: dict[str, Any], record: dict[str, Any], runtime: dict[str, Any], planned: list[str]
 ) -> Problems:
     yield from system_problems(survey)
+    yield from _package_problems(survey)
+    yield from _execution_problems(survey)
     yield from _runtime_problems(facts, survey, runtime)
     models = [record["models"][name] for name in planned]
     yield from _model_problems(survey, models)
@@ -52,6 +56,23 @@ def missing_bytes(survey: dict[str, Any], model: dict[str, Any]) -> int:
     wanted = [file for file in model["files"] if have.get(file["path"]) != file["size"]]
     # A file that is whole, but not yet checked, still counts as one byte to fetch.
     return sum(max(1, file["size"] - have.get(file["path"] + PARTIAL, 0)) for file in wanted)
+
+
+def _package_problems(survey: dict[str, Any]) -> Problems:
+    # CentOS Stream 9 has no minor version, and has the package.
+    if "python3.12" in survey["missing_packages"] and survey["os_version"] in RHEL_WITHOUT_PYTHON:
+        yield "old_os", f"Release {survey['os_version']} of the RHEL family has no python3.12. Upgrade to 9.4 or later."
+
+
+def _execution_problems(survey: dict[str, Any]) -> Problems:
+    for folder in survey["noexec"]:
+        text = f"{folder} is on a file system mounted noexec, and vLLM runs code from there."
+        yield "noexec", f"{text} Make the folder, and add this to /etc/fstab: `{folder} {folder} none bind,exec 0 0`."
+    # Where an engine has been proven, the site allows it in some way that the survey does not recognise.
+    if survey["fapolicyd_blocks"] and not survey["links"][configs.LAST_GOOD]:
+        rules = " and ".join(f"`allow perm=any all : dir={folder}/`" for folder in CODE_FOLDERS)
+        fix = f"Put the lines {rules} in /etc/fapolicyd/rules.d/25-cpuserve.rules, and restart fapolicyd."
+        yield "fapolicyd", f"fapolicyd would block vLLM, which does not come from a package. {fix}"
 
 
 def _runtime_problems(facts: dict[str, Any], survey: dict[str, Any], runtime: dict[str, Any]) -> Problems:

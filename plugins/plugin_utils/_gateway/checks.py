@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import ssl
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -50,6 +51,9 @@ def member_problems(gateway: str, listener: Listener, has_ca: bool, members: Map
                 "tls",
                 f"{name} uses TLS. Set vllm_gateway_ca to the certificate of the authority that signed its own.",
             )
+        names = (member.address, member.certificate_name) if theirs.tls else (member.address,)
+        if odd := next((text for text in names if not re.fullmatch(r"[\w.:%\[\]-]+", text, re.ASCII)), None):
+            yield "host_name", f"{name} would be reached as {odd!r}. Set its vllm_advertise_address to a DNS name."
         if theirs.key_ids and not listener.key_ids:
             yield "api_keys", f"{name} wants a key, and this gateway takes none. Give both the same vllm_api_keys."
 

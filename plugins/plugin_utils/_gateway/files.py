@@ -10,7 +10,7 @@ from typing import Any
 from ...module_utils._service import gateway, paths
 from ...module_utils._service.haproxy import ANNOUNCE
 from ...module_utils._service.system import to_json
-from .._planner.units import MIB, round_up
+from .._planner.units import GIB, MIB, round_up
 from .._templates import render
 from .pools import Pool
 from .scrapes import host_scrapes
@@ -25,6 +25,8 @@ BYTES_PER_TOKEN = 32
 HEADER_ROOM = 64 * 1024
 QUEUE_PER_PLACE = 2
 SPARE_CONNECTIONS = 2048
+# To send a request again, HAProxy holds a whole buffer for as long as it runs, however short the request is.
+RESEND_MEMORY = GIB
 
 
 def gateway_files(
@@ -40,10 +42,12 @@ def gateway_files(
     size_limit = listener.max_request_size or min(64 * MIB, round_up(longest * BYTES_PER_TOKEN, MIB))
     queues = {pool.backend: queue_length(listener, pool) for pool in pools}
     models = _model_list(pools)
+    fleet, buffer_size = name == paths.FLEET_GATEWAY, max(size_limit, len(models)) + HEADER_ROOM
     config = render(
         "vllm_gateway",
         "haproxy.cfg.j2",
-        fleet=name == paths.FLEET_GATEWAY,
+        fleet=fleet,
+        resends=fleet and buffer_size * sum(pool.capacity for pool in pools) <= RESEND_MEMORY,
         run=f"/run/cpuserve-{name}",
         listener=listener,
         pools=pools,
@@ -52,7 +56,7 @@ def gateway_files(
         scrapes=host_scrapes(pools) if name == paths.HOST_GATEWAY else [],
         announce=ANNOUNCE,
         size_limit=size_limit,
-        buffer_size=max(size_limit, len(models)) + HEADER_ROOM,
+        buffer_size=buffer_size,
         connections=SPARE_CONNECTIONS + sum(pool.capacity + queues[pool.backend] for pool in pools),
     )
     recorded = {"format_version": gateway.FORMAT_VERSION, "listener": listener.model_dump(), "size_limit": size_limit}

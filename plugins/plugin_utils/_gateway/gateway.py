@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ipaddress
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from typing import Any
 
 from ...module_utils._service import paths
@@ -32,8 +32,15 @@ class Gateway:
     def files(self) -> dict[str, str | None]:
         return gateway_files(self.name, self.listener, self.pools, self.state, self.secrets, self.ca)
 
-    def unit(self) -> str:
-        return gateway_unit(self.name)
+    def installation(self) -> dict[str, Any]:
+        """The arguments of the module that sets it up."""
+        reachable = [port for address, port in self.listener.sockets().values() if not ip_address(address).is_loopback]
+        return {
+            "name": self.name,
+            "files": self.files(),
+            "unit": gateway_unit(self.name),
+            "firewall_ports": reachable if self.listener.open_firewall else [],
+        }
 
     def description(self, host: str) -> dict[str, Any]:
         keyed = bool(self.listener.key_ids)
@@ -43,11 +50,6 @@ class Gateway:
         where = f"On {host}" if self.listener.is_loopback else "Try it"
         lines = [curl_line(self.listener.url(self.address), model, api, keyed) for model, api in models]
         return {
-            "firewall_ports": [
-                port
-                for address, port in self.listener.sockets().values()
-                if self.listener.open_firewall and not ipaddress.ip_address(address).is_loopback
-            ],
             "proofs": [own | {"model": model, "api": api, "health_path": health_path(model)} for model, api in models],
             "host_proofs": self.host_proofs,
             "examples": [f"{where}:", *lines] if lines else [],

@@ -129,7 +129,7 @@ argument_specs:
       vllm_open_firewall:
         type: bool
         default: false
-        description: Open the gateway's ports in firewalld's default zone.
+        description: Open the gateway's ports in firewalld's default zone, or in ufw.
       vllm_advertise_address:
         type: str
         description: The name or address at which fleet gateways reach the host. The default is ansible_host.

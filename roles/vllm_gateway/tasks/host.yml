@@ -5,13 +5,10 @@
     name: gateway
     planned: "{{ __vllm_plan }}"
     variables: "{{ __vllm_variables }}"
+    draining:
+      restart: "{{ __vllm_plan.restart }}"
+      drain_timeout: "{{ vllm_drain_timeout }}"
   register: __vllm_gateway_host
-
-- name: Open the firewall
-  ansible.builtin.include_tasks: firewall.yml
-  vars:
-    __vllm_gateway_ports_to_open: "{{ __vllm_gateway_host.firewall_ports }}"
-  when: __vllm_gateway_host.firewall_ports | length > 0 and __vllm_survey.firewalld
 
 - name: Get an answer through the host's gateway
   ansible.builtin.import_tasks: prove.yml

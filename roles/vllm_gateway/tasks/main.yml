@@ -19,12 +19,6 @@
         hosts: "{{ vllm_gateway_hosts }}"
       register: __vllm_gateway_fleet
 
-    - name: Open the firewall
-      ansible.builtin.include_tasks: firewall.yml
-      vars:
-        __vllm_gateway_ports_to_open: "{{ __vllm_gateway_fleet.firewall_ports }}"
-      when: __vllm_gateway_fleet.firewall_ports | length > 0 and __vllm_gateway_found.firewalld
-
     - name: Prove each host from here, and then the fleet gateway
       ansible.builtin.import_tasks: prove.yml
       vars:

@@ -41,5 +41,19 @@
   when: "'cpuserve-gateway' not in __vllm_gateway_survey.users"
 
 - name: Let HAProxy work under SELinux
-  ansible.builtin.include_tasks: selinux.yml
-  when: __vllm_gateway_survey.selinux and not (ansible_check_mode and __vllm_gateway_packages | length > 0)
+  cpuserve.llm._selinux:
+    policy: "{{ __vllm_gateway_selinux_module }}"
+  when:
+    - __vllm_gateway_survey.selinux
+    - __vllm_gateway_survey.selinux_checksum != __vllm_gateway_selinux_module | hash('sha256')
+
+# Whether or not needrestart is installed yet, since it may come before the next deploy does.
+- name: Keep needrestart from restarting engines and gateways without a drain
+  when:
+    - __vllm_gateway_survey.platform.family == 'debian'
+    - __vllm_gateway_survey.needrestart_rule != __vllm_gateway_needrestart_rule
+  ansible.builtin.copy:
+    src: needrestart/cpuserve.conf
+    dest: /etc/needrestart/conf.d/
+    mode: "0644"
+    directory_mode: "0755"

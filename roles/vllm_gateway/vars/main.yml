@@ -20,3 +20,6 @@ __vllm_gateway_key: "{{ (vllm_api_keys | default({}, true)).values() | map('trim
 # The engines have been proven by now, so a longer silence is a closed port or a wrong address.
 __vllm_gateway_health_timeout: 30
 __vllm_gateway_answer_timeout: "{{ vllm_start_timeout | default(1800) }}"
+
+__vllm_gateway_selinux_module: "{{ lookup('ansible.builtin.file', 'selinux/cpuserve.cil', rstrip=false) }}"
+__vllm_gateway_needrestart_rule: "{{ lookup('ansible.builtin.file', 'needrestart/cpuserve.conf', rstrip=false) }}"

@@ -2,24 +2,11 @@ import pytest
 import trustme
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.checks import listener_problems
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership, member_of
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.settings import GatewaySettings
 from support.deployment import survey
-from support.planning import SMALL, Refusal, host, plan
-
-OPEN = {"bind_address": "0.0.0.0", "api_keys": {"app": "key-1"}}
-
-
-def member(machine=None, names=("m",), **settings):
-    planned = plan(machine, SMALL, served_names=list(names)).model_dump(mode="json")
-    return member_of("h", "192.0.2.1", GatewaySettings(**OPEN | settings).listener(), planned, ["default"])
-
-
-def gateway(members, **settings):
-    return fleet_gateway(
-        "gate", "gate", survey(), OPEN | {"ca": None} | settings, Membership("vllm", members, members, False)
-    )
+from support.gateways import gateway, member
+from support.planning import Refusal, host
 
 
 def test_weights_follow_compute_and_not_ram():
@@ -50,6 +37,7 @@ def test_who_stays_in_the_gateway(limited, expected):
     [
         ({"bind_address": "127.0.0.1"}, {}, "a listens on 127.0.0.1 alone"),
         ({}, {"api_keys": {"app": "key-1", "new": "key-2"}}, "a lacks this gateway's key new"),
+        ({"address": "a) backup"}, {}, "a would be reached as 'a. backup'"),
         ({}, {"api_keys": {}}, "with no key"),
         ({}, {"api_keys": {}, "allow_no_keys": True}, "a wants a key"),
         ({}, {"api_keys": {"app": "hunter2\nx"}}, "printable ASCII"),
