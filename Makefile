@@ -14,6 +14,7 @@ export LC_ALL := C.UTF-8
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
 .PHONY: test-upgrade released-samples
+.PHONY: test-vm
 .PHONY: test-watching test-install test-engine test-quantised sanity versions
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
 
@@ -61,6 +62,11 @@ test-quantised: tools system ## INT8 and INT4 checkpoints made from a real model
 
 test-measuring: tools system prometheus ## benchmark, status and monitoring, on real vLLM and Prometheus
 	molecule test -s measuring
+
+test-vm: tools system ## A real kernel in QEMU: NUMA, cgroup v2, SELinux, firewalls and a reboot. Not in CI
+	for tool in qemu-system-x86_64 socat mke2fs; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
+		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends qemu-system-x86 socat e2fsprogs; }; done
+	molecule test -s vm
 
 test-install: tools system prometheus ## Both install routes, on the oldest and the newest ansible-core
 	pytest -q -s tests/install

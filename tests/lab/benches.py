@@ -12,7 +12,7 @@ from pathlib import Path
 import trustme
 import yaml
 
-from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, released, wheels
+from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, released, vm, wheels
 from lab.containers import CA_INSIDE, KEY, NETWORK, SUBNET, Container, build_images, podman
 
 INDEX_AND_PROXY = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HF_ENDPOINT", "http_proxy", "https_proxy")
@@ -190,6 +190,30 @@ class RealFleet(Fleet):
         return shared, {"large": chat, "medium": {"vllm_model": EMBEDDING_MODEL, "vllm_kv_cache_space": None}}
 
 
+class Machine(Fleet):
+    """One virtual machine under two names, so that its fleet gateway reaches its engines as another host's."""
+
+    def up(self):
+        super().up()
+        self.containers[0].upload(models.write_model(self.folder / "tiny"), "/srv")
+
+    def groups(self):
+        guest = self.containers[0]
+        port, metrics_port, fleet_port = guest.forwarded
+        front = {"vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}, "vllm_open_firewall": True}
+        front["ansible_timeout"] = 120
+        own = {"vllm_port": port, "vllm_metrics_port": metrics_port, "vllm_advertise_address": vm.DNS_NAME}
+        own |= {"vllm_replicas": 2, "vllm_kv_cache_space": "256MiB", "vllm_start_timeout": 600}
+        own["vllm_extra_env"] = {"STANDIN_CACHE_COPIES": "1"}
+        # The mirror has that address in the guest alone. So the model is a folder, since the controller asks a Hub too.
+        own |= {"vllm_model": "/srv/tiny", "vllm_download_env": {"PIP_INDEX_URL": f"http://{vm.MIRROR_ADDRESS}/simple"}}
+        gate = {"ansible_host": "127.0.0.1", "ansible_port": guest.ssh_port, "vllm_gateway_port": fleet_port}
+        return {
+            "vllm": {"hosts": {guest.name: None}, "vars": front | self.engines()[0] | own},
+            "vllm_gateway": {"hosts": {"gate": gate}, "vars": front},
+        }
+
+
 GATE = Container("gate", "1g", 13, f"{SUBNET}.10")
 LARGE = Container("large", "12g", 12, f"{SUBNET}.11")
 MEDIUM = Container("medium", "6g", 12, f"{SUBNET}.12")
@@ -238,5 +262,6 @@ BENCHES = {
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
         Fleet("watching", [GATE, LARGE, MEDIUM, SMALL], 18090),
         RealFleet("real_fleet", [GATE, LARGE, MEDIUM], 18095),
+        Machine("vm", [vm.Guest("numa", 22210, (18010, 19410, 18020), 18089)], 18089),
     )
 }

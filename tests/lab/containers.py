@@ -75,12 +75,10 @@ class Container:
             derived_image(self.base_image) if self.base_image else image(self.debian, bool(self.address)),
             "/sbin/init",
         )
-        if not KEY.exists():
-            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", KEY], check=True)
         listen = "0.0.0.0" if self.address else "127.0.0.1"
         script = f"""
             install -d -o ops /home/ops/.ssh
-            echo '{KEY.with_suffix(".pub").read_text().strip()}' > /home/ops/.ssh/authorized_keys
+            echo '{public_key()}' > /home/ops/.ssh/authorized_keys
             echo 'ListenAddress {listen}:{self.ssh_port}' > /etc/ssh/sshd_config.d/lab.conf
             until systemctl is-system-running --wait 2>/dev/null | grep -qE 'running|degraded'; do sleep 0.2; done
             systemctl enable --now ssh || systemctl enable --now sshd
@@ -112,6 +110,12 @@ class Container:
         podman("rm", "--force", "--ignore", "--time=0", self.podman_name)
 
 
+def public_key():
+    if not KEY.exists():
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", KEY], check=True)
+    return KEY.with_suffix(".pub").read_text().strip()
+
+
 def two_cores():
     """Of one NUMA node, so that the plans have the same shape on any machine."""
     cores = max((node["cores"] for node in read_host()["numa_nodes"]), key=len)
@@ -128,7 +132,8 @@ def podman(*words, check=True):
 
 def build_images(containers):
     """Side by side, because a build keeps only one core busy."""
-    kinds = {(container.debian, bool(container.address)) for container in containers if not container.base_image}
+    on_debian = [host for host in containers if isinstance(host, Container) and not host.base_image]
+    kinds = {(container.debian, bool(container.address)) for container in on_debian}
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda kind: image(*kind), kinds))
 

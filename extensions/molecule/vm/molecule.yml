@@ -1,0 +1,10 @@
+---
+scenario:
+  test_sequence:
+    - create
+    - verify tests/bare
+    - converge
+    - idempotence
+    - verify tests/in_use
+    - verify tests/removal
+    - destroy

@@ -1,0 +1,140 @@
+"""The deployed guest. Emulation makes each play cost minutes, so some tests put several changes into one."""
+
+import re
+from collections import Counter
+
+import pytest
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
+from lab import vm
+from lab.benches import SERVED
+from support import traffic
+from support.local import wait_until
+
+GATEWAYS = ("gateway", "fleet-gateway")
+UNIT_FILE = "/etc/systemd/system/cpuserve-gateway.service"
+DUE = "cpuserve-gateway.service has new settings that need a restart"
+PAGE = 4096
+
+
+def assert_serving(guest):
+    for port in (guest.port, guest.fleet_port):
+        assert traffic.ask(guest.client(port), SERVED).startswith("numa:")
+    status, usage = Endpoint(f"http://127.0.0.1:{guest.metrics_port}").request("/metrics/usage", timeout=60)
+    assert (status, usage.count("cpuserve_memory_bytes{")) == (200, 2)
+    assert [guest.domains(gateway) for gateway in GATEWAYS] == [{"haproxy_t"}] * 2
+    assert guest.run("getenforce") == "Enforcing"
+
+
+def assert_each_replica_has_its_own_node(guest):
+    nodes = []
+    for instance in guest.instances("numa"):
+        worker = guest.worker("numa", f"cpuserve-vllm-{instance['name']}")
+        cpu = guest.run(f"awk '/Cpus_allowed_list/ {{print $2}}' /proc/{worker}/status")
+        node = guest.run(f"basename /sys/devices/system/cpu/cpu{cpu}/node*").removeprefix("node")
+        private = [line for line in guest.run(f"cat /proc/{worker}/numa_maps").splitlines() if "file=" not in line]
+        pages = Counter()
+        for found, count in re.findall(r" N(\d)=(\d+)", "\n".join(private)):
+            pages[found] += int(count)
+        assert {line.split()[1] for line in private} == {f"bind:{node}"}
+        assert list(pages) == [node]
+        assert pages[node] * PAGE >= instance["kv_cache_bytes"]
+        nodes.append(node)
+    assert sorted(nodes) == ["0", "1"]
+
+
+def test_requests_pass_the_firewall_and_confined_gateways(guest):
+    assert_serving(guest)
+    assert guest.open_ports() == guest.open_ports("--permanent") == set(guest.machine.forwarded)
+    assert guest.denials() == []
+
+
+def test_the_firewall_is_really_in_the_way(guest):
+    guest.run(f"firewall-cmd --remove-port={guest.port}/tcp")
+    try:
+        with pytest.raises(Exception, match=r"Connection error|timed out"):
+            traffic.ask(guest.client(guest.port).with_options(timeout=5), SERVED)
+    finally:
+        guest.run(f"firewall-cmd --add-port={guest.port}/tcp")
+
+
+def test_each_replica_has_its_memory_on_its_own_node(guest):
+    assert_each_replica_has_its_own_node(guest)
+
+
+def test_the_fleet_gateway_follows_a_short_name_to_its_new_address(guest):
+    assert " 127.0.0.2 " in guest.ask_haproxy("fleet-gateway", "show servers state")
+    guest.run("sed -i s/127.0.0.2/127.0.0.3/ /etc/dnsmasq.d/record.conf && systemctl restart dnsmasq")
+    wait_until(lambda: " 127.0.0.3 " in guest.ask_haproxy("fleet-gateway", "show servers state"), 120)
+    assert f" {vm.DNS_NAME}.{vm.SEARCH_DOMAIN}:" in guest.run("cat /etc/cpuserve/fleet-gateway/haproxy.cfg")
+    assert traffic.ask(guest.client(guest.fleet_port), SERVED)
+
+
+def test_needrestart_sees_replaced_libraries_and_restarts_nothing_of_ours(guest):
+    units = (*GATEWAYS, "vllm-default-0", "vllm-default-1")
+    before = [guest.show(unit, "InvocationID") for unit in units]
+    for library in ("liblua5.4.so.0", "libnuma.so.1"):
+        guest.run(f'file=$(realpath /usr/lib/*/{library}) && cp -a "$file" /usr/lib/new && mv /usr/lib/new "$file"')
+    output = guest.run("needrestart -l -r a -c /etc/needrestart/needrestart.conf 2>&1")
+    deferred = output.partition("Service restarts being deferred")[2]
+    assert all(f"cpuserve-{unit}.service" in deferred for unit in units), output
+    assert [guest.show(unit, "InvocationID") for unit in units] == before
+
+
+def test_a_deploy_reloads_for_new_libraries_opens_ufw_and_says_that_a_restart_is_due(guest):
+    """The host's gateway runs with an older unit; the fleet's in init_t, as under Red Hat's policy without ours."""
+    guest.run(f"sed -i /^ProtectHome/d {UNIT_FILE} && systemctl daemon-reload && systemctl restart cpuserve-gateway")
+    guest.run('file=$(realpath /usr/lib/*/liblua5.4.so.0) && cp -a "$file" /usr/lib/new && mv /usr/lib/new "$file"')
+    drop_in = "/etc/systemd/system/cpuserve-fleet-gateway.service.d"
+    guest.run(f"mkdir {drop_in} && echo %s > {drop_in}/a.conf", "[Service]\nSELinuxContext=system_u:system_r:init_t:s0")
+    guest.run("setsebool allow_execmem on && systemctl daemon-reload && systemctl restart cpuserve-fleet-gateway")
+    guest.run(f"setsebool allow_execmem off && rm -r {drop_in} && systemctl daemon-reload")
+    assert guest.domains("fleet-gateway") == {"init_t"}
+    guest.run(f"ufw allow 22/tcp && ufw allow {guest.port}/tcp && ufw --force enable")
+    started, engines = guest.show("gateway", "InvocationID"), guest.starts("numa")
+
+    with traffic.steady_load(guest.client(guest.port), SERVED, 1, tokens=40) as (answers, failures):
+        run = guest.play("deploy")
+    assert answers
+    assert not failures
+    assert DUE in " ".join(run.output.split())
+    assert (guest.show("gateway", "InvocationID"), guest.starts("numa")) == (started, engines)
+    assert "liblua" not in guest.run(f"grep deleted /proc/{guest.show('gateway', 'MainPID')}/maps || true")
+    assert guest.ufw_ports() == {22, *guest.machine.forwarded}
+    assert_serving(guest)
+    assert guest.denials() == []
+
+
+def test_restart_gives_the_gateway_its_new_sandbox_and_cuts_no_stream(guest):
+    def hides_homes():
+        return not guest.run(f"ls /proc/{guest.show('gateway', 'MainPID')}/root/home")
+
+    assert not hides_homes()
+    with traffic.steady_load(guest.client(guest.port), SERVED, 1, tokens=200) as (answers, failures):
+        run = guest.play("restart")
+    assert answers
+    # With no other host to go to, new requests are turned away meanwhile.
+    assert all(re.search("unavailable|APIConnectionError", failure) for failure in failures), failures
+    assert DUE not in " ".join(run.output.split())
+    assert hides_homes()
+    assert_serving(guest)
+
+
+def test_memory_max_stops_a_runaway_and_the_deploy_goes_back(guest):
+    instance = guest.instances("numa")[0]
+    limit = instance["memory_limit_bytes"]
+    assert guest.run("cat /sys/fs/cgroup/system.slice/cpuserve-vllm-default-0.service/memory.max") == str(limit)
+    runaway = {"STANDIN_CACHE_COPIES": str(limit // instance["kv_cache_bytes"] + 1)}
+    guest.fail("out of memory.*last good configuration is back", "deploy", vllm_extra_env=runaway)
+    kills = re.findall(r"oom-kill:constraint=(\w+).*task_memcg=(\S+?),", guest.run("dmesg"))
+    assert set(kills) == {("CONSTRAINT_MEMCG", "/system.slice/cpuserve-vllm-default-0.service")}
+    assert_serving(guest)
+
+
+def test_it_serves_again_after_a_reboot(guest):
+    guest.machine.reboot()
+    wait_until(lambda: Endpoint(f"http://127.0.0.1:{guest.fleet_port}").request("/health")[0] == 200, 300)
+    wait_until(lambda: [guest.rotation("numa")[f"default-{number}"] for number in (0, 1)] == ["UP", "UP"], 300)
+    assert_serving(guest)
+    assert_each_replica_has_its_own_node(guest)
+    assert guest.denials() == []
