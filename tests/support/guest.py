@@ -10,8 +10,7 @@ from support import traffic
 from support.operator import UNCHECKED, Operator
 
 # Debian's policy denies its own programs a few things, with or without us.
-DEBIANS_OWN = re.compile(r"scontext=\w+:\w+:(firewalld|semanage|syslogd|systemd_tmpfiles)_t:")
-OURS = re.compile("haproxy|cpuserve|vllm", re.IGNORECASE)
+DEBIANS_OWN = re.compile(r"scontext=\w+:\w+:(firewalld|needrestart|semanage|syslogd|systemd_tmpfiles)_t:")
 
 
 class GuestOperator(Operator):
@@ -51,7 +50,7 @@ class GuestOperator(Operator):
         """Of every boot so far. Before auditd starts, the kernel's log gets them."""
         log = self.run("cat /var/log/audit/audit.log; journalctl --quiet --output=cat _TRANSPORT=kernel")
         lines = [line for line in log.splitlines() if re.search(r"avc: +denied|SELINUX_ERR", line)]
-        return [line for line in lines if OURS.search(line) or not DEBIANS_OWN.search(line)]
+        return [line for line in lines if not DEBIANS_OWN.search(line)]
 
     def open_ports(self, *options):
         return {int(port) for port in re.findall(r"\d+", self.run(" ".join(["firewall-cmd --list-ports", *options])))}

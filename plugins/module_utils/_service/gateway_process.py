@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from . import paths, selinux, systemd
+from .haproxy import Haproxy
 from .system import read_text, write_text
 
 # systemd takes these up at a daemon-reload. Any other setting waits for the service's next start.
@@ -16,6 +17,7 @@ class GatewayProcess:
     def __init__(self, name: str) -> None:
         self._unit = paths.gateway_unit(name)
         self._state = systemd.show(self._unit)
+        self._haproxy = Haproxy(name)
         self._note = paths.gateway_start_note(name)
         self.is_running = self._state["ActiveState"] == "active"
 
@@ -34,7 +36,7 @@ class GatewayProcess:
 
     def is_unconfined(self) -> bool:
         """A reload would confine it, and then deny it the sockets that it had opened. So it needs a restart."""
-        return self.is_running and selinux.missed_its_domain(self._state["MainPID"])
+        return self.is_running and any(map(selinux.missed_its_domain, self._haproxy.workers()))
 
     def _started_with(self) -> str:
         invocation, _space, settings = (read_text(self._note) or "").partition(" ")

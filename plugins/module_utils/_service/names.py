@@ -33,7 +33,7 @@ LOOKUPS_AT_ONCE = 16
 
 def follow_names(config: str, earlier_findings: str | None) -> tuple[str, str | None]:
     """The configuration with its resolvers; and what was found, which changes whenever a reload is needed."""
-    names = sorted({match[2] for match in SERVER.finditer(config) if not _is_address(match[2])})
+    names = sorted({match[2] for match in SERVER.finditer(config) if not is_address(match[2])})
     if not names:
         return config, None
     earlier = json.loads(earlier_findings or "{}")
@@ -80,7 +80,7 @@ def _search_domains() -> list[str]:
     return re.findall(r"[\w-]+(?:\.[\w-]+)*", lines[-1]) if lines else []
 
 
-def _is_address(text: str) -> bool:
+def is_address(text: str) -> bool:
     try:
         ipaddress.ip_address(text)
     except ValueError:

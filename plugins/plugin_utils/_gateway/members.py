@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ipaddress
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, Field
 
+from ...module_utils._service.names import is_address
 from .settings import Listener
 
 # Nominal matrix rate of one core, against AVX2's. Native bf16 doubles it.
@@ -51,7 +51,7 @@ def member_of(
     ]
     # HAProxy matches a certificate's DNS names alone, so a host with a bare IP address goes by its inventory name.
     return Member(
-        address=address, certificate_name=host if _is_ip(address) else address, listener=listener, offers=offers
+        address=address, certificate_name=host if is_address(address) else address, listener=listener, offers=offers
     )
 
 
@@ -72,11 +72,3 @@ class Membership:
         }
         merged |= {name: member for name, member in self.fresh.items() if name in self.assigned or member is None}
         return {name: member for name, member in sorted(merged.items()) if member}
-
-
-def _is_ip(address: str) -> bool:
-    try:
-        ipaddress.ip_address(address)
-    except ValueError:
-        return False
-    return True

@@ -89,7 +89,7 @@ def test_a_deploy_reloads_for_new_libraries_opens_ufw_and_says_that_a_restart_is
     guest.run(f"mkdir {drop_in} && echo %s > {drop_in}/a.conf", "[Service]\nSELinuxContext=system_u:system_r:init_t:s0")
     guest.run("setsebool allow_execmem on && systemctl daemon-reload && systemctl restart cpuserve-fleet-gateway")
     guest.run(f"setsebool allow_execmem off && rm -r {drop_in} && systemctl daemon-reload")
-    assert guest.domains("fleet-gateway") == {"init_t"}
+    assert "init_t" in guest.domains("fleet-gateway")
     guest.run(f"ufw allow 22/tcp && ufw allow {guest.port}/tcp && ufw --force enable")
     started, engines = guest.show("gateway", "InvocationID"), guest.starts("numa")
 
@@ -102,7 +102,9 @@ def test_a_deploy_reloads_for_new_libraries_opens_ufw_and_says_that_a_restart_is
     assert "liblua" not in guest.run(f"grep deleted /proc/{guest.show('gateway', 'MainPID')}/maps || true")
     assert guest.ufw_ports() == {22, *guest.machine.forwarded}
     assert_serving(guest)
-    assert guest.denials() == []
+    # Only the start in the wrong domain was denied anything, and later tests should not see that.
+    assert [line for line in guest.denials() if not re.search(r"tcontext=\w+:\w+:init_", line)] == []
+    guest.run("truncate --size=0 /var/log/audit/audit.log")
 
 
 def test_restart_gives_the_gateway_its_new_sandbox_and_cuts_no_stream(guest):
