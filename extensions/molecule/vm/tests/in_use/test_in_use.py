@@ -1,8 +1,11 @@
 """The deployed guest. Emulation makes each play cost minutes, so some tests put several changes into one."""
 
 import re
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
@@ -52,7 +55,7 @@ def test_requests_pass_the_firewall_and_confined_gateways(guest):
 def test_the_firewall_is_really_in_the_way(guest):
     guest.run(f"firewall-cmd --remove-port={guest.port}/tcp")
     try:
-        with pytest.raises(Exception, match=r"Connection error|timed out"):
+        with pytest.raises(openai.APIConnectionError):
             traffic.ask(guest.client(guest.port).with_options(timeout=5), SERVED)
     finally:
         guest.run(f"firewall-cmd --add-port={guest.port}/tcp")
@@ -111,12 +114,28 @@ def test_restart_gives_the_gateway_its_new_sandbox_and_cuts_no_stream(guest):
     def hides_homes():
         return not guest.run(f"ls /proc/{guest.show('gateway', 'MainPID')}/root/home")
 
+    def stream_until(done):
+        """Each stream's last finish reason. With no other host to go to, some requests are turned away."""
+        reasons = []
+        while not done.is_set():
+            try:
+                chunks = guest.client(guest.port).chat.completions.create(
+                    model=SERVED, messages=traffic.say("Hi"), max_tokens=400, stream=True
+                )
+            except (openai.APIConnectionError, openai.InternalServerError):
+                done.wait(1)
+            else:
+                reasons.append([chunk.choices[0].finish_reason for chunk in chunks][-1])
+        return set(reasons)
+
     assert not hides_homes()
-    with traffic.steady_load(guest.client(guest.port), SERVED, 1, tokens=200) as (answers, failures):
-        run = guest.play("restart")
-    assert answers
-    # With no other host to go to, new requests are turned away meanwhile.
-    assert all(re.search("unavailable|APIConnectionError", failure) for failure in failures), failures
+    with ThreadPoolExecutor(1) as pool:
+        streaming = pool.submit(stream_until, done := threading.Event())
+        try:
+            run = guest.play("restart")
+        finally:
+            done.set()
+    assert streaming.result() == {"length"}
     assert DUE not in " ".join(run.output.split())
     assert hides_homes()
     assert_serving(guest)
