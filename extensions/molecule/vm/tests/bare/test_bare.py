@@ -41,9 +41,11 @@ def test_noexec_and_fapolicyd_are_refused_and_the_remedies_work(guest):
 
 
 def test_check_mode_shows_the_policy_and_the_ports_and_changes_nothing(guest):
-    before = guest.footprint("numa")
+    guest.run("touch /run/before")
     output = guest.play("deploy", "--check", "--diff").output
     for words in ("nnp_transition", "override_rc", f"open: firewalld public {guest.port}/tcp permanent"):
         assert words in output
-    assert guest.footprint("numa") == before
+    written = guest.run("find /etc /opt /usr/local /var/lib /var/cache -type f -newer /run/before").split()
+    # Even listing SELinux's modules touches the store's lock.
+    assert [path for path in written if not re.search(r"^/var/lib/systemd/|\.LOCK$", path)] == []
     assert guest.open_ports() == set()
