@@ -11,14 +11,14 @@ from typing import TypedDict
 from ..module_utils._base import paths
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._contracts.deployment import HostPlan
-from ..module_utils._contracts.gateway import ExtraConfig, Member
+from ..module_utils._contracts.gateway import EXTRA_FILE, ExtraConfig, Member
 from ..module_utils._contracts.raw import RawJson
 from ..module_utils._contracts.survey import Survey
 from ..module_utils._service.gateway import CONFIG
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._gateway.extra_config import EXTRA_FILE, rejection_text, without_extra_lines
+    from ..plugin_utils._gateway.extra_config import rejection_text, without_extra_lines
     from ..plugin_utils._gateway.fleet import deployed_state, fleet_gateway, recorded_members
     from ..plugin_utils._gateway.gateway import Gateway, host_gateway, provable_services
     from ..plugin_utils._gateway.members import Membership, member_of

@@ -12,6 +12,8 @@ FIREWALL_FORMAT_VERSION = 1
 ExtraPlace = Literal["global", "defaults", "frontend", "backend", "sections"]
 # vllm_gateway_extra_config, as extra.json stores it.
 ExtraConfig = dict[ExtraPlace, list[str]]
+# Beside haproxy.cfg, so that a run that does not read the variable can put the same lines in again.
+EXTRA_FILE = "extra.json"
 
 
 class _Customised(TypedDict, total=False):

@@ -11,7 +11,7 @@ from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import children, delete, file_diff, read_record, read_text, run, write_text
 from .._contracts.deployment import Difference
-from .._contracts.gateway import FORMAT_VERSION, GatewayState
+from .._contracts.gateway import EXTRA_FILE, FORMAT_VERSION, GatewayState
 from .._contracts.results import Change
 from .._system import firewall, systemd
 from .._system.haproxy import Haproxy
@@ -25,7 +25,7 @@ CONFIG = "haproxy.cfg"
 NAMES = "names.json"
 PRIVATE = ("keys.map", "tls.pem")
 # An operator's own HAProxy lines are in the last two, and may hold a password.
-UNREADABLE = (*PRIVATE, CONFIG, "extra.json")
+UNREADABLE = (*PRIVATE, CONFIG, EXTRA_FILE)
 LOAD_SECONDS = 15
 HOW_TO_RESTART = {
     paths.HOST_GATEWAY: "Run the playbook restart, which drains it first.",

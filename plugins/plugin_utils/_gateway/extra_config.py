@@ -6,11 +6,9 @@ import re
 from collections.abc import Sequence
 
 from ...module_utils._contracts.deployment import Difference
-from ...module_utils._contracts.gateway import ExtraConfig
+from ...module_utils._contracts.gateway import EXTRA_FILE, ExtraConfig
 from .._settings.gateway_extra import PLACES, VARIABLE
 
-# Beside haproxy.cfg, so that a run that does not read the variable can put the same lines in again.
-EXTRA_FILE = "extra.json"
 HEADING = f"# From {VARIABLE}: "
 # Only the operator's lines are indented with a tab. That also keeps the host from adding DNS options to their servers.
 INDENT = "\t"

@@ -8,13 +8,20 @@ import re
 
 from ...module_utils._base import paths
 from ...module_utils._base.system import to_json
-from ...module_utils._contracts.gateway import FORMAT_VERSION, ExtraConfig, FleetState, GatewayState, Listener
+from ...module_utils._contracts.gateway import (
+    EXTRA_FILE,
+    FORMAT_VERSION,
+    ExtraConfig,
+    FleetState,
+    GatewayState,
+    Listener,
+)
 from ...module_utils._service import gateway
 from ...module_utils._system.haproxy import ANNOUNCE
 from .._base.templates import render
 from .._base.units import GIB, MIB, round_up
 from .._settings.gateway import GatewaySettings
-from .extra_config import EXTRA_FILE, marked_blocks
+from .extra_config import marked_blocks
 from .pools import Pool, routes_of
 from .scrapes import host_scrapes
 
