@@ -4,3 +4,5 @@ plugin_routing:
   modules:
     _removal:
       action_plugin: cpuserve.llm._job
+    _verify_models:
+      action_plugin: cpuserve.llm._job

@@ -19,13 +19,15 @@
   tags: [vllm_activate]
   tasks:
     # No play can reach a host outside --limit, but a delegated task can.
-    - name: Update the routes of the fleet gateways that this run has not set up
+    - name: Update the routes of the fleet gateways that this run has not set up # noqa: run-once[task]
       ansible.builtin.include_role:
         name: cpuserve.llm.vllm_gateway
         tasks_from: routes
       loop: >-
-        {{ groups['vllm_gateway'] | default([]) | map('extract', hostvars) | selectattr('__vllm_gateway_found', 'undefined')
-           | map(attribute='inventory_hostname') if inventory_hostname == ansible_play_hosts[0] else [] }}
+        {{ groups['vllm_gateway'] | default([])
+           | reject('in', lookup('cpuserve.llm._results', '__vllm_gateway_intent', hosts=groups['vllm_gateway'] | default([]))
+                          if __vllm_gateways_are_set_up is defined else []) }}
+      run_once: true
       loop_control:
         loop_var: __vllm_gateway_from
 

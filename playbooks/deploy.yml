@@ -1,16 +1,21 @@
 ---
+- name: Note the fleet gateways
+  ansible.builtin.import_playbook: _intent.yml
+
 - name: Plan every host
   hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear
   gather_facts: false
   become: true
+  vars:
+    __vllm_playbook: deploy
   tasks:
     - name: Plan
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm
         tasks_from: plan
 
-- name: Check the fleet gateways
+- name: Check the fleet gateways, and change their keys first
   hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
   strategy: linear
   gather_facts: false
@@ -22,6 +27,11 @@
         name: cpuserve.llm.vllm_gateway
         tasks_from: plan
 
+    - name: Change keys
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm_gateway
+        tasks_from: credentials
+
 - name: Install and download beside the running services
   hosts: "{{ vllm_hosts | default('vllm') }}"
   strategy: linear
@@ -29,6 +39,11 @@
   become: true
   any_errors_fatal: true
   tasks:
+    - name: Change keys
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: keys
+
     - name: Stage
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm
@@ -43,8 +58,11 @@
   gather_facts: false
   become: true
   serial: 1
+  any_errors_fatal: true
   roles:
     - cpuserve.llm.vllm_gateway
 
 - name: Finish
   ansible.builtin.import_playbook: _finish.yml
+  vars:
+    __vllm_gateways_are_set_up: true

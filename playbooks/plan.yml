@@ -1,4 +1,7 @@
 ---
+- name: Note the fleet gateways
+  ansible.builtin.import_playbook: _intent.yml
+
 - name: Plan vLLM, changing nothing
   hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear

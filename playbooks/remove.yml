@@ -5,6 +5,11 @@
   gather_facts: false
   become: true
   tasks:
+    - name: Guard
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: guard_removal
+
     - name: Remove
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm
@@ -19,10 +24,7 @@
     - name: Remove
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm_gateway
-        tasks_from: remove
-      when: >-
-        ansible_limit is defined or query('ansible.builtin.inventory_hostnames', vllm_gateway_hosts)
-        | map('extract', hostvars) | selectattr('__vllm_removal', 'undefined') | length == 0
+        tasks_from: remove_if_idle
 
 - name: Finish
   ansible.builtin.import_playbook: _finish.yml

@@ -1,4 +1,15 @@
 ---
+- name: Read the fleet gateways' status
+  hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  strategy: linear
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Status
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm_gateway
+        tasks_from: status
+
 - name: Read the fleet's status, changing nothing
   hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear
@@ -11,3 +22,15 @@
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm
         tasks_from: status
+
+- name: Judge the fleet gateways
+  hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  strategy: linear
+  gather_facts: false
+  tasks:
+    - name: Fail a fleet gateway that has a problem, or has drifted
+      ansible.builtin.fail:
+        msg: "{{ inventory_hostname }}: {{ __vllm_troubles | join(' ') }}"
+      vars:
+        __vllm_troubles: "{{ __vllm_gateway_status.report.problems + __vllm_gateway_status.report.drift }}"
+      when: __vllm_troubles | length > 0

@@ -19,7 +19,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._analysis.conditions import benchmarked_service, describe_service
     from ..plugin_utils._analysis.measurable import measurable_services
     from ..plugin_utils._base.refusal import Refusal
-    from ..plugin_utils._deploy.batches import kind_of
+    from ..plugin_utils._fleet.batches import kind_of
     from ..plugin_utils._gateway.listener import url_of
     from ..plugin_utils._reports.runbook import runbook_page
     from ..plugin_utils._settings.variables import Variables, read_variables

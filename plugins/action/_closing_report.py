@@ -12,19 +12,12 @@ if HAS_PYDANTIC:
     from ..plugin_utils._reports.table import fleet_table, planned_hosts
 
 
-class Answer(TypedDict):
-    answer: str
-    # The proof that was asked for. That of a single host behind a fleet gateway names the host.
-    item: dict[str, object]
-
-
 class Arguments(TypedDict):
     hosts: list[str]
     plans: dict[str, HostPlan]
     contacts: list[dict[str, dict[str, bool]]]
-    # The fleet gateways that this run set up, and then the hosts' own: host -> its curl lines.
+    # The fleet gateways that this run set up, and then the hosts' own: host -> its answers and its curl lines.
     gateways: list[dict[str, dict[str, list[str]]]]
-    answers: dict[str, dict[str, list[Answer]]]
 
 
 class ActionModule(Action[Arguments]):
@@ -42,7 +35,6 @@ def _how_to_call(args: Arguments) -> list[str]:
     """Through a fleet gateway if this run set one up, else through the first host that answered."""
     for name, gateway in (entry for level in args["gateways"] for entry in level.items()):
         if gateway.get("examples"):
-            answers = args["answers"].get(name, {}).get("results", [])
-            said = [f"{name} answered: {item['answer']}" for item in answers if "host" not in item["item"]]
+            said = [f"{name} answered: {answer}" for answer in gateway.get("answers", [])]
             return ["", *said, "", *gateway["examples"], ""]
     return []

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ..module_utils._contracts.deployment import FleetHistory
+from ..module_utils._contracts.deployment import FleetHistory, GatewayIntent
+from ..module_utils._contracts.gateway import ServingAnswer
 from ..module_utils._contracts.survey import Survey
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
@@ -19,6 +20,9 @@ class Arguments(TypedDict):
     # Of a few hosts outside --limit.
     peers: list[Survey]
     for_rollback: bool
+    # The fleet gateways as they are, and those that the run goes on to set up.
+    fronts: list[ServingAnswer]
+    intents: dict[str, GatewayIntent]
 
 
 class ActionModule(Action[Arguments]):
@@ -26,7 +30,10 @@ class ActionModule(Action[Arguments]):
 
     def act(self, args: Arguments) -> FleetHistory:
         surveys = list(args["surveys"].values())
+        authorities = [answer["fleet"]["ca"] for answer in args["fronts"] if "fleet" in answer]
+        authorities += [intent["ca"] or "" for intent in args["intents"].values()]
         return {
+            "authorities": sorted({ca for ca in authorities if ca and isinstance(ca, str)}),
             "revisions": commonest_revisions(survey.get("record") for survey in (*args["peers"], *surveys)),
             "newest_change": newest_change(surveys if args["for_rollback"] else []),
         }

@@ -1,4 +1,4 @@
-"""Renders a host's or a fleet's gateway from the plans, and has the host load it."""
+"""Renders a host's or a fleet's gateway from the plans, and has the host check, load and prove it."""
 
 from __future__ import annotations
 
@@ -6,47 +6,46 @@ import base64
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from ..module_utils._base import paths
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._contracts.deployment import HostPlan
-from ..module_utils._contracts.gateway import EXTRA_FILE, ExtraConfig, Member
+from ..module_utils._contracts.gateway import EXTRA_FILE, ExtraConfig
 from ..module_utils._contracts.raw import RawJson
 from ..module_utils._contracts.survey import Survey
-from ..module_utils._service.gateway import CONFIG
+from ..module_utils._gateway.files import CONFIG
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
+    from ..plugin_utils._gateway.checks import distrust_text
     from ..plugin_utils._gateway.extra_config import rejection_text, without_extra_lines
-    from ..plugin_utils._gateway.fleet import deployed_state, fleet_gateway, recorded_members
-    from ..plugin_utils._gateway.gateway import Gateway, host_gateway, provable_services
-    from ..plugin_utils._gateway.members import Membership, member_of
-
-
-class Draining(TypedDict):
-    restart: bool
-    drain_timeout: int
+    from ..plugin_utils._gateway.fleet import FleetRun, deployed_state, fleet_gateway
+    from ..plugin_utils._gateway.gateway import Gateway, host_gateway
+    from ..plugin_utils._gateway.members import outcomes_so_far
 
 
 class FleetProgress(TypedDict):
     plans: dict[str, HostPlan]
-    activated: list[str]
-    removed: list[str]
+    # The hosts that the run has finished with -> whether it removed them.
+    done: dict[str, dict[str, bool]]
 
 
 class Arguments(TypedDict, total=False):
     name: str
-    # Without these, a fleet gateway keeps its settings, and only its routes change.
+    # Without one, all of the gateway is set up.
+    step: Literal["check", "credentials", "interim"]
+    # Without these, a fleet gateway keeps its settings, and only its routes change. It is then proved with ``keys``.
     variables: RawJson
-    check_only: bool
+    keys: object
+    survey: Survey
+    drain_timeout: int
+    answer_timeout: int
 
     # For a host's own gateway.
     planned: HostPlan
-    draining: Draining
 
     # For a fleet gateway. ``hosts`` is an inventory pattern, and ``fleet`` is what this run has done to each host.
-    survey: Survey
     hosts: str
     fleet: FleetProgress
 
@@ -55,44 +54,65 @@ class ActionModule(Action[Arguments]):
     def act(self, args: Arguments) -> Mapping[str, object]:
         is_fleet = args["name"] == paths.FLEET_GATEWAY
         gateway = self._fleet(args) if is_fleet else host_gateway(args["planned"], args["variables"])
-        if gateway.extra_config:
+        if args.get("step") == "credentials":
+            return self._amend(gateway, args["survey"])
+        if gateway.extra_config or gateway.untried:
             self._require_accepted(gateway)
-        if args.get("check_only"):
+        if args.get("step") == "check":
             return {}
-        if gateway.keeps_extra_config:
-            gateway = dataclasses.replace(gateway, extra_config=self._deployed_extra_config(gateway.name))
-        result = dict(self.run_job("_gateway", {**gateway.installation(), **args.get("draining", {})}))
+        result = self._set_up(gateway, args)
+        if result.get("undone") and not is_fleet and args["planned"]["instance_changes"]:
+            # The files that it went back to know nothing of the replicas as they are now.
+            deployed = args["survey"]["gateways"][paths.HOST_GATEWAY]
+            if deployed and not args["planned"]["keeps_gateway"]:
+                kept: HostPlan = {**args["planned"], "keeps_gateway": True, "listener": deployed["listener"]}
+                self._set_up(host_gateway(kept, args["variables"]), args)
         self.warn(gateway.notes)
-        diff = result.pop("diff", [])
-        shown = {"diff": without_extra_lines(diff)} if self._task.diff else {}
-        return {**result, **shown, **gateway.description(self.host)}
+        return {**result, "examples": gateway.examples(self.host)}
 
     def _fleet(self, args: Arguments) -> Gateway:
-        survey, progress = args["survey"], args["fleet"]
+        survey, plans, done = args["survey"], args["fleet"]["plans"], args["fleet"]["done"]
         pattern = args.get("hosts") or deployed_state(survey)["hosts"]
-        assigned = set(self.hosts_matching(pattern))
-        # A check comes before any host is activated, and judges the hosts as they are planned to be.
-        looking_ahead = args.get("check_only") or self._task.check_mode
-        ready = set(progress["plans"] if looking_ahead else progress["activated"])
-        fresh: dict[str, Member | None] = {}
-        provable = {}
-        for name in sorted(assigned | recorded_members(survey).keys()):
-            planned = progress["plans"].get(name)
-            if name in progress["removed"] or (planned and planned.get("absent")):
-                fresh[name] = None
-            elif planned and planned.get("config") and planned["plan"] and name in ready:
-                fresh[name] = member_of(name, planned["address"], planned["listener"], planned["plan"])
-                provable[name] = provable_services(planned)
-        membership = Membership(pattern, assigned, fresh, "ansible_limit" in self.task_vars, provable)
-        return fleet_gateway(self.host, self.address, survey, args.get("variables"), membership)
+        # These steps come before any host is activated, and judge the hosts as they are planned to be.
+        looking_ahead = args.get("step") in ("check", "credentials")
+        run = FleetRun(
+            pattern=pattern,
+            assigned=set(self.hosts_matching(pattern)),
+            outcomes=outcomes_so_far(plans, {host: done[host]["removed"] for host in done}, looking_ahead),
+            variables=args.get("variables"),
+            keys=args.get("keys"),
+            is_interim=args.get("step") == "interim",
+            distrust={host: planned.get("distrusted_by", {}) for host, planned in plans.items()},
+        )
+        return fleet_gateway(self.host, self.address, survey, run)
+
+    def _set_up(self, gateway: Gateway, args: Arguments) -> RawJson:
+        if gateway.keeps_extra_config:
+            gateway = dataclasses.replace(gateway, extra_config=self._deployed_extra_config(gateway.name))
+        timeouts = {name: value for name, value in args.items() if name.endswith("_timeout")}
+        return self._run("_gateway", {"installation": gateway.installation(), "api_key": gateway.api_key, **timeouts})
+
+    def _amend(self, gateway: Gateway, survey: Survey) -> RawJson:
+        deployed = survey["gateways"][gateway.name]
+        amendment = gateway.amendment(deployed["listener"], survey["gateway_ca"]) if deployed else None
+        return self._run("_gateway_keys", {"amendment": amendment}) if amendment else {}
+
+    def _run(self, module: str, options: Mapping[str, object]) -> RawJson:
+        result = self.run_job(module, options)
+        if result.get("failed"):
+            result["msg"] = f"{self.host}: {result.get('msg')}"
+        diff = result.pop("diff", [])
+        return {**result, "diff": without_extra_lines(diff)} if self._task.diff else result
 
     def _require_accepted(self, gateway: Gateway) -> None:
         """A host that has no HAProxy yet accepts anything. It is asked again when its gateway is installed."""
         files = gateway.files()
-        result = self.call("_gateway_check", {"files": files})
+        result = self.call("_gateway_check", {"files": files, "routes": gateway.untried})
         if result.get("failed"):
-            raise OperatorError(f"vllm_gateway_extra_config could not be checked: {result.get('msg')}")
-        if result["complaints"]:
+            raise OperatorError(f"The gateway's configuration could not be checked: {result.get('msg')}")
+        for host, reason in result["distrusted"].items():
+            raise OperatorError(f"{distrust_text(host, self.host, reason)} Nothing was changed.")
+        if result["complaints"] and gateway.extra_config:
             raise OperatorError(rejection_text(files[CONFIG] or "", result["complaints"]))
 
     def _deployed_extra_config(self, name: str) -> ExtraConfig:

@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 
 from ansible.errors import AnsibleError
 
+from ..module_utils._base.paths import fingerprint
 from ..module_utils._contracts.deployment import FleetHistory, Hooks, HostPlan
 from ..module_utils._contracts.host import HostFacts
 from ..module_utils._contracts.raw import RawJson
@@ -21,6 +22,8 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.models import ModelFinder
     from ..plugin_utils._deploy.rollback import describe_rollback
     from ..plugin_utils._gateway.listener import is_loopback, is_wildcard
+    from ..plugin_utils._gateway.members import certificate_name, outcome_of
+    from ..plugin_utils._settings.certificates import distrust, server_context
     from ..plugin_utils._settings.saved_facts import read_saved_facts
     from ..plugin_utils._settings.tuning_file import load_tuning
     from ..plugin_utils._settings.variables import Variables, read_variables
@@ -60,7 +63,18 @@ class ActionModule(Action[Arguments]):
             planned["hooks"] = hooks
         planned["facts"], planned["max_unavailable"] = facts, variables.operation.max_unavailable
         planned["address"] = variables.operation.advertise_address or self._address(variables)
+        if outcome := outcome_of(self.host, planned):
+            planned["outcome"] = outcome
+        if planned.get("config") and not planned["keeps_gateway"]:
+            planned["distrusted_by"] = self._distrust(variables, planned["address"], args["history"]["authorities"])
         return planned
+
+    def _distrust(self, variables: Variables, address: str, authorities: list[str]) -> dict[str, str]:
+        """Only here is the host's key at hand, which a trial handshake needs."""
+        settings, name = variables.gateway, certificate_name(self.host, address)
+        server = server_context(settings.tls_certificate or "", settings.tls_key) if settings.tls_key else None
+        verdicts = {fingerprint([ca]): distrust(server, ca, name) for ca in authorities} if server else {}
+        return {digest: reason for digest, reason in verdicts.items() if reason}
 
     def _plan(self, args: Arguments, variables: Variables, facts: HostFacts) -> HostPlan:
         survey = args["survey"] if "links" in args["survey"] else None

@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypedDict
 
+from ansible.errors import AnsibleError
+
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._base.system import to_json
-from ..module_utils._contracts.deployment import HostPlan
+from ..module_utils._contracts.deployment import GatewayIntent, HostPlan
+from ..module_utils._contracts.gateway import ServingAnswer
+from ..module_utils._contracts.record import State
 from ..module_utils._contracts.reports import Socket
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native, say
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._deploy.batches import rollout_batches
+    from ..plugin_utils._fleet.fronts import Front
+    from ..plugin_utils._fleet.schedule import Schedule, schedule_rollout
     from ..plugin_utils._reports.document import fleet_document, summary
     from ..plugin_utils._reports.output import write_reports
     from ..plugin_utils._reports.page import fleet_page
     from ..plugin_utils._reports.table import fleet_table, planned_hosts, remarks
     from ..plugin_utils._settings.gateway import GatewaySettings
+    from ..plugin_utils._settings.served_names import DECIDING_VARIABLES, names_in_inventory
     from ..plugin_utils._settings.spelling import misspellings
 
 UNORDERED_STRATEGIES = ("free", "host_pinned")
@@ -32,6 +38,15 @@ class Arguments(TypedDict):
     # Where to write the reports, if anywhere.
     folder: str
 
+    # For the rollout: the hosts that it may activate, and the pattern of the whole fleet.
+    batch: list[str]
+    fleet: str
+    # The fleet gateways as they are, and those that the run goes on to set up.
+    fronts: dict[str, ServingAnswer]
+    intents: dict[str, GatewayIntent]
+    # Whether those are known, as they are not in a site's own playbook.
+    knows_intents: bool
+
 
 class ActionModule(Action[Arguments]):
     _requires_connection = False
@@ -39,25 +54,46 @@ class ActionModule(Action[Arguments]):
     def act(self, args: Arguments) -> Mapping[str, object]:
         self._require_lockstep()
         hosts = planned_hosts(args["hosts"], args["plans"], args["contacts"])
+        schedule = self._schedule(args, {name: hosts[name] for name in args["batch"] if _is_fit(hosts[name])})
+        for name, notes in schedule.notes.items():
+            hosts[name] = {**hosts[name], "notes": [*hosts[name].get("notes", []), *notes]} if notes else hosts[name]
+        for name, refusal in schedule.refusals.items():
+            hosts[name] = {"change": "none", "facts": hosts[name]["facts"], "refusal": refusal}
         say("\n".join(["", fleet_table(hosts), *(["", *remarks(hosts)] if remarks(hosts) else [])]))
         self._warn_of_misspellings(args)
         if args["folder"]:
             self._write(args["folder"], hosts)
-        unfit = [
-            name
-            for name, host in hosts.items()
-            if "refusal" in host or "problem" in host or host["change"] == "blocked"
-        ]
+        unfit = (name for name, host in hosts.items() if not _is_fit(host) and host["change"] != "unknown")
         blocking = [name for name in unfit if hosts[name].get("problem") != "unreachable"]
-        live = {name: host for name, host in hosts.items() if name not in unfit and host["change"] != "unknown"}
         return {
             "summary": summary(hosts),
             "blocking": blocking,
             # Ansible prints a failure twice, so this only points to the reason.
             "verdict": f"Nothing was changed, because of {', '.join(blocking)}. The table above says why. "
             "Put that right, or use --limit.",
-            "batches": rollout_batches(live, next(iter(live.values()))["max_unavailable"]) if live else [],
+            "mend_first": schedule.mend_first,
+            "batches": schedule.batches,
+            "watches": schedule.watches,
+            "batch_of": {name: number for number, batch in enumerate(schedule.batches) for name in batch},
         }
+
+    def _schedule(self, args: Arguments, plans: Mapping[str, HostPlan]) -> Schedule:
+        fronts = []
+        for name, answer in args["fronts"].items():
+            if "fleet" in answer and (state := answer["fleet"]["state"]):
+                intent = args["intents"].get(name)
+                assigned = set(self.hosts_matching(state["hosts"]))
+                assigned &= set(self.hosts_matching(intent["hosts"])) if intent else assigned
+                fronts.append(Front(name, answer["fleet"], state, plans, assigned, intent))
+        unplanned = [name for name in self.hosts_matching(args["fleet"]) if name not in plans]
+        return schedule_rollout(plans, fronts, unplanned, self._names_in_inventory, args["knows_intents"])
+
+    def _names_in_inventory(self, host: str) -> Mapping[str, State]:
+        own = self.task_vars["hostvars"][host]
+        try:
+            return names_in_inventory({name: native(own.get(f"vllm_{name}")) for name in DECIDING_VARIABLES})
+        except AnsibleError:  # it depends on what only a play gives a host
+            return {}
 
     def _require_lockstep(self) -> None:
         strategy = self._task.get_play().strategy
@@ -87,3 +123,7 @@ class ActionModule(Action[Arguments]):
             for key in ("bind_address", "port")
         )
         return {"address": address, "port": port}
+
+
+def _is_fit(host: HostPlan) -> bool:
+    return not ("refusal" in host or "problem" in host or host["change"] in ("blocked", "unknown"))

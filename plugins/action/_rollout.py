@@ -14,6 +14,8 @@ CHANGED_HOSTS = "hosts that the rollout changed"
 
 class Arguments(TypedDict):
     planned: HostPlan
+    # Whether to touch only the replicas that are not serving.
+    only_mend: bool
     drain_timeout: int
     start_timeout: int
 
@@ -33,6 +35,7 @@ class ActionModule(Action[Arguments]):
             "states": planned["states"],
             "probes": planned["probes"],
             "restart": planned["restart"],
+            "only_mend": args["only_mend"],
             "last_change": planned["last_change"],
             "drain_timeout": args["drain_timeout"],
             "start_timeout": args["start_timeout"],

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TypedDict, cast
 
+from ..module_utils._base import paths
 from ..module_utils._contracts.deployment import HostPlan
 from ..module_utils._contracts.raw import RawJson
 from ..module_utils._contracts.record import Record
@@ -17,6 +18,7 @@ from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
 if HAS_PYDANTIC:
     from ..plugin_utils._analysis import health
+    from ..plugin_utils._analysis.gateway_health import expired, expiring
     from ..plugin_utils._analysis.recommendation import recommend
     from ..plugin_utils._deploy.replanning import Replanner
     from ..plugin_utils._settings.variables import read_variables
@@ -43,11 +45,13 @@ class ActionModule(Action[Arguments]):
         services = health.service_reports(status, record, survey["states"])
         if not planned.get("refusal"):
             self._recommend(args, record, services)
-        return HostReport(
+        gateway = survey["gateways"][paths.HOST_GATEWAY]
+        report = HostReport(
             services=services,
-            problems=list(health.problems(status, services)),
+            problems=[*health.problems(status, services), *health.damage(survey), *expired(gateway)],
             drift=list(health.drift(services, record, survey, planned["facts"], planned)),
         )
+        return {**report, "soon": expiring(gateway)}
 
     def _recommend(self, args: Arguments, record: Record, services: dict[str, ServiceReport]) -> None:
         variables = read_variables(args["variables"])

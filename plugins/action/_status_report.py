@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 from ..module_utils._base.system import to_json
-from ..module_utils._contracts.reports import HostReport, StatusFile
+from ..module_utils._contracts.reports import FleetGatewayReport, HostReport, StatusFile
 from ..module_utils._contracts.status import FORMAT_VERSION
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
@@ -17,10 +17,18 @@ if HAS_PYDANTIC:
 UNREAD: HostReport = {"services": {}, "drift": [], "problems": ["It is unreachable, or could not be read."]}
 
 
+class GatewayFindings(TypedDict):
+    report: FleetGatewayReport
+    soon: list[str]
+
+
 class Arguments(TypedDict):
     hosts: list[str]
     # That of a host that failed is empty, or missing.
     results: dict[str, HostReport]
+    # Host -> what needs attention soon, under the key "soon".
+    warnings: dict[str, dict[str, list[str]]]
+    gateways: dict[str, GatewayFindings]
     folder: str
 
 
@@ -30,6 +38,19 @@ class ActionModule(Action[Arguments]):
     def act(self, args: Arguments) -> Mapping[str, object]:
         hosts = {name: args["results"].get(name) or UNREAD for name in args["hosts"]}
         troubles = {name: host["problems"] + host["drift"] for name, host in hosts.items()}
-        document: StatusFile = {"format_version": FORMAT_VERSION, "ok": not any(troubles.values()), "hosts": hosts}
-        say(f"\n{status_text(hosts)}\n\n{write_reports(args['folder'], {'status.json': to_json(document)})}")
+        warnings = {name: found["soon"] for name, found in args["warnings"].items() if found.get("soon")}
+        text, gateways = (
+            status_text(hosts, warnings),
+            {name: found["report"] for name, found in args["gateways"].items()},
+        )
+        for name, found in args["gateways"].items():
+            warnings |= {name: list(dict.fromkeys([*warnings.get(name, []), *found["soon"]]))} if found["soon"] else {}
+        document: StatusFile = {
+            "format_version": FORMAT_VERSION,
+            "ok": not any((*troubles.values(), *(item["problems"] + item["drift"] for item in gateways.values()))),
+            "hosts": hosts,
+            "fleet_gateways": gateways,
+            "warnings": warnings,
+        }
+        say(f"\n{text}\n\n{write_reports(args['folder'], {'status.json': to_json(document)})}")
         return {"troubles": troubles}

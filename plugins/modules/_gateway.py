@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _gateway
-short_description: Check, install and load a gateway's configuration, and open its ports
+short_description: Check, load and prove a gateway's configuration, or else undo it
 description: [Private to the collection's roles. It may change in any release.]
 author: [The cpuserve.llm maintainers]
 """
@@ -19,37 +19,29 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._base import job
 from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._base.secrets import take_private_options
-from ..module_utils._service import gateway
-from ..module_utils._service.rotation import Rotation
-from ..module_utils._system import firewall
+from ..module_utils._gateway.change import GatewayChange
+from ..module_utils._gateway.rotation import Rotation
+from ..module_utils._service.gateway_proof import GatewayProver, set_up
 
 
 def main() -> None:
     module = AnsibleModule(
         {
-            "name": {"type": "str", "required": True},
-            "files": {"type": "dict", "required": True, "no_log": True},
-            "unit": {"type": "str", "required": True},
-            "firewall_ports": {"type": "list", "elements": "int", "default": []},
-            "restart": {"type": "bool", "default": False},
+            "installation": {"type": "dict", "required": True, "no_log": True},
+            "api_key": {"type": "str", "no_log": True},
             "drain_timeout": {"type": "int", "default": 0},
+            "answer_timeout": {"type": "int", "default": 1800},
             **job.ARGUMENTS,
         },
         supports_check_mode=True,
     )
-    files = take_private_options(module)["files"]
-
-    params = module.params
+    params, private = module.params, take_private_options(module)
+    wanted = private["installation"]
 
     def work(progress: job.Progress = lambda _text: None) -> Answer:
-        rotation = Rotation(params["drain_timeout"], progress)
-        loaded = gateway.apply(params["name"], files, params["unit"], module.check_mode, params["restart"], rotation)
-        opened = firewall.set_ports(params["name"], params["firewall_ports"], module.check_mode)
-        return {
-            "changed": loaded["changed"] or opened["changed"],
-            "diff": loaded["diff"] + opened["diff"],
-            "notes": loaded["notes"] + opened["notes"] + rotation.warnings,
-        }
+        change = GatewayChange(wanted["name"], Rotation(params["drain_timeout"], progress), module.check_mode)
+        prover = GatewayProver(wanted["name"], wanted["proofs"], private["api_key"], params["answer_timeout"], progress)
+        return set_up(wanted, change, prover)
 
     # A reload forgets which replicas are out of rotation, so it takes the lock that a rollout holds.
     finish(module, outcome(work) if module.check_mode else job.run_slice(params, work))

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _gateway_check
-short_description: Ask HAProxy, if it is installed, what is wrong with a gateway's files
+short_description: Find what is wrong with a gateway's files, without installing them
 description: [Private to the collection's roles. It may change in any release.]
 author: [The cpuserve.llm maintainers]
 """
@@ -16,14 +16,26 @@ EXAMPLES = ""
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.secrets import take_private_options
-from ..module_utils._service.gateway import CONFIG
+from ..module_utils._gateway.files import AUTHORITIES, CONFIG
+from ..module_utils._service.gateway_proof import newly_distrusted
 from ..module_utils._system.haproxy_check import complaints_about
 
 
 def main() -> None:
-    module = AnsibleModule({"files": {"type": "dict", "required": True, "no_log": True}}, supports_check_mode=True)
+    module = AnsibleModule(
+        {
+            "files": {"type": "dict", "required": True, "no_log": True},
+            # Host -> the way to it, for those whose certificates must pass the new authorities.
+            "routes": {"type": "dict", "default": {}},
+        },
+        supports_check_mode=True,
+    )
     files, haproxy = take_private_options(module)["files"], module.get_bin_path("haproxy")
-    module.exit_json(changed=False, complaints=complaints_about(haproxy, CONFIG, files) if haproxy else [])
+    module.exit_json(
+        changed=False,
+        complaints=complaints_about(haproxy, CONFIG, files) if haproxy else [],
+        distrusted=newly_distrusted(module.params.pop("routes"), files[AUTHORITIES]),
+    )
 
 
 if __name__ == "__main__":

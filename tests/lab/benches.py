@@ -15,11 +15,12 @@ import yaml
 
 from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, released, vm, wheels
 from lab.containers import CA_INSIDE, KEY, NETWORK, SUBNET, Container, build_images, podman
+from support.certificates import pair
 
 INDEX_AND_PROXY = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HF_ENDPOINT", "http_proxy", "https_proxy")
 API_KEY = "lab-key-7f3a 'quoted\" 100%,$HOME"
 HUB_TOKEN = "hf_labtoken5d41402abc"
-SERVED = "assistant"
+SERVED, SIDE = "assistant", "helper"
 BASE_IMAGE = os.environ.get("CPUSERVE_TEST_IMAGE")
 
 
@@ -124,13 +125,8 @@ class Fleet(Bench):
     def groups(self):
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.folder / "ca.pem")
-        tls = {}
-        for container in self.containers:
-            issued = authority.issue_cert(container.name, container.address)
-            tls[container.name] = {
-                "vllm_tls_certificate": issued.cert_chain_pems[0].bytes().decode(),
-                "vllm_tls_key": issued.private_key_pem.bytes().decode(),
-            }
+        authority.private_key_pem.write_to_path(self.folder / "ca.key")
+        tls = {host.name: pair(authority, host.name, host.address, prefix="vllm_") for host in self.containers}
         shared, own = self.engines()
         front = {"vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}, "vllm_metrics_port": 9400}
         front["vllm_monitoring_dir"] = str(self.folder / "monitoring")
@@ -166,6 +162,15 @@ class Crowd(Fleet):
 
     def engines(self):
         return super().engines()[0], {container.name: {} for container in self.containers[1:]}
+
+
+class TwoModels(Fleet):
+    """Three hosts with one replica of the main model each, of which two serve a side model too."""
+
+    def engines(self):
+        both = {"vllm_services": {"default": {}, "side": {"model": "lab/other", "served_names": [SIDE]}}}
+        names = [container.name for container in self.containers[1:]]
+        return super().engines()[0], dict(zip(names, (both, both, {}), strict=True))
 
 
 class Upgrade(Fleet):
@@ -232,6 +237,16 @@ EMBEDDED = [
     Container("edge-1", "1g", 13, f"{SUBNET}.40"),
     *(Container(f"llm-{number}", "5g", 12, f"{SUBNET}.{40 + number}") for number in (1, 2)),
 ]
+MISHANDLED = [
+    Container("door", "512m", 13, f"{SUBNET}.60"),
+    Container("one", "10g", 12, f"{SUBNET}.61"),
+    Container("two", "10g", 13, f"{SUBNET}.62"),
+    Container("three", "6g", 12, f"{SUBNET}.63"),
+]
+SOAKED = [
+    Container("soak-gate", "1g", 12, f"{SUBNET}.70"),
+    *(Container(f"soak-{number}", "10g", 12, f"{SUBNET}.{70 + number}") for number in (1, 2, 3)),
+]
 SPEED = {
     "vllm_port": 18002,
     "vllm_kv_cache_space": None,
@@ -272,6 +287,8 @@ BENCHES = {
         Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
         Fleet("watching", [GATE, LARGE, MEDIUM, SMALL], 18090),
+        TwoModels("mistakes", MISHANDLED, 18084),
+        TwoModels("soak", SOAKED, 18083),
         RealFleet("real_fleet", [GATE, LARGE, MEDIUM], 18095),
         Machine("vm", [vm.Guest("numa", 22210, (18010, 19410, 18020), 18089)], 18089),
     )

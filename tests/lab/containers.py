@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.cpulist import format_list
@@ -105,6 +106,21 @@ class Container:
             else:
                 return
         raise TimeoutError(f"{self.name} does not accept SSH")
+
+    @contextmanager
+    def powered_off(self):
+        """To the others: its packets vanish, so no connection is closed and none is refused."""
+        process = podman("inspect", "--format={{.State.Pid}}", self.podman_name).stdout.strip()
+        route = [*SUDO, "nsenter", f"--target={process}", "--net", "ip", "route"]
+        # Narrower than the bridge's own route, and so preferred.
+        halves = [f"{SUBNET}.0/25", f"{SUBNET}.128/25"]
+        for half in halves:
+            subprocess.run([*route, "add", "blackhole", half], check=True)
+        try:
+            yield
+        finally:
+            for half in halves:
+                subprocess.run([*route, "delete", "blackhole", half], check=True)
 
     def remove(self):
         podman("rm", "--force", "--ignore", "--time=0", self.podman_name)

@@ -36,8 +36,11 @@ def survey(**changes):
         "folders": folders,
         "links": dict.fromkeys(("current", "last_good", "previous")),
         "gateways": {"gateway": None, "fleet-gateway": None},
-        **{key: [] for key in ("missing_packages", "users", "listeners", "runtimes", "intact")},
-        **{key: {} for key in ("models", "states", "instances")},
+        **{key: [] for key in ("missing_packages", "users", "listeners", "runtimes", "intact", "routed")},
+        "serving": {"offered": {}, "healthy": []},
+        "gateway_ca": "",
+        "memory_bytes": 4 * GIB,
+        **{key: {} for key in ("models", "states", "instances", "damaged")},
         **dict.fromkeys(("record", "existing_problem")),
     } | changes
 
@@ -60,7 +63,10 @@ def replanner(facts=None, then=None, **given):
 def after(result):
     """The survey of a host on which that deployment has run."""
     configuration = result["stage"]["configuration"]
+    services = configuration["record"]["plan"]["services"]
+    offered = {name: result["states"][own] for own in services for name in services[own]["served_names"]}
     return survey(
+        serving={"offered": offered, "healthy": [name for name in offered if offered[name] == "present"]},
         record=configuration["record"],
         links={"current": configuration["id"], "last_good": configuration["id"], "previous": None},
         states=result["states"],

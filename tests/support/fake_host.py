@@ -26,6 +26,10 @@ class Killed(BaseException):
     """The host lost power, so no handler in the code under test may run on."""
 
 
+def service_of(replica):
+    return replica.rpartition("-")[0]
+
+
 @dataclass
 class Engine:
     unit_text: str
@@ -63,7 +67,7 @@ class FakeHost:
         monkeypatch.setattr(paths, "started_with", lambda name: self.root / f"run/cpuserve-vllm-{name}/started-with")
         monkeypatch.setattr(system, "subprocess", SimpleNamespace(**{**vars(subprocess), "run": self._run}))
         monkeypatch.setattr(system.os, "fsync", lambda _descriptor: None)
-        monkeypatch.setattr(haproxy.Haproxy, "_ask", lambda _self, command: self._ask_gateway(command))
+        monkeypatch.setattr(haproxy.Haproxy, "_ask", lambda _self, *asked: self._ask_gateway(*asked))
         monkeypatch.setattr(proof.Endpoint, "request", lambda endpoint, path, *_a, **_o: self._http(endpoint, path))
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
         monkeypatch.setattr(time, "sleep", self._sleep)
@@ -71,9 +75,12 @@ class FakeHost:
 
     def stage(self, **variables):
         """Plans and stores a configuration as the role does, and leaves what it would have downloaded."""
-        planned = deploy(self.planned and after(self.planned), **{"replicas": 2, **variables})
+        return self.store(deploy(self.planned and after(self.planned), **{"replicas": 2, **variables}))
+
+    def store(self, planned):
         wanted = planned["stage"]["configuration"]
-        secrets = {f"{name}.secrets": SECRETS_HEADER for name in wanted["record"]["fingerprints"]}
+        planned_anew = (name for name in wanted["record"]["fingerprints"] if service_of(name) in wanted["services"])
+        secrets = {f"{name}.secrets": SECRETS_HEADER for name in planned_anew}
         configs.store(wanted["id"], wanted["record"], wanted["files"] | secrets)
         for uses in wanted["record"]["uses"].values():
             for folder in (paths.RUNTIMES / uses["runtime"], paths.CACHES / uses["cache"]):
@@ -83,14 +90,16 @@ class FakeHost:
 
     def activate(self, config, states=None, restart=False, probes=None, planned_from=...):
         planned_from = configs.linked(configs.CURRENT) if planned_from is ... else planned_from
-        rollout = Rollout(
-            states or {"default": "present"}, probes or {}, 300, 60, lambda _text: None, assumed_interfaces()
-        )
+        rollout = self.rollout(states or {"default": "present"}, probes)
         result = rollout.activate(config, planned_from, restart, {"stamp": config, "undone": False})
         # The role's next task gives the gateway the new routes.
         self.routed = list(configs.record_of(config)["fingerprints"])
-        self.resting = {name: end for name, end in self.resting.items() if name in (*self.routed, "default")}
+        self.resting = {name: end for name, end in self.resting.items() if name in self._switches()}
         return result
+
+    @staticmethod
+    def rollout(states, probes=None):
+        return Rollout(states, probes or {}, 300, 60, lambda _text: None, assumed_interfaces())
 
     def deploy(self, **variables):
         config = self.stage(**variables)
@@ -108,6 +117,9 @@ class FakeHost:
         }
         running = {name: engine.unit_text for name, engine in self.engines.items()}
         return running == wanted and set(self.serving()) == self.enabled == set(wanted) and not self.resting
+
+    def _switches(self):
+        return {*self.routed, *map(service_of, self.routed)}
 
     def _sleep(self, seconds):
         self.now += seconds
@@ -170,20 +182,22 @@ class FakeHost:
             self.engines[name] = Engine(texts[0], self.now + START_SECONDS, f"start-{len(self.steps)}-{self.now}")
         return ""
 
-    def _ask_gateway(self, command):
+    def _ask_gateway(self, master, command):
+        if master != paths.gateway_sockets(paths.HOST_GATEWAY) / "master.sock" or not self.routed:
+            return None
         if command == "show proc":
-            return "7 worker" if self.routed else ""
+            return "7 worker"
         if order := re.search(r"set server \S+/(\S+) state (\w+)", command):
             name, state = order.groups()
             self._step(f"{state} {name}")
-            if state == "maint" and name in (*self.routed, "default"):
+            if state == "maint" and name in self._switches():
                 self.resting.setdefault(name, self.now + self.request_seconds * (name in self.serving()))
             else:
                 self.resting.pop(name, None)
             self._note_capacity()
             return ""
-        rows = [(haproxy.backend_name("default"), name) for name in self.routed]
-        rows += [(haproxy.ANNOUNCE, "default")] if rows else []
+        rows = [(haproxy.backend_name(service_of(name)), name) for name in self.routed]
+        rows += [(haproxy.ANNOUNCE, service) for service in dict.fromkeys(map(service_of, self.routed))]
         return "# pxname,svname,status,scur,qcur\n" + "".join(
             f"{row[0]},{row[1]},{self._row(row[1])},0\n" for row in rows
         )

@@ -1,7 +1,7 @@
 """Fleet gateways over made-up hosts."""
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership, member_of
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import FleetRun, fleet_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import member_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from support.deployment import survey
 from support.planning import SMALL, plan
@@ -15,7 +15,10 @@ def member(machine=None, names=("m",), address="192.0.2.1", **settings):
     return member_of("h", address, GatewaySettings(**OPEN | settings).listener(), planned)
 
 
-def gateway(members, **settings):
-    return fleet_gateway(
-        "gate", "gate", survey(), OPEN | {"ca": None} | settings, Membership("vllm", members, members, False)
-    )
+def outcomes(members):
+    return {name: {"member": member, "gives_up": [], "places": []} for name, member in members.items()}
+
+
+def gateway(members, found=None, **settings):
+    run = FleetRun("vllm", set(members), outcomes(members), OPEN | settings)
+    return fleet_gateway("gate", "gate", found or survey(), run)

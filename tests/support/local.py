@@ -5,9 +5,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from lab import ROOT
 
 
@@ -46,10 +47,21 @@ def standin(model_folder, instance):
 
 @contextmanager
 def haproxy(gateway, folder):
-    """The gateway's own files, with its sockets and its log in ``folder``."""
-    for name, text in gateway.files().items():
-        (folder / name).write_text(text.replace(f"/run/cpuserve-{gateway.name}", str(folder)))
-    command = ["haproxy", "-db", "-f", folder / "haproxy.cfg"]
-    with (folder / "log").open("w") as log, running(command, stdout=log) as process:
-        wait_until_healthy(gateway.listener["port"])
+    """The gateway and its reader, from their own files, with their sockets and their log in ``folder``."""
+    write_gateway(gateway, folder)
+    with (folder / "log").open("w") as log, ExitStack() as stack:
+        reader, process = (
+            stack.enter_context(running(["haproxy", "-db", "-f", folder / config], stdout=log))
+            for config in ("reader.cfg", "haproxy.cfg")
+        )
+        wait_until((folder / "run-reader/requests.sock").exists)
+        wait_until(lambda: Endpoint(url_of(gateway.listener), validate_certs=False).request("/health")[0] == 200)
+        process.reader = reader
         yield process
+
+
+def write_gateway(gateway, folder):
+    for sockets in ("run", "run-reader"):
+        (folder / sockets).mkdir(exist_ok=True)
+    for name, text in gateway.files().items():
+        (folder / name).write_text(text.replace(f"/run/cpuserve-{gateway.name}", str(folder / "run")))

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import testinfra
+import yaml
 
 from lab.containers import KEY
 from support.local import running
@@ -35,6 +36,7 @@ class Operator:
         bench.containers[0].require_local()
         self.bench = bench
         self.environment = environment or {}
+        self.inventory = bench.inventory
         self.ca = str(bench.folder / "ca.pem")
 
     def url(self, name):
@@ -52,7 +54,7 @@ class Operator:
             command = [
                 "ansible-playbook",
                 "-i",
-                self.bench.inventory,
+                self.inventory,
                 playbook if isinstance(playbook, Path) else f"cpuserve.llm.{playbook}",
                 "-e",
                 f"@{file.name}",
@@ -60,6 +62,14 @@ class Operator:
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             with running([*command, *options], env=os.environ | self.environment, text=True, **streams) as process:
                 yield process
+
+    @contextmanager
+    def edited_inventory(self):
+        """Yields the inventory's text as data. What the block makes of it is what later runs are given."""
+        inventory = yaml.safe_load(self.inventory.read_text())
+        yield inventory["all"]
+        self.inventory = self.bench.folder / "edited.yml"
+        self.inventory.write_text(yaml.safe_dump(inventory))
 
     def attempt(self, playbook, *options, **variables):
         with self.playing(playbook, *options, **variables) as process:
@@ -104,12 +114,26 @@ class Operator:
         rows = (
             self.host(name).check_output("python3 -c %s %s", script, f"/run/cpuserve-{gateway}/admin.sock").split("\n")
         )
-        return {row[1]: row[17] for row in (line.split(",") for line in rows[1:] if line)}
+        return {
+            row[1]: row[17]
+            for row in (line.split(",") for line in rows[1:] if line)
+            if row[0] not in ("large", "successor")
+        }
 
     def footprint(self, name):
         """Everything on the host that a deployment could add or touch."""
         command = "find /etc /opt /usr/local /var/lib /var/cache -xdev -type f -printf '%p %T@\\n'"
         return self.host(name).check_output(f"{command} | grep -v ^/var/lib/systemd/ | sort | sha256sum")
+
+    @contextmanager
+    def changing_nothing(self, *names):
+        before = [self.footprint(name) for name in names]
+        yield
+        assert [self.footprint(name) for name in names] == before
+
+    def routes(self):
+        """The hosts that the bench's fleet gateway has loaded."""
+        return sorted(self.rotation(self.bench.containers[0].name, "fleet-gateway"))
 
 
 @cache

@@ -15,17 +15,18 @@ import yaml
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths
 from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.plan import Plan
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.files import read_state
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.serving import host_serving
 from ansible_collections.cpuserve.llm.plugins.module_utils._load.capacity import basis, read_capacity
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, gateway, instances, usage
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, instances, usage
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache import RunCache
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._bundle.bundle import open_bundle
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.runtime import runtime_spec
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import fleet_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import FleetRun, fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring import folder as monitoring
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.runbook import runbook_page
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
@@ -116,7 +117,8 @@ def survey(root, name=HOST):
             states=configs.read_states(),
             runtimes=[marker.parent.name for marker in paths.RUNTIMES.glob(f"*/{paths.COMPLETE}")],
             instances={instance: instances.observe(instance) for instance in instances.installed_instances()},
-            gateways={kind: gateway.read_state(kind) for kind in (paths.HOST_GATEWAY, paths.FLEET_GATEWAY)},
+            serving=host_serving(configs.record_of(links["current"]), configs.read_states()),
+            gateways={kind: read_state(kind) for kind in (paths.HOST_GATEWAY, paths.FLEET_GATEWAY)},
         )
 
 
@@ -167,8 +169,7 @@ def host_gateway_files(found):
 def fleet_gateway_files(found):
     """As a run that reached none of its hosts renders them: from gateway.json alone."""
     state = found["gateways"][paths.FLEET_GATEWAY]
-    members = Membership(state["hosts"], state["members"], {}, limited=True)
-    return fleet_gateway(GATEWAY, ADDRESS, found, None, members).files()
+    return fleet_gateway(GATEWAY, ADDRESS, found, FleetRun(state["hosts"], set(state["members"]), {})).files()
 
 
 def monitoring_files(found):

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import openai
 
@@ -82,6 +82,15 @@ def steady_load(api, model, clients, tokens=8, at_least=1):
             wait_until(lambda: sum([*answers.values(), *failures.values()]) >= at_least, 600)
         finally:
             done.set()
+
+
+@contextmanager
+def unbroken_load(api, models, clients=2, tokens=25):
+    with ExitStack() as stack:
+        loads = [stack.enter_context(steady_load(api, model, clients, tokens)) for model in models]
+        yield
+    print(f" {sum(answers.total() for answers, _failures in loads)} answered ", end="")
+    assert [failures for _answers, failures in loads] == [{}] * len(models)
 
 
 def conversations(seed, count, words):

@@ -20,6 +20,7 @@ CONFIGS = ETC / "configs"
 INSTANCES = ETC / "instances"
 STATES = ETC / "states.json"
 LAST_CHANGE = ETC / "last-change.json"
+DAMAGED = ETC / "damaged.json"
 CAPACITY = ETC / "capacity"
 UNITS = Path("/etc/systemd/system")
 OPT = Path("/opt/cpuserve")
@@ -41,6 +42,23 @@ def engine_unit(instance: str) -> str:
 
 def gateway_unit(gateway: str) -> str:
     return f"cpuserve-{gateway}.service"
+
+
+def reader_of(gateway: str) -> str:
+    """The HAProxy process that reads a gateway's large requests. It has a unit and a folder in /run of its own."""
+    return f"{gateway}-reader"
+
+
+def relief_unit(process: str) -> str:
+    return f"cpuserve-{process}-relief.service"
+
+
+def gateway_units(gateway: str) -> list[str]:
+    return [unit(process) for process in (gateway, reader_of(gateway)) for unit in (gateway_unit, relief_unit)]
+
+
+def gateway_sockets(process: str) -> Path:
+    return RUN.with_name(f"cpuserve-{process}")
 
 
 def gateway_start_note(gateway: str) -> Path:

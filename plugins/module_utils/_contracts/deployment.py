@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from .gateway import Listener
+from .gateway import Listener, Member, Serving
 from .host import HostFacts
 from .install import Runtime
 from .model import File, ModelName
@@ -70,6 +70,19 @@ class FleetHistory(TypedDict):
     # Hub model -> the revision that most hosts serve.
     revisions: dict[str, str]
     newest_change: NewestChange
+    # The authorities that fleet gateways trust now, or are to trust, as PEM text.
+    authorities: list[str]
+
+
+class Outcome(TypedDict):
+    """What a run has made of a host, for the fleet gateways."""
+
+    # None once it has been removed.
+    member: Member | None
+    # The served names that the operator has asked it to stop serving.
+    gives_up: list[str]
+    # Its address with the port that it had, and with the one that it gets. They tell a renamed host from a new one.
+    places: list[str]
 
 
 class _Planned(TypedDict):
@@ -104,3 +117,47 @@ class HostPlan(_Planned, total=False):
     keeps_gateway: bool
     hooks: Hooks
     last_change: LastChange | None
+
+    # And these, what the activation means for the fleet.
+    serving: Serving
+    # The served names that the host will be without, for a while or for good.
+    interrupts: list[str]
+    gives_up: list[str]
+    outcome: Outcome
+    allow_downtime: bool
+    deployed_port: int | None
+    # Whether a fleet gateway's way to it changes, as with a new port.
+    moves: bool
+    # A digest of an authority's PEM text -> why it does not vouch for the host's certificate.
+    distrusted_by: dict[str, str]
+
+
+class Leaver(TypedDict):
+    # None stands for all that it serves.
+    names: list[str] | None
+    # Those that it is to serve again afterwards.
+    returns_with: list[str]
+    # What a fleet gateway calls it, where the inventory has renamed it.
+    former_name: str | None
+
+
+class Watch(TypedDict):
+    """What must be looked at before one batch of a rollout, and done after it."""
+
+    leaving: dict[str, Leaver]
+    # The fleet gateways to ask what is healthy.
+    gateways: list[str]
+    # For each, the hosts that the operator has said are gone, and that it has yet to take out.
+    dismissed: dict[str, list[str]]
+    # For hosts behind none: a few that serve the same models -> the names that each is taken to have if it is silent.
+    witnesses: dict[str, list[str]]
+    # A fleet gateway -> the hosts of this batch whose routes it must update at once.
+    reroute: dict[str, list[str]]
+
+
+class GatewayIntent(TypedDict):
+    """Of a fleet gateway that the run goes on to set up."""
+
+    ca: str | None
+    hosts: str
+    removed_hosts: list[str]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from .interface import Api
+from .interface import Api, Interface
+from .record import State
 
 FORMAT_VERSION = 1
 FIREWALL_FORMAT_VERSION = 1
@@ -16,12 +17,24 @@ ExtraConfig = dict[ExtraPlace, list[str]]
 EXTRA_FILE = "extra.json"
 
 
-class _Customised(TypedDict, total=False):
+class CertificateFacts(TypedDict):
+    # The DNS names and IP addresses that it is for.
+    names: list[str]
+    # In seconds since 1970: the span in which every certificate of its chain is valid.
+    starts: int
+    expires: int
+
+
+class _Optional(TypedDict, total=False):
     # A short digest of vllm_gateway_extra_config, where that is set.
     extra_config_id: str
+    # vllm_gateway_memory, where that is set.
+    memory: int
+    # With TLS. Release 0.1.0 did not record it.
+    certificate: CertificateFacts
 
 
-class Listener(_Customised):
+class Listener(_Optional):
     bind_address: str
     port: int
     tls: bool
@@ -37,13 +50,14 @@ class Listener(_Customised):
     metrics_port: int | None
 
 
-class _OfferedRoutes(TypedDict, total=False):
-    """Release 0.1.0 did not record these, and meant vLLM's."""
+class _LaterOffer(TypedDict, total=False):
+    """Release 0.1.0 did not record these. Their absence means vLLM's routes, and the state present."""
 
     routes: list[str]
+    state: State
 
 
-class Offer(_OfferedRoutes):
+class Offer(_LaterOffer):
     """One service of a host."""
 
     served_names: list[str]
@@ -67,9 +81,13 @@ class FleetState(TypedDict, total=False):
     """Only a fleet gateway has these."""
 
     has_ca: bool
+    # When the last of those authorities expires, in seconds since 1970.
+    ca_expires: int
     # The inventory pattern of the hosts behind it.
     hosts: str
     members: dict[str, Member]
+    # vllm_gateway_removed_hosts, where that is set.
+    removed_hosts: list[str]
 
 
 class GatewayState(FleetState):
@@ -78,14 +96,85 @@ class GatewayState(FleetState):
     size_limit: int
 
 
+class Route(TypedDict):
+    """Where a request goes: to a gateway's own listener, or to one host behind a fleet gateway."""
+
+    url: str
+    # With TLS: the name that the certificate must have, if that is known.
+    server_name: str | None
+
+
+class RouteProof(Route):
+    model: str
+    health_path: str
+    backend: str
+    # None for a request through the gateway itself.
+    host: str | None
+    # Its place in the list ``interfaces``.
+    interface: int
+
+
+class Proofs(TypedDict):
+    # Those that name a host are made before the change, and the others after it.
+    requests: list[RouteProof]
+    interfaces: list[Interface]
+    # False if the run knows none of the gateway's keys, so that only the health URLs can be asked.
+    may_ask: bool
+    # The size of a request that passes through the reader; 0 if the limit allows none.
+    large_request: int
+
+
 class Installation(TypedDict):
     """The options of the module that sets a gateway up."""
 
     name: str
     # A file that is None stays as it is on the host.
     files: dict[str, str | None]
-    unit: str
+    # By their names.
+    units: dict[str, str]
     firewall_ports: list[int]
+    proofs: Proofs
+    # Whether the way to it changes, so that the gateways in front must go elsewhere first.
+    moves: bool
+    # For a fleet gateway: a digest of the members that it had when this was worked out.
+    planned_from: str | None
+
+
+class Amendment(TypedDict):
+    """The options of the module that changes a gateway's keys ahead of the rest."""
+
+    name: str
+    files: dict[str, str]
+    key_ids: dict[str, str]
+    fleet_state: FleetState
+
+
+class FleetGatewayView(TypedDict):
+    """A fleet gateway as it is now. One that is not deployed has no state, and routes to no host."""
+
+    state: GatewayState | None
+    ca: str
+    # The names of the servers in its haproxy.cfg, which outlast the loss of gateway.json.
+    routed: list[str]
+    # Host -> the served names for which it passes the health check. None if HAProxy could not be asked.
+    healthy: dict[str, list[str]] | None
+    # Host -> what a failed health check of it met.
+    failures: dict[str, str]
+    problems: list[str]
+
+
+class Serving(TypedDict):
+    """What a host's own gateway serves now."""
+
+    # Served name -> the state of its service.
+    offered: dict[str, State]
+    # None if HAProxy could not be asked, as for a login without root.
+    healthy: list[str] | None
+
+
+class ServingAnswer(TypedDict):
+    fleet: FleetGatewayView
+    own: Serving
 
 
 class OpenedPort(TypedDict):

@@ -8,6 +8,7 @@ from .interface import LogPatterns
 from .model import File, ModelInfo
 
 BUNDLE_FORMAT_VERSION = 1
+DAMAGE_FORMAT_VERSION = 1
 InstallSource = Literal["release", "bundle", "pip", "existing"]
 
 
@@ -88,3 +89,11 @@ class Manifest(TypedDict):
     version: str
     platforms: dict[str, BundledPlatform]
     models: list[BundledModel]
+
+
+class DamageRecord(TypedDict):
+    """damaged.json."""
+
+    format_version: int
+    # The path of a model file that failed its checksum -> its inode and time of change then.
+    files: dict[str, str]

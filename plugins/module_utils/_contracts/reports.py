@@ -112,7 +112,22 @@ class HostReport(TypedDict):
     drift: list[str]
 
 
-class StatusFile(TypedDict):
+class FleetGatewayReport(TypedDict):
+    # Served name -> host -> whether it passes the gateway's health check.
+    models: dict[str, dict[str, bool]]
+    problems: list[str]
+    drift: list[str]
+
+
+class _LaterStatus(TypedDict, total=False):
+    """Release 0.1.0 did not write these."""
+
+    fleet_gateways: dict[str, FleetGatewayReport]
+    # Host -> what needs attention soon, and fails nothing yet.
+    warnings: dict[str, list[str]]
+
+
+class StatusFile(_LaterStatus):
     format_version: int
     ok: bool
     hosts: dict[str, HostReport]

@@ -26,6 +26,11 @@ class Change(TypedDict):
     notes: list[str]
 
 
+class GatewayResult(Change):
+    # What each model said through the gateway.
+    answers: list[str]
+
+
 class InstallResult(TypedDict):
     changed: bool
     notes: list[str]

@@ -59,6 +59,7 @@ class ServiceStatus(TypedDict):
 
 class HostStatus(TypedDict):
     gateway_running: bool
+    gateway_problems: list[str]
     # Whether the current configuration is the last good one.
     proven: bool
     # Installed replicas that are in no configuration, such as those of an interrupted tuning run.

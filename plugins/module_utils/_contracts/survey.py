@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from .gateway import GatewayState
+from .gateway import GatewayState, Serving
 from .model import ModelInfo
 from .record import LastChange, Record, States
 
@@ -80,3 +80,10 @@ class Survey(TypedDict):
     instances: dict[str, InstalledReplica]
     helpers: dict[str, str | None]
     gateways: dict[str, GatewayState | None]
+    # The servers in a fleet gateway's haproxy.cfg, and the authorities that it trusts.
+    routed: list[str]
+    gateway_ca: str
+    serving: Serving
+    memory_bytes: int | None
+    # Model files that failed their checksum -> whether they have been fetched again since.
+    damaged: dict[str, bool]

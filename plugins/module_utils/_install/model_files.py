@@ -17,6 +17,7 @@ from .._base.job import Progress
 from .._base.system import attempt, delete, make_folder, release_page_cache
 from .._contracts.model import File
 from .._model.sources import Hub
+from .damage import is_damaged
 from .model_sharing import sole_writer
 
 PARTIAL = ".partial"
@@ -27,8 +28,8 @@ REPORT_SECONDS = 1
 
 
 def missing_files(folder: Path, files: Sequence[File]) -> list[File]:
-    """A file gets its name only once it has been checked, so name and size are enough here."""
-    return [file for file in files if _size(folder / file["path"]) != file["size"]]
+    """A file gets its name only once it has been checked, so name and size are enough, unless it was found damaged."""
+    return [file for file in files if _size(folder / file["path"]) != file["size"] or is_damaged(folder / file["path"])]
 
 
 def download_model(hub: Hub, folder: Path, files: Sequence[File], progress: Progress) -> None:

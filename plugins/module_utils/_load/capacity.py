@@ -15,10 +15,11 @@ from .._contracts.interface import Interface, SizedRequest
 from .._contracts.load import CAPACITY_FORMAT_VERSION, CapacityRecord, CapacityResult, MeasuredLoad, OversizeReply
 from .._contracts.plan import Service
 from .._contracts.record import Record
-from .._service import configs, gateway
+from .._gateway.files import read_state
+from .._gateway.rotation import Rotation
+from .._service import configs
 from .._service.proof import value_at
 from .._service.rollout import Rollout
-from .._service.rotation import Rotation
 from .._system import systemd
 from .._system.endpoint import Endpoint
 from .generator import Load, generator_of, load_generator
@@ -38,7 +39,7 @@ def read_capacity(service: str) -> CapacityRecord | None:
 def basis(record: Record, name: str) -> dict[str, object]:
     """What a capacity record holds for. A change of any part outdates it. The names are stored, so they must stay."""
     service, uses = record["plan"]["services"][name], record["uses"][name]
-    state = gateway.read_state(paths.HOST_GATEWAY)
+    state = read_state(paths.HOST_GATEWAY)
     listener: Mapping[str, object] = state["listener"] if state else {}
     return {
         "the model": service["model"],
@@ -124,7 +125,7 @@ def _oversize_replies(engine: Endpoint, front: Endpoint, length: int, interface:
     replies = {f"A prompt of {length + 1} tokens": _send(engine, request, length + 1)}
     if request["answer_length_field"]:
         replies[f"A prompt of {length - 4} tokens that asks for 16 more"] = _send(engine, request, length - 4, 16)
-    if state := gateway.read_state(paths.HOST_GATEWAY):
+    if state := read_state(paths.HOST_GATEWAY):
         too_large = {request["prompt_field"]: "." * state["size_limit"]}
         replies[f"A body of over {state['size_limit']} bytes"] = front.request(request["path"], too_large)
     return [

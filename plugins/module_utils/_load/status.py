@@ -8,6 +8,7 @@ from .._contracts.interface import AssumedInterfaces, Interface
 from .._contracts.plan import Instance
 from .._contracts.record import Record
 from .._contracts.status import CapacityAge, HostStatus, ReplicaStatus, ServiceStatus, Traffic
+from .._gateway.serving import stopped_units
 from .._service import configs, instances
 from .._service.usage import memory_bytes
 from .._system import systemd
@@ -21,10 +22,11 @@ def read_status(assumed: AssumedInterfaces) -> HostStatus:
     config = configs.linked(configs.CURRENT)
     record = configs.record_of(config)
     if not (config and record):
-        return {"gateway_running": False, "proven": False, "strays": [], "services": {}}
+        return {"gateway_running": False, "proven": False, "strays": [], "services": {}, "gateway_problems": []}
     rows = Haproxy(paths.HOST_GATEWAY).rows()
     return {
         "gateway_running": bool(rows),
+        "gateway_problems": stopped_units(paths.HOST_GATEWAY) if rows else [],
         "proven": config == configs.linked(configs.LAST_GOOD),
         "strays": [name for name in instances.installed_instances() if name not in record["fingerprints"]],
         "services": {name: _service(config, record, name, rows, assumed) for name in record["plan"]["services"]},

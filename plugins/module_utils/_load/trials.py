@@ -21,10 +21,10 @@ from .._contracts.load import LatencyTargets
 from .._contracts.plan import Goal
 from .._contracts.record import Record
 from .._contracts.tuning import Candidate, Settings, TuningResult
+from .._gateway.rotation import Rotation
 from .._service import configs, instances
 from .._service.proof import Expected, prove
 from .._service.rollout import Rollout
-from .._service.rotation import Rotation
 from .._system import systemd
 from .._system.endpoint import Endpoint
 from .generator import Generator, load_generator

@@ -1,4 +1,4 @@
-"""Which downloaded models are this host's to delete."""
+"""The downloaded models that this host uses: which are sound, and which are its own to delete."""
 
 from __future__ import annotations
 
@@ -9,15 +9,34 @@ from pathlib import Path
 
 from .._base import paths
 from .._base.errors import OperatorError
+from .._base.job import Progress
 from .._base.system import children, delete
+from .._contracts.model import File
 from .._contracts.record import Record
-from .._install import model_sharing
+from .._install import damage, model_sharing
+from .._install.model_files import is_intact
 from . import configs
 
 
 def claim_downloads(record: Record) -> None:
     for model in _downloads_of(record):
         model_sharing.claim(model)
+
+
+def verify_downloads(progress: Progress) -> list[str]:
+    """Marks the files in use that fail their checksums. Returns notes on what could not be checked."""
+    record, notes = configs.record_of(configs.linked(configs.CURRENT)), []
+    files: dict[Path, File] = {}
+    for service, model in record["models"].items() if record else ():
+        if record and model["source"] == "hub":
+            files |= {Path(record["uses"][service]["model"], file["path"]): file for file in model["files"]}
+        else:
+            notes.append(f"{model['name']} is a folder of yours, which has no checksums to be held to.")
+    for number, (path, file) in enumerate(files.items(), 1):
+        progress(f"reading file {number} of {len(files)}")
+        if not is_intact(path, file):
+            damage.mark([path])
+    return notes
 
 
 def downloads_in(models_dir: Path) -> list[Path]:

@@ -56,6 +56,10 @@ def prove(endpoint: Endpoint, expected: Expected, unit: str | None, timeout: int
     return {"answer": answer, **cache, "notes": notes, "seconds": round(time.monotonic() - started, 1)}
 
 
+def wait_for_health(endpoint: Endpoint, expected: Expected, timeout: int) -> None:
+    _wait(endpoint, expected, None, "", time.monotonic() + timeout, lambda _text: None)
+
+
 def _wait(
     endpoint: Endpoint, expected: Expected, unit: str | None, invocation: str, deadline: float, progress: Progress
 ) -> None:

@@ -9,10 +9,11 @@ from .._base import paths
 from .._base.job import Progress
 from .._base.system import attempt, children, delete
 from .._contracts.results import RemovalResult
+from .._gateway import change
+from .._gateway.rotation import Rotation
 from .._install.model_sharing import is_claimed_elsewhere
 from .._system import firewall, selinux, systemd
-from . import gateway, instances, models
-from .rotation import Rotation
+from . import instances, models
 
 
 def doomed(fleet: bool, with_models: bool, models_dir: Path) -> list[Path]:
@@ -23,9 +24,12 @@ def doomed(fleet: bool, with_models: bool, models_dir: Path) -> list[Path]:
 
 def _own_files(fleet: bool) -> list[Path]:
     if fleet:
-        found = [paths.ETC / paths.FLEET_GATEWAY, paths.UNITS / paths.gateway_unit(paths.FLEET_GATEWAY)]
+        found = [
+            paths.ETC / paths.FLEET_GATEWAY,
+            *(paths.UNITS / unit for unit in paths.gateway_units(paths.FLEET_GATEWAY)),
+        ]
     else:
-        units = [paths.gateway_unit(paths.HOST_GATEWAY), *map(paths.helper_unit, paths.HELPERS)]
+        units = [*paths.gateway_units(paths.HOST_GATEWAY), *map(paths.helper_unit, paths.HELPERS)]
         found = [paths.UNITS / unit for unit in (*units, *map(paths.engine_unit, instances.installed_instances()))]
         found += [path for path in children(paths.ETC) if path.name != paths.FLEET_GATEWAY]
         found += [path for folder in (paths.OPT, paths.CACHES, paths.LOGS) for path in _deletable(folder)]
@@ -64,7 +68,7 @@ def remove(fleet: bool, with_models: bool, models_dir: Path, drain_timeout: int,
     notes += [f"{model} stays, because another host uses it." for model in kept if is_claimed_elsewhere(model)]
     removed = [*targets, *(model for model in downloads if model not in kept)]
     if targets:
-        gateway.remove(paths.FLEET_GATEWAY if fleet else paths.HOST_GATEWAY)
+        change.remove(paths.FLEET_GATEWAY if fleet else paths.HOST_GATEWAY)
         for path in targets:
             delete(path)
         systemd.control("daemon-reload")

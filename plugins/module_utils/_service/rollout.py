@@ -17,13 +17,14 @@ from .._contracts.interface import AssumedInterfaces
 from .._contracts.plan import Instance
 from .._contracts.record import LastChange, Probe, Record, State, States
 from .._contracts.results import RolloutResult
+from .._gateway.rotation import Rotation
+from .._install import damage
 from .._system import systemd
 from .._system.endpoint import Endpoint
 from . import configs, instances, models
 from .configs import CURRENT, LAST_GOOD, PREVIOUS
 from .proof import Expected, prove
 from .prune import prune
-from .rotation import Rotation
 
 
 @dataclass
@@ -46,25 +47,26 @@ class Rollout:
         self, config: str, planned_from: str | None, restart: bool, change: LastChange | None
     ) -> RolloutResult:
         """``change`` is recorded for the rollback playbook, if the engines come to differ from the last good ones."""
-        if configs.linked(CURRENT) not in (planned_from, config):
-            raise OperatorError("Another run changed this host after this one planned it. Nothing was done: run again.")
-        if not configs.is_intact(config):
-            raise OperatorError(f"{paths.CONFIGS / config} is missing or was edited. Run deploy to write it again.")
-        last_good, states_before = configs.linked(LAST_GOOD), configs.read_states()
-        self.changed |= configs.point(CURRENT, config)
-        try:
+        last_good = configs.linked(LAST_GOOD)
+        with self._trying(config, planned_from):
             self._converge(config, self.states, restart, proven=config == last_good)
-        except (OperatorError, OSError) as error:
-            failure = error if isinstance(error, OperatorError) else OperatorError(f"{error}.")
-            outcome = self._fall_back(config, last_good, states_before)
-            raise OperatorError(f"{failure.text} {outcome}", changed=self.changed, **failure.details) from None
         self._accept(config, last_good, change)
-        return {
-            "changed": self.changed,
-            "restarted": self.restarted,
-            "removed": self.removed,
-            "notes": [*self._rotation.warnings, *self._notes],
-        }
+        if restart:
+            damage.forget_replaced()
+        return self._result()
+
+    def mend(self, config: str, planned_from: str | None) -> RolloutResult:
+        """The start of an activation, as far as it takes nothing away: replicas that should serve, and do not."""
+        with self._trying(config, planned_from):
+            record = _record_of(config)
+            for instance, (service, _plan) in configs.instances_of(record).items():
+                if self.states[service] != "present" or instance not in instances.installed_instances():
+                    continue
+                if self._rotation.serves(instance):
+                    self.changed |= self._rotation.put_back(instance)
+                else:
+                    self._run(config, record, instance, "present", restart=False, proven=False)
+        return self._result()
 
     @contextmanager
     def restoring(self) -> Iterator[None]:
@@ -81,6 +83,27 @@ class Rollout:
                 if not systemd.is_active(unit):
                     systemd.start(unit)
             self._converge(config, {}, restart=False, proven=True)
+
+    @contextmanager
+    def _trying(self, config: str, planned_from: str | None) -> Iterator[None]:
+        """Makes ``config`` the current one, and goes back to the last good one if the block fails."""
+        if configs.linked(CURRENT) not in (planned_from, config):
+            raise OperatorError("Another run changed this host after this one planned it. Nothing was done: run again.")
+        if not configs.is_intact(config):
+            raise OperatorError(f"{paths.CONFIGS / config} is missing or was edited. Run deploy to write it again.")
+        self._rotation.require_control()
+        last_good, states_before = configs.linked(LAST_GOOD), configs.read_states()
+        self.changed |= configs.point(CURRENT, config)
+        try:
+            yield
+        except (OperatorError, OSError) as error:
+            failure = error if isinstance(error, OperatorError) else OperatorError(f"{error}.")
+            outcome = self._fall_back(config, last_good, states_before)
+            raise OperatorError(f"{failure.text} {outcome}", changed=self.changed, **failure.details) from None
+
+    def _result(self) -> RolloutResult:
+        notes = [*self._rotation.warnings, *self._notes]
+        return {"changed": self.changed, "restarted": self.restarted, "removed": self.removed, "notes": notes}
 
     def _accept(self, config: str, last_good: str | None, change: LastChange | None) -> None:
         old, new = configs.record_of(last_good), configs.record_of(config)
@@ -112,9 +135,7 @@ class Rollout:
 
     def _converge(self, config: str, states: States, restart: bool, proven: bool) -> None:
         """Makes the replicas match ``config``. It is ``proven`` if it has answered on this host before."""
-        record = configs.record_of(config)
-        if record is None:
-            raise OperatorError(f"{paths.CONFIGS / config} has lost its record. Run deploy to write it again.")
+        record = _record_of(config)
         models.claim_downloads(record)
         wanted = configs.instances_of(record)
         recorded = configs.read_states()
@@ -165,7 +186,9 @@ class Rollout:
             systemd.start(unit)
             self.restarted.append(instance)
             self._prove(record, instance)
-        if state == "present":
+        names = record["plan"]["services"][configs.instances_of(record)[instance][0]]["served_names"]
+        # One with new names stays out until the gateway has loaded its new routes.
+        if state == "present" and not self._rotation.would_misroute(instance, names):
             self.changed |= self._rotation.put_back(instance)
 
     def _answers(self, record: Record, instance: str) -> bool:
@@ -195,6 +218,13 @@ class Rollout:
         self._notes += [f"{instance}: {note}" for note in proof["notes"]]
 
 
+def _record_of(config: str) -> Record:
+    record = configs.record_of(config)
+    if record is None:
+        raise OperatorError(f"{paths.CONFIGS / config} has lost its record. Run deploy to write it again.")
+    return record
+
+
 def _restart_order(wanted: Mapping[str, tuple[str, Instance]], rotation: Rotation) -> list[str]:
     """Those that are down or drained come first, so that the last one that serves is never drained beside them.
 
@@ -205,7 +235,7 @@ def _restart_order(wanted: Mapping[str, tuple[str, Instance]], rotation: Rotatio
 
     def rank(instance: str) -> tuple[bool, bool, int, str]:
         growth = wanted[instance][1]["memory_bytes"] - before.get(instance, wanted[instance])[1]["memory_bytes"]
-        serves = systemd.is_active(paths.engine_unit(instance)) and not rotation.is_out(instance)
+        serves = systemd.is_active(paths.engine_unit(instance)) and rotation.serves(instance)
         return instance not in installed, serves, growth, instance
 
     return sorted(wanted, key=rank)

@@ -9,17 +9,21 @@ import pwd
 import re
 import shutil
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import attempt, children, read_text
 from .._contracts.survey import Disk, ListeningSocket, ModelAnswer, Platform, Survey
+from .._gateway import files as gateway_files
+from .._gateway.serving import host_serving
+from .._host.facts import read_host
+from .._install.damage import marked_files
 from .._model.describe import describe
 from .._model.sources import Folder, is_folder
 from .._system import execution, platforms, selinux
-from . import configs, gateway, instances
+from . import configs, instances
 from .helpers import helper_state
 from .models import downloads_in
 
@@ -36,6 +40,7 @@ def survey(models: Sequence[object], models_dir: Path, existing_program: Path | 
     installed = _installed_packages(system["family"])
     gateway_packages = [GATEWAY_PACKAGE, *([SELINUX_PACKAGE] if selinux.is_enabled() else [])]
     links = {link: configs.linked(link) for link in configs.LINKS}
+    record, states, damaged = configs.record_of(links[configs.CURRENT]), configs.read_states(), marked_files()
     return {
         "platform": system,
         "os_version": release.get("VERSION_ID", ""),
@@ -52,19 +57,24 @@ def survey(models: Sequence[object], models_dir: Path, existing_program: Path | 
         "disks": {"runtimes": _disk(paths.RUNTIMES), "models": _disk(models_dir), "shm": _disk(Path("/dev/shm"))},
         "listeners": list(_listeners()),
         "runtimes": [folder.name for folder in children(paths.RUNTIMES) if (folder / paths.COMPLETE).exists()],
-        "models": {str(folder): _downloaded(folder) for folder in downloads_in(models_dir)},
+        "models": {str(folder): _downloaded(folder, damaged) for folder in downloads_in(models_dir)},
         "folders": {model: _folder(model) for model in map(str, models) if is_folder(model)},
         "existing_problem": _access_problem([existing_program]) if existing_program else None,
         "links": links,
-        "record": configs.record_of(links[configs.CURRENT]),
+        "record": record,
         # A login without root cannot read the secrets, and so never finds a configuration intact.
         "intact": [config for config in set(links.values()) if config and configs.is_intact(config)],
         "records": {config: configs.record_of(config) for config in links.values() if config and history},
         "last_change": configs.read_last_change(),
-        "states": configs.read_states(),
+        "states": states,
         "instances": {name: instances.observe(name) for name in instances.installed_instances()},
         "helpers": {name: helper_state(name) for name in paths.HELPERS},
-        "gateways": {name: gateway.read_state(name) for name in paths.GATEWAYS},
+        "gateways": {name: gateway_files.read_state(name) for name in paths.GATEWAYS},
+        "routed": gateway_files.routed_hosts(),
+        "gateway_ca": gateway_files.read_file(paths.FLEET_GATEWAY, gateway_files.AUTHORITIES),
+        "serving": host_serving(record, states),
+        "memory_bytes": read_host()["memory_bytes"],
+        "damaged": damaged,
     }
 
 
@@ -117,9 +127,10 @@ def _listeners() -> Iterator[ListeningSocket]:
                 }
 
 
-def _downloaded(folder: Path) -> dict[str, int]:
-    """Size of each file, partial downloads included."""
-    return {str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()}
+def _downloaded(folder: Path, damaged: Mapping[str, bool]) -> dict[str, int]:
+    """Size of each sound file, partial downloads included."""
+    files = (file for file in folder.rglob("*") if file.is_file() and damaged.get(str(file), True))
+    return {str(file.relative_to(folder)): file.stat().st_size for file in files}
 
 
 def _folder(path: str) -> ModelAnswer:

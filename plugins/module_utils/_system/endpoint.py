@@ -9,6 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+# OpenSSL's flag, which Python names only from 3.10 on.
+PARTIAL_CHAIN = 0x80000
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -19,6 +22,10 @@ class Endpoint:
     ca_file: str | None = None
     server_name: str | None = None
     validate_certs: bool = True
+    # Trusts the very certificate in ``ca_file``, whoever signed it. Its name is then checked only if one is given.
+    pinned: bool = False
+    # Pads each body with spaces to this many bytes.
+    least_bytes: int = 0
 
     @classmethod
     def local(cls, port: int) -> Endpoint:
@@ -38,7 +45,7 @@ class Endpoint:
                 connection.sock = self._tls().wrap_socket(
                     connection.sock, server_hostname=self.server_name or parts.hostname
                 )
-            payload = None if body is None else json.dumps(body)
+            payload = None if body is None else json.dumps(body).ljust(self.least_bytes)
             connection.request("GET" if body is None else "POST", parts.path.rstrip("/") + path, payload, headers)
             response = connection.getresponse()
             return response.status, response.read().decode("utf-8", "replace")
@@ -51,6 +58,9 @@ class Endpoint:
         context = ssl.create_default_context(cafile=self.ca_file)
         # HAProxy accepts certificates that Python 3.13's strict mode would not.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if self.pinned:
+            context.verify_flags |= PARTIAL_CHAIN
+            context.check_hostname = bool(self.server_name)
         if not self.validate_certs:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE

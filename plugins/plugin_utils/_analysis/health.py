@@ -12,6 +12,8 @@ from ...module_utils._contracts.reports import ReplicaReport, ServiceReport
 from ...module_utils._contracts.status import HostStatus, ReplicaStatus
 from ...module_utils._contracts.survey import Survey
 from .._base.units import format_size
+from .._deploy.changes import setting_changes
+from .._gateway.listener import same_settings
 
 # What the kernel keeps for itself varies a little from boot to boot.
 MEMORY_TOLERANCE = 0.01
@@ -55,6 +57,7 @@ def replica_health(replica: ReplicaStatus, state: State) -> str:
 def problems(status: HostStatus, services: Services) -> Iterator[str]:
     if not status["gateway_running"]:
         yield "The gateway is not running. Run deploy."
+    yield from status["gateway_problems"]
     if not status["proven"] or status["strays"]:
         yield "A deployment or a tuning run has not finished. Wait for it, or run deploy."
     for service in services.values():
@@ -65,6 +68,12 @@ def problems(status: HostStatus, services: Services) -> Iterator[str]:
             if replica["memory_bytes"] > replica["planned_memory_bytes"]:
                 used, planned = format_size(replica["memory_bytes"]), format_size(replica["planned_memory_bytes"])
                 yield f"{name} uses {used}, over its planned {planned}. Run restart."
+
+
+def damage(survey: Survey) -> Iterator[str]:
+    for path, is_replaced in survey["damaged"].items():
+        state = "was damaged when the engines loaded it" if is_replaced else "does not match its checksum"
+        yield f"{path} {state}. Run deploy, which fetches it again and restarts them."
 
 
 def drift(services: Services, record: Record, survey: Survey, facts: HostFacts, planned: HostPlan) -> Iterator[str]:
@@ -93,37 +102,8 @@ def _inventory_drift(record: Record, survey: Survey, planned: HostPlan) -> Itera
         yield "The inventory says absent; deploy would remove it."
         return
     wanted = planned["stage"]["configuration"]["record"] if "stage" in planned else record
-    for name in sorted({*record["plan"]["services"], *wanted["plan"]["services"]}):
-        now, then = (_settings(one, name) for one in (record, wanted))
-        if not (now and then):
-            yield f"deploy would {'remove' if now else 'add'} the service {name}."
-            continue
-        now["state"], then["state"] = survey["states"].get(name, "present"), planned["states"][name]
-        changes = [f"{key} from {now[key]} to {then[key]}" for key in now if now[key] != then[key] and key != "files"]
-        if now != then:
-            yield f"deploy would change {name}: {', '.join(changes) or 'its arguments, environment or unit'}."
+    for change in setting_changes(record, wanted, survey["states"], planned["states"]):
+        yield f"deploy would {change}."
     gateway = survey["gateways"][paths.HOST_GATEWAY]
-    if not gateway or planned["listener"] != gateway["listener"]:
+    if not gateway or not same_settings(gateway["listener"], planned["listener"]):
         yield "deploy would change the gateway's settings or keys."
-
-
-def _settings(record: Record, name: str) -> dict[str, object]:
-    """What the operator calls a setting -> its value."""
-    service = record["plan"]["services"].get(name)
-    if service is None:
-        return {}
-    first, model = service["instances"][0], service["model"]
-    return {
-        "model": model["name"] + (f"@{model['revision'][:7]}" if model["revision"] else ""),
-        "served_names": service["served_names"],
-        "dtype": service["dtype"],
-        "kv_cache_dtype": service["kv_cache_dtype"],
-        "max_model_len": service["max_model_len"],
-        "block_size": service["block_size"],
-        "enforce_eager": service["enforce_eager"],
-        "vLLM": record["uses"][name]["version"],
-        "replicas": len(service["instances"]),
-        "KV cache": format_size(first["kv_cache_bytes"]),
-        "max_requests": first["max_requests"],
-        "files": [record["fingerprints"][instance["name"]] for instance in service["instances"]],
-    }

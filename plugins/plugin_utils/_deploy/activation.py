@@ -10,8 +10,9 @@ from ...module_utils._contracts.record import Probe, Record, States
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._base.refusal import Refusal
+from .._gateway.listener import same_settings
 from .._settings.variables import Variables
-from . import changes
+from . import changes, interruptions
 
 
 def describe_activation(
@@ -25,6 +26,7 @@ def describe_activation(
 ) -> HostPlan:
     """Without ``files`` nothing was planned anew, and the gateway keeps its address, keys and certificates."""
     services = record["plan"]["services"] if record else {}
+    absent = {name: state for name, state in states.items() if state == "absent"}
     states = {name: states.get(name) or survey["states"].get(name, "present") for name in services}
     changed = changes.instance_changes(record, files or {}, states, survey, restart)
     recorded = gateway["listener"] if (gateway := survey["gateways"][paths.HOST_GATEWAY]) else None
@@ -32,6 +34,8 @@ def describe_activation(
     listener = recorded if recorded and keeps_gateway else variables.gateway.listener()
     if record and survey["record"] and files is not None and not variables.operation.allow_embedding_change:
         _refuse_mixed_vectors(survey["record"]["plan"]["services"], services)
+    moves, allowed = interruptions.moves(recorded, listener), variables.gateway.allow_downtime
+    is_current = recorded is not None and same_settings(recorded, listener)
     return {
         "plan": record["plan"] if record else None,
         "config": config,
@@ -45,11 +49,17 @@ def describe_activation(
             for name, choice in variables.choices.items()
         },
         "restart": restart,
-        "change": changes.headline(changed) or ("gateway" if record and listener != recorded else "none"),
+        "change": changes.headline(changed) or ("gateway" if record and not is_current else "none"),
         "instance_changes": changed,
         "differences": changes.differences(files or {}, changed, survey),
         "listener": listener,
         "keeps_gateway": keeps_gateway,
+        "serving": survey["serving"],
+        "interrupts": interruptions.interrupted_names(survey, record, states, changed, moves),
+        "gives_up": interruptions.names_of(survey["record"], None if allowed else absent),
+        "allow_downtime": allowed,
+        "deployed_port": interruptions.deployed_port(survey),
+        "moves": moves,
         "notes": [
             f"The service {name} has one replica here, so there will be a gap on this host while it restarts."
             for name in changes.services_with_a_gap(record, changed)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ...module_utils._base import paths
 from ...module_utils._base.system import file_diff
 from ...module_utils._contracts.deployment import Difference
-from ...module_utils._contracts.record import Record
+from ...module_utils._contracts.record import Record, States
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
+from .._base.units import format_size
 
 # For the table's one word, the first that applies.
 BY_WEIGHT = ("restart", "new", "start", "remove", "stop", "drain", "resume", "repair")
@@ -73,3 +74,38 @@ def differences(files: Mapping[str, str], changes: Mapping[str, str], survey: Su
             if before != after and path.suffix != ".secrets":
                 entries.append(file_diff(path, before, after))
     return entries
+
+
+def setting_changes(before: Record, after: Record, states_before: States, states_after: States) -> Iterator[str]:
+    """In the operator's words, each to follow "would" or "will"."""
+    for name in sorted({*before["plan"]["services"], *after["plan"]["services"]}):
+        now, then = (_settings(record, name) for record in (before, after))
+        if not (now and then):
+            yield f"{'remove' if now else 'add'} the service {name}"
+            continue
+        now["state"], then["state"] = states_before.get(name, "present"), states_after[name]
+        changes = [f"{key} from {now[key]} to {then[key]}" for key in now if now[key] != then[key] and key != "files"]
+        if now != then:
+            yield f"change {name}: {', '.join(changes) or 'its arguments, environment or unit'}"
+
+
+def _settings(record: Record, name: str) -> dict[str, object]:
+    """What the operator calls a setting -> its value."""
+    service = record["plan"]["services"].get(name)
+    if service is None:
+        return {}
+    first, model = service["instances"][0], service["model"]
+    return {
+        "model": model["name"] + (f"@{model['revision'][:7]}" if model["revision"] else ""),
+        "served_names": service["served_names"],
+        "dtype": service["dtype"],
+        "kv_cache_dtype": service["kv_cache_dtype"],
+        "max_model_len": service["max_model_len"],
+        "block_size": service["block_size"],
+        "enforce_eager": service["enforce_eager"],
+        "vLLM": record["uses"][name]["version"],
+        "replicas": len(service["instances"]),
+        "KV cache": format_size(first["kv_cache_bytes"]),
+        "max_requests": first["max_requests"],
+        "files": [record["fingerprints"][instance["name"]] for instance in service["instances"]],
+    }

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Configuration, Download, HostPlan, Staging
@@ -17,8 +19,11 @@ from .._bundle.bundle import Bundle, model_folder
 from .._engines.registry import find_engine
 from .._engines.vllm.runtime import install_notes
 from .._gateway.checks import listener_problems, refuse_first
+from .._gateway.gateway import host_memory
+from .._gateway.pools import host_pools
 from .._plan.planner import Deployed
 from .._plan.tuning import plan_tuned
+from .._settings.certificates import expiry_warnings
 from .._settings.tuning import TuningFile
 from .._settings.variables import Variables
 from .._settings.workloads import Catalogue
@@ -26,6 +31,7 @@ from . import preflight
 from .activation import describe_activation
 from .configuration import build_configuration
 from .downloads import due_downloads
+from .interruptions import deployed_port, interrupted_names
 from .models import ModelFinder
 from .runtime import as_release_0_1_built_it, runtime_spec
 
@@ -47,7 +53,14 @@ class HostPlanner:
         """A host that fails preflight is refused; but one that is only being sized still gets its plan."""
         variables, before = self.variables, survey["record"]
         if variables.state == "absent":
-            return {"change": "remove" if survey["instances"] or before else "none", "absent": True}
+            return {
+                "change": "remove" if survey["instances"] or before else "none",
+                "absent": True,
+                "serving": survey["serving"],
+                "interrupts": interrupted_names(survey, None, {}, {}, is_moving=False),
+                "deployed_port": deployed_port(survey),
+                "allow_downtime": variables.gateway.allow_downtime,
+            }
         deployed = before["plan"]["services"] if before else {}
         # The host's own state covers even the services that its variables leave out.
         states: States = {} if variables.state == "present" else dict.fromkeys(deployed, variables.state)
@@ -74,7 +87,19 @@ class HostPlanner:
             notes = [f"Not ready for deploy: {text}" for _code, text in problems]
             return {"plan": plan, "change": "blocked", "listener": self.variables.gateway.listener(), "notes": notes}
         refuse_first(problems)
-        result = describe_activation(configuration["id"], record, states, survey, variables, configuration["files"])
+        listener = variables.gateway.listener()
+        # This refuses a request size that the gateway has no room for.
+        host_memory(plan, listener, host_pools(plan, states))
+        # An engine keeps the weights that it has loaded, so it must restart once they have been fetched again.
+        in_use = [Path(uses["model"]) for uses in record["uses"].values()]
+        damaged = [path for path in survey["damaged"] if any(map(Path(path).is_relative_to, in_use))]
+        files = configuration["files"]
+        result = describe_activation(configuration["id"], record, states, survey, variables, files, bool(damaged))
+        result["notes"] += [
+            f"{path} failed its checksum, so it is fetched again, and the engines restart." for path in damaged
+        ]
+        if "certificate" in listener:
+            result["notes"] += expiry_warnings("vllm_tls_certificate", listener["certificate"]["expires"], time.time())
         result["notes"] += [
             f"The service {name} is not listed, and stays as it is." for name in kept if name not in states
         ]

@@ -9,6 +9,8 @@ from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._settings.variables import Variables
 from .activation import describe_activation
+from .changes import setting_changes
+from .interruptions import names_of
 
 
 def newest_change(surveys: Iterable[Survey]) -> NewestChange:
@@ -29,6 +31,17 @@ def describe_rollback(survey: Survey, variables: Variables, newest: NewestChange
     result = describe_activation(target, survey["records"].get(target or ""), {}, survey, variables)
     if target == links[configs.CURRENT]:
         result["notes"].append("There is no change to undo here.")
+    elif (now := survey["record"]) and (then := survey["records"].get(target or "")):
+        asked = {*now["asked"].items()} ^ {*then["asked"].items()}
+        edited = ", ".join(sorted({f"vllm_{name}" for name, _digest in asked}))
+        made = f" of {change['stamp'][:16].replace('T', ' ')} UTC" if change and reached and not half_way else ""
+        steps = "; and ".join(setting_changes(now, then, survey["states"], result["states"])) or "restart nothing"
+        result["notes"].append(
+            f"To undo the change{made}{f' to {edited}' if edited else ''}, rollback will {steps}. The gateway keeps "
+            "its settings and keys. Put the inventory back too, or the next deploy makes the change again."
+        )
+    # Going back may take away a name that the change brought.
+    result["gives_up"] = names_of(survey["record"])
     # The operator's probes describe the change that is being undone.
     result["probes"] = {}
     result["last_change"] = {"stamp": change["stamp"], "undone": True} if change else None

@@ -12,6 +12,10 @@ def service_interface(service: Service) -> Interface:
     return service.get("interface") or engine_of(service).interface(service["api"])
 
 
+def default_interface(api: Api) -> Interface:
+    """For where no plan is at hand, as in a fleet gateway's record of its hosts."""
+    return find_engine().interface(api)
+
+
 def default_routes(api: Api) -> list[str]:
-    """For where no plan is at hand, as in a fleet gateway's record from release 0.1.0."""
-    return find_engine().interface(api)["routes"]
+    return default_interface(api)["routes"]

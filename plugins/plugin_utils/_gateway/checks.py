@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-import ssl
-import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.gateway import Listener, Member
 from ...module_utils._contracts.survey import ListeningSocket, Survey
 from .._base.refusal import Refusal
+from .._settings.certificates import date_of, server_context
 from .._settings.gateway import GatewaySettings
-from .listener import is_loopback, ports, sockets
+from .listener import is_loopback, ports, sockets, url_at
 
 # Each is a refusal's code and its text.
 Problems = Iterator[tuple[str, str]]
@@ -48,8 +48,45 @@ def listener_problems(name: str, settings: GatewaySettings, survey: Survey) -> P
                 "port_in_use",
                 f"Another process listens on port {port}. Stop it, or set {prefix}{setting} to another.",
             )
-    if settings.tls_key and not _is_a_pair(settings):
+    deployed = survey["gateways"][name]
+    if settings.tls_certificate and settings.tls_key:
+        yield from _certificate_problems(settings, deployed["listener"] if deployed else None)
+
+
+def _certificate_problems(settings: GatewaySettings, deployed: Listener | None) -> Problems:
+    facts, now = settings.listener()["certificate"], time.time()
+    if not server_context(settings.tls_certificate or "", settings.tls_key or ""):
         yield "tls", "vllm_tls_key is not the key of vllm_tls_certificate's first certificate. Give a matching pair."
+    if facts["expires"] < now:
+        yield "tls", f"vllm_tls_certificate expired on {date_of(facts['expires'])}. Give a current one."
+    if facts["starts"] > now:
+        yield "tls", f"vllm_tls_certificate is not valid before {date_of(facts['starts'])}. Deploy it after that."
+    names = deployed["certificate"]["names"] if deployed and "certificate" in deployed else []
+    if names and not keeps_a_name(names, facts["names"]) and not settings.allow_downtime:
+        yield (
+            "tls",
+            f"vllm_tls_certificate is for {', '.join(facts['names']) or 'no name'}, and clients know this host as "
+            f"{', '.join(names)}. Give this host's own certificate, or set vllm_allow_downtime: true.",
+        )
+
+
+def keeps_a_name(before: Iterable[str], after: Iterable[str]) -> bool:
+    def forms(name: str) -> set[str]:
+        return {name.lower(), "*." + name.lower().partition(".")[2]}
+
+    return any(old.lower() in forms(new) or new.lower() in forms(old) for old in before for new in after)
+
+
+def move_problems(deployed: Listener, wanted: Listener) -> Problems:
+    """Nothing can tell a fleet gateway's clients where it has gone."""
+    narrower = wanted["bind_address"] not in (*WILDCARDS, deployed["bind_address"]) and not is_loopback(deployed)
+    if narrower or (deployed["port"], deployed["tls"]) != (wanted["port"], wanted["tls"]):
+        old, new = (url_at(listener, listener["bind_address"]) for listener in (deployed, wanted))
+        yield (
+            "downtime",
+            f"The fleet gateway would move from {old} to {new}, which cuts its clients off. Keep it where it is with "
+            "vllm_gateway_port, vllm_gateway_bind_address and its TLS variables, or set vllm_allow_downtime: true.",
+        )
 
 
 def member_problems(gateway: str, listener: Listener, has_ca: bool, members: Mapping[str, Member]) -> Problems:
@@ -84,17 +121,27 @@ def key_problems(listener: Listener, members: Mapping[str, Member]) -> Problems:
             yield "api_keys", f"{name} lacks this gateway's key {unknown[0]}. Give both the same vllm_api_keys."
 
 
+def lockout_problems(listener: Listener, members: Mapping[str, Member]) -> Problems:
+    ours = set(listener["key_ids"].values())
+    theirs = [set(member["listener"]["key_ids"].values()) for member in members.values()]
+    if ours and theirs and all(keys and keys.isdisjoint(ours) for keys in theirs):
+        yield "api_keys", "None of its hosts has any of these vllm_api_keys. Deploy the hosts in the same run."
+
+
+def distrust_text(host: str, gateway: str, reason: str) -> str:
+    return (
+        f"The fleet gateway {gateway} would refuse the certificate of {host}: {reason}. The certificate needs the name "
+        "that the gateway reaches the host by, and vllm_gateway_ca must hold the authority that signed it."
+    )
+
+
+def lost_route_text(name: str, gateway: str) -> str:
+    return (
+        f"No host would be left to serve {name} behind {gateway}. Keep that name in vllm_served_names, "
+        "or set vllm_allow_downtime: true."
+    )
+
+
 def _collides(address: str, port: int, other: ListeningSocket) -> bool:
     overlaps = address in WILDCARDS or other["address"] in (*WILDCARDS, address)
     return other["port"] == port and overlaps and other["ours"] != paths.GATEWAY_USER
-
-
-def _is_a_pair(settings: GatewaySettings) -> bool:
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-        file.write(f"{settings.tls_certificate}\n{settings.tls_key}\n")
-        file.flush()
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(file.name, password="")
-        except ssl.SSLError:
-            return False
-    return True

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import re
 
 from ...module_utils._base import paths
 from ...module_utils._base.system import to_json
@@ -16,83 +14,112 @@ from ...module_utils._contracts.gateway import (
     GatewayState,
     Listener,
 )
-from ...module_utils._service import gateway
-from ...module_utils._system.haproxy import ANNOUNCE
-from .._base.templates import render
-from .._base.units import GIB, MIB, round_up
+from ...module_utils._gateway import files
+from ...module_utils._gateway.process import DOWN_SERVERS
+from ...module_utils._system.haproxy import ANNOUNCE, name_digest
+from .._base.templates import ROLES, render
 from .._settings.gateway import GatewaySettings
 from .extra_config import marked_blocks
+from .memory import REWRITE_ROOM, MemoryPlan, plan_memory
 from .pools import Pool, routes_of
-from .scrapes import host_scrapes
+from .scrapes import CERTIFICATE_PATH, EXPIRY_METRIC, host_scrapes
 
-# A token is about four bytes of text, and JSON may spell one character in twelve.
-BYTES_PER_TOKEN = 32
-HEADER_ROOM = 64 * 1024
 # By default, this many requests may wait for each one that can be served at once.
 QUEUE_PER_PLACE = 2
-SPARE_CONNECTIONS = 2048
-# To send a request again, HAProxy holds a whole buffer for as long as it runs, however short the request is.
-RESEND_MEMORY = GIB
+UPLOAD_SECONDS = 60
+DEAD_PEER_SECONDS = 20
+STOP_SECONDS = 300
+# After a reload, the old worker keeps its memory until its last request has ended.
+WORKERS_AT_ONCE = 2
+SCRIPTS = (files.REQUEST_SCRIPT, "admission.lua")
+
+
+def memory_for(listener: Listener, pools: list[Pool], budget: int) -> MemoryPlan:
+    longest = max((pool.max_model_len for pool in pools), default=1)
+    demand = sum(pool.capacity + queue_length(listener, pool) for pool in pools)
+    return plan_memory(budget, listener["max_request_size"], longest, demand, len(_model_list(pools)))
 
 
 def gateway_files(
-    name: str,
-    listener: Listener,
-    pools: list[Pool],
-    fleet_state: FleetState,
-    secrets: GatewaySettings | None,
-    ca: str | None,
-    extra: ExtraConfig,
-) -> dict[str, str | None]:
-    """Without ``secrets``, the keys and certificates on the host stay as they are."""
-    longest = max((pool.max_model_len for pool in pools), default=1)
-    size_limit = listener["max_request_size"] or min(64 * MIB, round_up(longest * BYTES_PER_TOKEN, MIB))
-    queues = {pool.backend: queue_length(listener, pool) for pool in pools}
-    models = _model_list(pools)
-    fleet, buffer_size = name == paths.FLEET_GATEWAY, max(size_limit, len(models)) + HEADER_ROOM
-    config = render(
-        "vllm_gateway",
-        "haproxy.cfg.j2",
-        fleet=fleet,
-        resends=fleet and buffer_size * sum(pool.capacity for pool in pools) <= RESEND_MEMORY,
-        run=f"/run/cpuserve-{name}",
-        listener=listener,
-        pools=pools,
-        queues=queues,
-        routes=routes_of(pools),
-        extra=marked_blocks(extra),
-        scrapes=host_scrapes(pools) if name == paths.HOST_GATEWAY else [],
-        announce=ANNOUNCE,
-        size_limit=size_limit,
-        buffer_size=buffer_size,
-        connections=SPARE_CONNECTIONS + sum(pool.capacity + queues[pool.backend] for pool in pools),
-    )
+    name: str, listener: Listener, pools: list[Pool], memory: MemoryPlan, fleet_state: FleetState, extra: ExtraConfig
+) -> dict[str, str]:
+    """All but the keys and certificates."""
+    certificate = listener.get("certificate")
+    values = {
+        "fleet": name == paths.FLEET_GATEWAY,
+        "run": str(paths.gateway_sockets(name)),
+        "listener": listener,
+        "pools": pools,
+        "queues": {pool.backend: queue_length(listener, pool) for pool in pools},
+        "routes": routes_of(pools),
+        "extra": marked_blocks(extra),
+        "scrapes": host_scrapes(pools) if name == paths.HOST_GATEWAY else [],
+        "announce": ANNOUNCE,
+        "memory": memory,
+        "size_limit": memory.size_limit,
+        "rewrite_room": REWRITE_ROOM,
+        "upload_seconds": UPLOAD_SECONDS,
+        "dead_peer_seconds": DEAD_PEER_SECONDS,
+        "down_servers": DOWN_SERVERS,
+        "certificate_path": CERTIFICATE_PATH,
+        "expiry_metric": EXPIRY_METRIC,
+        "expires": min(
+            filter(None, [certificate and certificate["expires"], fleet_state.get("ca_expires")]), default=0
+        ),
+    }
     state: GatewayState = {
         "format_version": FORMAT_VERSION,
         "listener": listener,
-        "size_limit": size_limit,
+        "size_limit": memory.size_limit,
         **fleet_state,
     }
+    routes = sorted(f"{name_digest(served)} {pool.backend}\n" for pool in pools for served in pool.names)
     return {
-        gateway.CONFIG: config,
-        gateway.STATE: to_json(state),
-        "models.json": models,
-        "models.map": _model_map(pools),
+        files.CONFIG: render("vllm_gateway", "haproxy.cfg.j2", **values),
+        files.READER_CONFIG: render("vllm_gateway", "reader.cfg.j2", **values),
+        files.STATE: to_json(state),
+        files.MODELS: "".join(routes),
+        "models.json": _model_list(pools),
+        **{script: (ROLES / "vllm_gateway/files/lua" / script).read_text(encoding="utf-8") for script in SCRIPTS},
         **({EXTRA_FILE: to_json(extra)} if extra else {}),
-        **(_secret_files(secrets, ca) if secrets else dict.fromkeys(("keys.map", "tls.pem", "ca.pem"))),
     }
 
 
-def _secret_files(secrets: GatewaySettings, ca: str | None) -> dict[str, str]:
+def secret_files(secrets: GatewaySettings, ca: str | None) -> dict[str, str]:
     return {
-        "keys.map": "".join(f"{digest} {label}\n" for label, digest in secrets.key_digests().items()),
-        "tls.pem": f"{secrets.tls_certificate}\n{secrets.tls_key}\n" if secrets.tls_key else "",
-        "ca.pem": ca or "",
+        files.KEYS: "".join(f"{digest} {label}\n" for label, digest in secrets.key_digests().items()),
+        files.CERTIFICATE: f"{secrets.tls_certificate}\n{secrets.tls_key}\n" if secrets.tls_key else "",
+        files.AUTHORITIES: ca or "",
     }
 
 
-def gateway_unit(name: str) -> str:
-    return render("vllm_gateway", "gateway.service.j2", name=name, folder=paths.ETC / name, user=paths.GATEWAY_USER)
+def gateway_units(name: str, memory: MemoryPlan) -> dict[str, str]:
+    reader = paths.reader_of(name)
+    processes = {
+        name: (files.CONFIG, files.STAMP, memory.gateway_bytes),
+        reader: (files.READER_CONFIG, files.READER_STAMP, memory.reader_bytes),
+    }
+    return {
+        (paths.relief_unit if relief else paths.gateway_unit)(process): render(
+            "vllm_gateway",
+            "gateway.service.j2",
+            process=process,
+            relief=relief,
+            is_reader=process == reader,
+            unit=paths.gateway_unit(process),
+            relief_unit=paths.relief_unit(process),
+            reader=None if process == reader else paths.gateway_unit(reader),
+            folder=paths.ETC / name,
+            config=config,
+            stamp=stamp,
+            handover=paths.RUN / f"{process}-handover",
+            user=paths.GATEWAY_USER,
+            stop_seconds=STOP_SECONDS,
+            memory_limit=WORKERS_AT_ONCE * planned,
+        )
+        for process, (config, stamp, planned) in processes.items()
+        for relief in (False, True)
+    }
 
 
 def queue_length(listener: Listener, pool: Pool) -> int:
@@ -108,20 +135,3 @@ def _model_list(pools: list[Pool]) -> str:
         for name in pool.names
     ]
     return json.dumps({"object": "list", "data": data}) + "\n"
-
-
-def _model_map(pools: list[Pool]) -> str:
-    """Each way that a client's JSON may spell a name, after the gateway has blanked the escapes in it."""
-    named = [(name, pool.backend) for pool in pools for name in pool.names]
-    backends = {spelling: backend for name, backend in named for spelling in _spellings(name)}
-    backends |= {name: backend for name, backend in named if name in _spellings(name)}
-    rows = (f"{hashlib.sha256(text.encode()).hexdigest().upper()} {backend}\n" for text, backend in backends.items())
-    return "".join(sorted(rows))
-
-
-def _spellings(name: str) -> set[str]:
-    forms = {json.dumps(name, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
-    forms |= {form.replace("/", "\\/") for form in forms}  # PHP
-    forms |= {re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", form) for form in forms}  # Go
-    forms |= {re.sub(r"(?<=\\u)[0-9a-f]{4}", lambda match: match[0].upper(), form) for form in forms}  # .NET
-    return {re.sub(r"\\.", "~", form) for form in forms}

@@ -2,61 +2,118 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Annotated
 
 from ...module_utils._base import paths
-from ...module_utils._contracts.gateway import GatewayState, Member
-from ...module_utils._contracts.plan import Service
+from ...module_utils._contracts.deployment import Outcome
+from ...module_utils._contracts.gateway import FleetState, GatewayState, Listener, Member, Route
 from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.survey import Survey
+from ...module_utils._gateway.files import members_digest
+from ...module_utils._system.haproxy import identifier
 from .._base.refusal import Refusal
-from .._base.validation import Input, validated
+from .._base.validation import Input, Line, OneOrMany, validated
+from .._engines.interfaces import default_interface
+from .._settings.certificates import date_of, expiry_warnings, last_expiry
 from .._settings.gateway import Certificate, GatewaySettings
-from .checks import key_problems, listener_problems, member_problems, refuse_first, system_problems
+from . import checks
+from .checks import Problems, refuse_first
+from .files import memory_for
 from .gateway import Gateway
 from .listener import url_at
-from .members import Membership
-from .pools import address_from, fleet_pools
-from .proofs import Proof, proof_of
+from .members import Membership, served_names
+from .memory import memory_budget
+from .pools import Pool, address_from, fleet_pools
+from .proofs import Question, opens, usable_key
 
 
-class Trust(Input):
+class FleetSettings(Input):
+    """What only a fleet gateway has, less "vllm_gateway_"."""
+
     ca: Certificate | None = None
+    removed_hosts: Annotated[list[Line], OneOrMany] = []
 
 
-def fleet_gateway(
-    host: str, address: str, survey: Survey, variables: RawJson | None, membership: Membership
-) -> Gateway:
-    """Without ``variables``, only the routes change."""
-    secrets = ca = None
-    if variables:
-        ca = validated(Trust, {"ca": variables["ca"]}, "vllm_gateway_").ca
-        secrets = validated(GatewaySettings, {key: variables[key] for key in variables if key != "ca"}, "vllm_")
-        refuse_first(chain(system_problems(survey), listener_problems(paths.FLEET_GATEWAY, secrets, survey)))
-        listener, has_ca = secrets.listener(), bool(ca)
-    else:
-        deployed = deployed_state(survey)
-        listener, has_ca = deployed["listener"], deployed["has_ca"]
-    members = membership.applied_to(recorded_members(survey))
-    updated = {name: member for name, member in members.items() if name in membership.fresh}
-    refuse_first(chain(member_problems(host, listener, has_ca, members), key_problems(listener, updated)))
-    provable = [(name, service) for name in updated for service in membership.provable.get(name, [])]
-    # A host that is down must not block a change of keys, so for those not reached this only warns.
-    notes = [text for _code, text in key_problems(listener, members)]
-    unknown = sorted(set(membership.assigned) - members.keys() - membership.fresh.keys())
-    notes += [f"It has no route to {', '.join(unknown)} yet. Deploy those hosts to add them."] if unknown else []
+@dataclass(frozen=True)
+class FleetRun:
+    """What a run brings to one fleet gateway."""
+
+    pattern: str
+    assigned: set[str]
+    outcomes: Mapping[str, Outcome]
+    # Without these, it keeps its settings, and only its routes change.
+    variables: RawJson | None = None
+    # The run's own vllm_api_keys, one of which may serve for the proof.
+    keys: object = None
+    # In the middle of a rollout, only what has just changed is proved, and the keys may be about to change.
+    is_interim: bool = False
+    # Host -> a digest of an authority -> why it does not vouch for the certificate that the host is to get.
+    distrust: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+
+def read_fleet_variables(variables: RawJson) -> tuple[FleetSettings, GatewaySettings]:
+    own = {key: variables[key] for key in variables if key in FleetSettings.model_fields}
+    shared = {key: variables[key] for key in variables if key not in own}
+    return validated(FleetSettings, own, "vllm_gateway_"), validated(GatewaySettings, shared, "vllm_")
+
+
+def fleet_gateway(host: str, address: str, survey: Survey, run: FleetRun) -> Gateway:
+    deployed = survey["gateways"][paths.FLEET_GATEWAY]
+    own, secrets = read_fleet_variables(run.variables) if run.variables else (FleetSettings(), None)
+    state = _kept_state(deployed) if secrets is None else _new_state(own)
+    listener = secrets.listener() if secrets else deployed_state(survey)["listener"]
+    recorded = deployed["members"] if deployed else {}
+    dismissed = own.removed_hosts if secrets else state.get("removed_hosts", [])
+    membership = Membership(run.pattern, run.assigned, run.outcomes, dismissed)
+    members = membership.applied_to(recorded)
+    updated = {name: member for name, member in members.items() if name in run.outcomes}
+    if secrets:
+        refuse_first(chain(checks.system_problems(survey), _setting_problems(secrets, state, survey, run)))
+    refuse_first(
+        chain(
+            _membership_problems(host, survey, membership, members, bool(secrets and secrets.allow_downtime), run),
+            (
+                item
+                for item in checks.member_problems(host, listener, state["has_ca"], members)
+                if not run.is_interim or item[0] != "api_keys"
+            ),
+            checks.key_problems(listener, {} if run.is_interim else updated),
+            checks.lockout_problems(listener, members if secrets else {}),
+            _trust_problems(host, own.ca, updated, run),
+        )
+    )
+    pools = fleet_pools(host, members)
+    if run.is_interim:
+        updated = {name: member for name, member in updated.items() if member != recorded.get(name)}
+    budget = memory_budget(paths.FLEET_GATEWAY, listener, survey["memory_bytes"], _has_engines(host, survey, run))
+    key = usable_key(
+        secrets.api_keys if secrets else run.keys, listener, (item["listener"] for item in members.values())
+    )
+    has_new_ca = bool(own.ca) and own.ca != survey["gateway_ca"]
     return Gateway(
         name=paths.FLEET_GATEWAY,
         address=address,
         listener=listener,
-        pools=fleet_pools(host, members),
-        provable={name: service for _host, service in provable for name in service["served_names"]},
+        pools=pools,
+        memory=memory_for(listener, pools, budget),
+        questions=_questions(host, pools, updated if run.is_interim else members, updated),
+        api_key=key,
+        may_ask=all(opens(key, item) for item in (listener, *(member["listener"] for member in updated.values()))),
         secrets=secrets,
         extra_config=secrets.gateway_extra_config if secrets else {},
-        ca=ca,
-        fleet_state={"has_ca": has_ca, "hosts": membership.pattern, "members": members},
-        notes=notes,
-        host_proofs=[_host_proof(host, name, members[name], service) for name, service in provable],
+        notes=[] if run.is_interim else _notes(listener, state, membership, members, bool(secrets)),
+        ca=own.ca,
+        fleet_state={**state, "hosts": run.pattern, "members": members},
+        planned_from=members_digest(deployed),
+        untried={
+            name: _route(host, name, member)
+            for name, member in members.items()
+            if has_new_ca and member["listener"]["tls"] and name not in updated
+        },
     )
 
 
@@ -67,17 +124,99 @@ def deployed_state(survey: Survey) -> GatewayState:
     return state
 
 
-def recorded_members(survey: Survey) -> dict[str, Member]:
-    state = survey["gateways"][paths.FLEET_GATEWAY]
-    return state["members"] if state else {}
+def _new_state(own: FleetSettings) -> FleetState:
+    state: FleetState = {"has_ca": bool(own.ca)}
+    if own.ca:
+        state["ca_expires"] = last_expiry(own.ca)
+    if own.removed_hosts:
+        state["removed_hosts"] = own.removed_hosts
+    return state
 
 
-def _host_proof(gateway: str, host: str, member: Member, service: Service) -> Proof:
-    """A request from the gateway's machine to one host, by the address and with the trust that HAProxy uses."""
+def _kept_state(deployed: GatewayState | None) -> FleetState:
+    state: FleetState = {"has_ca": bool(deployed and deployed["has_ca"])}
+    if deployed and "ca_expires" in deployed:
+        state["ca_expires"] = deployed["ca_expires"]
+    if deployed and "removed_hosts" in deployed:
+        state["removed_hosts"] = deployed["removed_hosts"]
+    return state
+
+
+def _has_engines(host: str, survey: Survey, run: FleetRun) -> bool:
+    return bool(run.outcomes[host]["member"] if host in run.outcomes else survey["record"])
+
+
+def _setting_problems(settings: GatewaySettings, state: FleetState, survey: Survey, run: FleetRun) -> Problems:
+    yield from checks.listener_problems(paths.FLEET_GATEWAY, settings, survey)
+    deployed = survey["gateways"][paths.FLEET_GATEWAY]
+    if deployed and not settings.allow_downtime:
+        yield from checks.move_problems(deployed["listener"], settings.listener())
+    if "ca_expires" in state and state["ca_expires"] < time.time():
+        yield "tls", f"vllm_gateway_ca expired on {date_of(state['ca_expires'])}. Give a current one."
+    if not run.assigned:
+        yield "no_hosts", f"vllm_gateway_hosts is {run.pattern}, which matches no host of the inventory. Correct it."
+
+
+def _membership_problems(
+    host: str, survey: Survey, membership: Membership, members: Mapping[str, Member], allowed: bool, run: FleetRun
+) -> Problems:
+    deployed = survey["gateways"][paths.FLEET_GATEWAY]
+    if deployed is None:
+        known = set(map(identifier, (*members, *membership.outcomes, *membership.dismissed)))
+        if unknown := ", ".join(name for name in survey["routed"] if name not in known):
+            yield (
+                "members_unknown",
+                f"It routes to {unknown}, but has lost gateway.json, which says what they serve. Deploy those hosts "
+                "in the same run, or name any that is gone for good in vllm_gateway_removed_hosts.",
+            )
+    elif not (allowed or run.is_interim):
+        yield from (
+            ("downtime", checks.lost_route_text(name, host)) for name in membership.lost_routes(deployed["members"])
+        )
+
+
+def _trust_problems(gateway: str, ca: str | None, updated: Mapping[str, Member], run: FleetRun) -> Problems:
+    for name in updated if ca else ():
+        if reason := run.distrust.get(name, {}).get(paths.fingerprint([ca or ""])):
+            yield "tls", checks.distrust_text(name, gateway, reason)
+
+
+def _notes(
+    listener: Listener, state: FleetState, membership: Membership, members: Mapping[str, Member], has_settings: bool
+) -> list[str]:
+    # A host that is down must not block a change of keys, so for those not reached this only warns.
+    notes = [text for _code, text in checks.key_problems(listener, members)]
+    if unknown := sorted(set(membership.assigned) - {*members, *membership.outcomes, *membership.dismissed}):
+        notes.append(f"It has no route to {', '.join(unknown)} yet. Deploy those hosts to add them.")
+    if has_settings and (strangers := sorted(members.keys() - set(membership.assigned))):
+        notes.append(
+            f"It keeps its routes to {', '.join(strangers)}, which vllm_gateway_hosts does not match in this "
+            "inventory. Name any that should go in vllm_gateway_removed_hosts."
+        )
+    if "certificate" in listener:
+        notes += expiry_warnings("vllm_tls_certificate", listener["certificate"]["expires"], time.time())
+    if "ca_expires" in state:
+        notes += expiry_warnings("vllm_gateway_ca", state["ca_expires"], time.time())
+    return notes
+
+
+def _questions(
+    gateway: str, pools: list[Pool], behind: Mapping[str, Member], updated: Mapping[str, Member]
+) -> list[Question]:
+    """Each of the ``updated`` hosts directly; and through the gateway, each model that ``behind`` should serve."""
+    pool_of = {pool.names[0]: pool for pool in pools}
+    direct, through = [], {}
+    for host, member in behind.items():
+        states = served_names(member)
+        for offer in member["offers"]:
+            for name in (name for name in offer["served_names"] if name in pool_of and states[name] == "present"):
+                through[name] = Question(name, pool_of[name].backend, default_interface(offer["api"]))
+                if host in updated:
+                    direct.append(replace(through[name], host=host, route=_route(gateway, host, member)))
+    return [*direct, *(through[name] for name in pool_of if name in through)]
+
+
+def _route(gateway: str, host: str, member: Member) -> Route:
+    """From the gateway's machine to one host, by the address and the name that HAProxy uses."""
     url = url_at(member["listener"], address_from(gateway, host, member))
-    proof = proof_of(url, service["served_names"][0], service)
-    proof["host"] = host
-    if member["listener"]["tls"]:
-        proof["ca_path"] = str(paths.ETC / paths.FLEET_GATEWAY / "ca.pem")
-        proof["server_name"] = member["certificate_name"]
-    return proof
+    return {"url": url, "server_name": member["certificate_name"] if member["listener"]["tls"] else None}

@@ -4,27 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from ipaddress import ip_address
-from typing import TypedDict
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import HostPlan
-from ...module_utils._contracts.gateway import ExtraConfig, FleetState, Installation, Listener
-from ...module_utils._contracts.plan import Service
+from ...module_utils._contracts.gateway import Amendment, ExtraConfig, FleetState, Installation, Listener, Route
+from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.raw import RawJson
+from ...module_utils._gateway.files import AUTHORITIES, CERTIFICATE, KEYS
 from .._base.validation import validated
+from .._engines.interfaces import service_interface
 from .._settings.gateway import GatewaySettings
-from .files import gateway_files, gateway_unit
+from .files import gateway_files, gateway_units, memory_for, secret_files
 from .listener import is_loopback, sockets, url_of
+from .memory import MemoryPlan, memory_budget
 from .pools import Pool, host_pools
-from .proofs import Proof, curl_line, proof_of
-
-
-class Description(TypedDict):
-    """What the tasks after a gateway's own need to know of it."""
-
-    proofs: list[Proof]
-    host_proofs: list[Proof]
-    examples: list[str]
+from .proofs import Question, curl_line, opens, own_route, proofs_of, usable_key
 
 
 @dataclass(frozen=True)
@@ -33,15 +27,24 @@ class Gateway:
     address: str
     listener: Listener
     pools: list[Pool]
-    # Served name -> its service, for those that this run can get an answer from.
-    provable: dict[str, Service]
+    memory: MemoryPlan
+    questions: list[Question]
+    # One of its keys, if the run has any.
+    api_key: str | None = field(repr=False)
+    # Whether that key gets a request through every level.
+    may_ask: bool
     # None leaves the host's keys and certificates alone.
-    secrets: GatewaySettings | None
+    secrets: GatewaySettings | None = field(repr=False)
     extra_config: ExtraConfig = field(default_factory=dict)
-    ca: str | None = None
-    fleet_state: FleetState | None = None
+    moves: bool = False
     notes: list[str] = field(default_factory=list)
-    host_proofs: list[Proof] = field(default_factory=list)
+
+    # The rest is a fleet gateway's.
+    ca: str | None = None
+    fleet_state: FleetState = field(default_factory=FleetState)
+    planned_from: str | None = None
+    # Hosts outside this run whose certificates a new authority has yet to be tried on.
+    untried: dict[str, Route] = field(default_factory=dict)
 
     @property
     def keeps_extra_config(self) -> bool:
@@ -49,50 +52,70 @@ class Gateway:
         return self.secrets is None and "extra_config_id" in self.listener
 
     def files(self) -> dict[str, str | None]:
-        return gateway_files(
-            self.name, self.listener, self.pools, self.fleet_state or {}, self.secrets, self.ca, self.extra_config
-        )
+        public = gateway_files(self.name, self.listener, self.pools, self.memory, self.fleet_state, self.extra_config)
+        kept: dict[str, str | None] = dict.fromkeys((KEYS, CERTIFICATE, AUTHORITIES))
+        return {**public, **kept, **(secret_files(self.secrets, self.ca) if self.secrets else {})}
 
     def installation(self) -> Installation:
         reachable = [port for address, port in sockets(self.listener).values() if not ip_address(address).is_loopback]
         return {
             "name": self.name,
             "files": self.files(),
-            "unit": gateway_unit(self.name),
+            "units": gateway_units(self.name, self.memory),
             "firewall_ports": reachable if self.listener["open_firewall"] else [],
+            "proofs": proofs_of(self.questions, own_route(self.listener, self.address), self.may_ask, self.memory),
+            "moves": self.moves,
+            "planned_from": self.planned_from,
         }
 
-    def description(self, host: str) -> Description:
-        keyed = bool(self.listener["key_ids"])
-        names = [pool.names[0] for pool in self.pools if pool.names[0] in self.provable]
-        proofs = [proof_of(url_of(self.listener), name, self.provable[name]) for name in names]
-        where = f"On {host}" if is_loopback(self.listener) else "Try it"
-        lines = [curl_line(url_of(self.listener, self.address), name, self.provable[name], keyed) for name in names]
-        return {
-            # The certificate does not name the address at which a machine reaches its own listener.
-            "proofs": [{**proof, "validate_certs": False} for proof in proofs],
-            "host_proofs": self.host_proofs,
-            "examples": [f"{where}:", *lines] if lines else [],
-        }
+    def amendment(self, deployed: Listener, deployed_ca: str = "") -> Amendment | None:
+        """What cannot wait for the rest: its keys, so that a revoked one stops working, and a new authority.
+
+        It trusts the old authority too, until the hosts have their new certificates.
+        """
+        key_ids, files, state = deployed["key_ids"], {}, FleetState()
+        if self.secrets and _has_new_keys(deployed, self.listener):
+            key_ids, files[KEYS] = self.listener["key_ids"], secret_files(self.secrets, None)[KEYS]
+        if self.ca and self.ca not in deployed_ca:
+            state["has_ca"], files[AUTHORITIES] = True, f"{deployed_ca}\n{self.ca}"
+        return {"name": self.name, "files": files, "key_ids": key_ids, "fleet_state": state} if files else None
+
+    def examples(self, host: str) -> list[str]:
+        url, keyed = url_of(self.listener, self.address), bool(self.listener["key_ids"])
+        lines = [curl_line(url, question, keyed) for question in self.questions if not question.host]
+        return [f"On {host}:" if is_loopback(self.listener) else "Try it:", *lines] if lines else []
 
 
-def provable_services(planned: HostPlan) -> list[Service]:
-    """Those that serve. But a run that leaves the gateway's keys alone may not know any key, and so proves none."""
-    plan = planned["plan"]
-    if not plan or (planned["keeps_gateway"] and planned["listener"]["key_ids"]):
-        return []
-    return [plan["services"][name] for name, state in planned["states"].items() if state == "present"]
+def _has_new_keys(deployed: Listener, wanted: Listener) -> bool:
+    """Going to or from no keys at all changes the gateway's rules, and so waits for its turn."""
+    return bool(deployed["key_ids"] and wanted["key_ids"]) and deployed["key_ids"] != wanted["key_ids"]
+
+
+def host_memory(plan: Plan | None, listener: Listener, pools: list[Pool]) -> MemoryPlan:
+    machine = plan["host"]["memory_bytes"] if plan else None
+    return memory_for(listener, pools, memory_budget(paths.HOST_GATEWAY, listener, machine, beside_engines=True))
 
 
 def host_gateway(planned: HostPlan, variables: RawJson) -> Gateway:
     own = {key: value for key, value in variables.items() if key in GatewaySettings.model_fields}
     secrets = None if planned["keeps_gateway"] else validated(GatewaySettings, own, "vllm_")
+    plan, listener = planned["plan"], planned["listener"]
+    pools = host_pools(plan, planned["states"]) if plan else []
+    key = usable_key(variables.get("api_keys"), listener)
     return Gateway(
         name=paths.HOST_GATEWAY,
         address=planned["address"],
-        listener=planned["listener"],
-        pools=host_pools(planned["plan"], planned["states"]) if planned["plan"] else [],
-        provable={name: service for service in provable_services(planned) for name in service["served_names"]},
+        listener=listener,
+        pools=pools,
+        memory=host_memory(plan, listener, pools),
+        questions=[
+            Question(pool.names[0], pool.backend, service_interface(service))
+            for pool, service in zip(pools, plan["services"].values() if plan else (), strict=True)
+            if pool.servers[0].enabled
+        ],
+        api_key=key,
+        may_ask=opens(key, listener),
         secrets=secrets,
         extra_config=secrets.gateway_extra_config if secrets else {},
+        moves=planned.get("moves", False) and secrets is not None,
     )

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from ...module_utils._contracts.deployment import HostPlan, Outcome
 from ...module_utils._contracts.gateway import Listener, Member, Offer
-from ...module_utils._contracts.plan import Plan, Service
+from ...module_utils._contracts.plan import Plan
+from ...module_utils._contracts.record import State, States
 from ...module_utils._system.names import is_address
 from .._engines.interfaces import service_interface
 
@@ -14,7 +16,7 @@ from .._engines.interfaces import service_interface
 CORE_RATE = {"amx": 4, "avx512": 2}
 
 
-def member_of(host: str, address: str, listener: Listener, plan: Plan) -> Member:
+def member_of(host: str, address: str, listener: Listener, plan: Plan, states: States | None = None) -> Member:
     rate = CORE_RATE.get(plan["host"]["isa"], 1) * (2 if plan["host"]["native_bf16"] else 1)
     offers: list[Offer] = [
         {
@@ -24,12 +26,63 @@ def member_of(host: str, address: str, listener: Listener, plan: Plan) -> Member
             "max_model_len": service["max_model_len"],
             "max_requests": sum(instance["max_requests"] for instance in service["instances"]),
             "compute": rate * sum(len(instance["cpus"]) for instance in service["instances"]),
+            "state": (states or {}).get(name, "present"),
         }
-        for service in plan["services"].values()
+        for name, service in plan["services"].items()
     ]
-    # HAProxy matches a certificate's DNS names alone, so a host with a bare IP address goes by its inventory name.
-    certificate_name = host if is_address(address) else address
-    return {"address": address, "certificate_name": certificate_name, "listener": listener, "offers": offers}
+    return {
+        "address": address,
+        "certificate_name": certificate_name(host, address),
+        "listener": listener,
+        "offers": offers,
+    }
+
+
+def certificate_name(host: str, address: str) -> str:
+    """HAProxy matches a certificate's DNS names alone, so a host with a bare IP address goes by its inventory name."""
+    return host if is_address(address) else address
+
+
+def outcome_of(host: str, planned: HostPlan) -> Outcome | None:
+    """What its activation makes of a host. None if that changes nothing for the fleet gateways."""
+    ports = (planned.get("deployed_port"), planned["listener"]["port"] if "listener" in planned else None)
+    places = [_place(planned["address"], port) for port in ports if port]
+    if planned.get("absent"):
+        return {"member": None, "gives_up": [], "places": places}
+    if not (planned.get("config") and planned["plan"]):
+        return None
+    member = member_of(host, planned["address"], planned["listener"], planned["plan"], planned["states"])
+    return {"member": member, "gives_up": planned["gives_up"], "places": places}
+
+
+def outcomes_so_far(plans: Mapping[str, HostPlan], done: Mapping[str, bool], looking_ahead: bool) -> dict[str, Outcome]:
+    """``done`` has the hosts that the run has finished with, and says whether it removed each."""
+    outcomes: dict[str, Outcome] = {host: {"member": None, "gives_up": [], "places": []} for host in done if done[host]}
+    for host, planned in plans.items():
+        # A host's plan may be left from a play before the one that removed it.
+        if "outcome" in planned and (looking_ahead or done.get(host) == (planned["outcome"]["member"] is None)):
+            outcomes[host] = planned["outcome"]
+    return outcomes
+
+
+def served_names(member: Member) -> dict[str, State]:
+    return {name: offer.get("state", "present") for offer in member["offers"] for name in offer["served_names"]}
+
+
+def way_to(member: Member) -> tuple[str, int, str | None]:
+    listener = member["listener"]
+    return member["address"], listener["port"], member["certificate_name"] if listener["tls"] else None
+
+
+def former_names(recorded: Mapping[str, Member], outcomes: Mapping[str, Outcome]) -> dict[str, str]:
+    """Host -> what the gateway has called it so far, where the inventory has given the same machine a new name."""
+    unseen = {_place(*way_to(member)[:2]): name for name, member in recorded.items() if name not in outcomes}
+    newcomers = ((name, place) for name in outcomes if name not in recorded for place in outcomes[name]["places"])
+    return {name: unseen[place] for name, place in newcomers if place in unseen}
+
+
+def _place(address: str, port: int) -> str:
+    return f"{address} {port}"
 
 
 @dataclass(frozen=True)
@@ -37,18 +90,34 @@ class Membership:
     """What one run knows of a gateway's hosts."""
 
     pattern: str
+    # The hosts of the inventory that match it.
     assigned: Collection[str]
-    # The hosts that the run reached; None for one that it removed.
-    fresh: Mapping[str, Member | None]
-    # Whether the run has --limit.
-    limited: bool
-    # Host -> those of its services that the run can get an answer from.
-    provable: Mapping[str, list[Service]] = field(default_factory=dict)
+    outcomes: Mapping[str, Outcome]
+    # vllm_gateway_removed_hosts.
+    dismissed: Collection[str] = ()
+
+    @property
+    def fresh(self) -> dict[str, Member | None]:
+        """The hosts that the run reached; None for one that it removed."""
+        return {name: outcome["member"] for name, outcome in self.outcomes.items()}
 
     def applied_to(self, recorded: Mapping[str, Member]) -> dict[str, Member]:
-        """A host that was not reached stays. It leaves when it is removed, or when a full run no longer lists it."""
-        merged: dict[str, Member | None] = {
-            name: recorded[name] for name in recorded if self.limited or name in self.assigned
-        }
-        merged |= {name: member for name, member in self.fresh.items() if name in self.assigned or member is None}
-        return {name: member for name, member in sorted(merged.items()) if member}
+        """A host leaves only when the operator has said so. That this run did not see it says nothing."""
+        renamed = former_names(recorded, self.outcomes)
+        known = {*self.assigned, *recorded, *renamed}
+        merged = {**recorded, **{name: member for name, member in self.fresh.items() if name in known}}
+        leaving = {*self.dismissed, *renamed.values()}
+        return {name: member for name, member in sorted(merged.items()) if member and name not in leaving}
+
+    def lost_routes(self, recorded: Mapping[str, Member]) -> dict[str, list[str]]:
+        """Served name -> its hosts so far, for each model that would be left with no route though nobody asked."""
+        kept = {name for member in self.applied_to(recorded).values() for name in served_names(member)}
+        renamed = {old: new for new, old in former_names(recorded, self.outcomes).items()}
+        lost: dict[str, list[str]] = {}
+        for old_name, member in recorded.items():
+            outcome = self.outcomes.get(host := renamed.get(old_name, old_name))
+            for offer in member["offers"] if outcome and outcome["member"] and host not in self.dismissed else ():
+                # A model that keeps one of its names still has a route.
+                if outcome and kept.union(outcome["gives_up"]).isdisjoint(offer["served_names"]):
+                    lost.setdefault(offer["served_names"][0], []).append(host)
+        return lost

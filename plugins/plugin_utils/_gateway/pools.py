@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...module_utils._contracts.gateway import Member, Offer
 from ...module_utils._contracts.plan import Plan
-from ...module_utils._system.haproxy import backend_name
+from ...module_utils._system.haproxy import backend_name, fleet_backend_name, identifier, name_digest
 from .._engines.interfaces import default_routes, service_interface
+from .._settings.service import DEFAULT_SERVICE
 from .listener import reachable_address
 
 # The largest weight that HAProxy allows a server.
@@ -49,6 +48,8 @@ class Pool:
     routes: list[str]
     # On a host: the switch that a rollout turns off before the last replica leaves.
     announce: str | None = None
+    # Whether its health is the gateway's own.
+    is_main: bool = True
 
     @property
     def capacity(self) -> int:
@@ -56,16 +57,13 @@ class Pool:
 
     @property
     def health_paths(self) -> list[str]:
-        return [health_path(name) for name in self.names]
-
-    @property
-    def enabled(self) -> bool:
-        return any(server.enabled for server in self.servers)
+        own = [f"/health/services/{self.announce}"] if self.announce else []
+        return [*["/health"] * self.is_main, *own, *map(health_path, self.names)]
 
 
 def health_path(served_name: str) -> str:
     """By served name, so that it outlasts a change of model or of service name."""
-    return f"/health/{_digest(served_name)}"
+    return f"/health/{name_digest(served_name).lower()[:16]}"
 
 
 def routes_of(pools: list[Pool]) -> list[str]:
@@ -74,8 +72,14 @@ def routes_of(pools: list[Pool]) -> list[str]:
 
 
 def host_pools(plan: Plan, states: Mapping[str, str]) -> list[Pool]:
-    pools = []
-    for name, service in plan["services"].items():
+    pools, services = [], plan["services"]
+
+    def importance(name: str) -> tuple[bool, bool, int]:
+        cores = sum(len(instance["cpus"]) for instance in services[name]["instances"])
+        return states.get(name, "present") == "present", name == DEFAULT_SERVICE, cores
+
+    main = max(sorted(services), key=importance, default=None)
+    for name, service in services.items():
         interface = service_interface(service)
         most = max(len(instance["cpus"]) for instance in service["instances"])
         servers = [
@@ -99,6 +103,7 @@ def host_pools(plan: Plan, states: Mapping[str, str]) -> list[Pool]:
                 servers,
                 interface["routes"],
                 announce=name,
+                is_main=name == main,
             )
         )
     return pools
@@ -121,7 +126,7 @@ def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], mem
     most = max(offer["compute"] for offer in offers.values())
     servers = [
         Server(
-            name=_identifier(host),
+            name=identifier(host),
             address=address_from(gateway, host, members[host]),
             port=members[host]["listener"]["port"],
             max_requests=offer["max_requests"],
@@ -133,7 +138,7 @@ def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], mem
     ]
     routes = [route for offer in offers.values() for route in offer.get("routes") or default_routes(offer["api"])]
     shortest = min(offer["max_model_len"] for offer in offers.values())
-    return Pool(f"model-{_identifier(names[0])}", names, shortest, servers, list(dict.fromkeys(routes)))
+    return Pool(fleet_backend_name(names[0]), names, shortest, servers, list(dict.fromkeys(routes)))
 
 
 def address_from(gateway: str, host: str, member: Member) -> str:
@@ -144,13 +149,3 @@ def address_from(gateway: str, host: str, member: Member) -> str:
 
 def _weight(compute: int, most: int) -> int:
     return max(1, HEAVIEST * compute // most)
-
-
-def _identifier(text: str) -> str:
-    """Readable in a log, safe in a configuration, and still unique."""
-    safe = re.sub(r"[^A-Za-z0-9._-]", "_", text)[:60]
-    return text if safe == text else f"{safe}-{_digest(text)[:6]}"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

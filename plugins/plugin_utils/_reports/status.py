@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...module_utils._contracts.reports import HostReport
+from ...module_utils._contracts.reports import FleetGatewayReport, HostReport
 from .._base.units import GIB
 from .output import columns, grouped
 
@@ -14,14 +14,36 @@ HEADINGS = (
 )
 
 
-def status_text(hosts: Mapping[str, HostReport]) -> str:
+def gateways_text(gateways: Mapping[str, FleetGatewayReport], warnings: Mapping[str, list[str]]) -> str:
+    rows = [
+        row
+        for name, gateway in gateways.items()
+        for row in [
+            [name, model, f"{sum(hosts.values())} of {len(hosts)}"] for model, hosts in gateway["models"].items()
+        ]
+        or [[name, "it routes to no model"]]
+    ]
+    sections = {
+        "Problems": grouped({name: gateway["problems"] for name, gateway in gateways.items()}),
+        "Drift": grouped({name: gateway["drift"] for name, gateway in gateways.items()}),
+        "Warnings": grouped(warnings),
+    }
+    return _with_sections(columns(("FLEET GATEWAY", "MODEL", "HEALTHY HOSTS"), rows, ()), sections)
+
+
+def status_text(hosts: Mapping[str, HostReport], warnings: Mapping[str, list[str]] | None = None) -> str:
     table = columns(HEADINGS, [row for name, host in hosts.items() for row in _rows(name, host)], HEADINGS[4:-1])
     sections = {
         "Problems": grouped({name: host["problems"] for name, host in hosts.items()}),
         "Drift": grouped({name: host["drift"] for name, host in hosts.items()}),
+        "Warnings": grouped(warnings or {}),
         "Capacity records": grouped({name: _outdated(host) for name, host in hosts.items()}),
         "Sizing": grouped({name: _advice(host) for name, host in hosts.items()}),
     }
+    return _with_sections(table, sections)
+
+
+def _with_sections(table: str, sections: Mapping[str, list[str]]) -> str:
     return "\n\n".join([table, *("\n".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)])
 
 

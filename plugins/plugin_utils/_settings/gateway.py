@@ -7,11 +7,12 @@ import ipaddress
 import json
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ...module_utils._contracts.gateway import ExtraConfig, Listener
 from .._base.units import MIB
 from .._base.validation import Count, Input, Size, Whole, matching
+from .certificates import chain_facts, read_certificates
 from .gateway_extra import read_extra_config
 
 # Enough to tell keys apart, and too little to help anyone guess one.
@@ -33,6 +34,19 @@ def _key_text(value: object) -> str:
     return value.removesuffix("\n")
 
 
+def _readable(text: str) -> str:
+    read_certificates(text)
+    return text
+
+
+def key_id(key: str) -> str:
+    return _key_digest(key)[:KEY_ID_DIGITS]
+
+
+def _key_digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest().upper()
+
+
 Address = Annotated[str, BeforeValidator(_address)]
 Port = Annotated[Count, Field(le=65535)]
 Label = Annotated[str, matching(r"[\w.@-]{1,64}", "use up to 64 letters, digits, _, ., @ and - in a key's label")]
@@ -44,7 +58,9 @@ Key = Annotated[
     ),
 ]
 Certificate = Annotated[
-    str, matching(r"(?s).*-----BEGIN CERTIFICATE-----.*", "give PEM text, not a path: use lookup('file', ...)")
+    str,
+    matching(r"(?s).*-----BEGIN CERTIFICATE-----.*", "give PEM text, not a path: use lookup('file', ...)"),
+    AfterValidator(_readable),
 ]
 PrivateKey = Annotated[
     str, matching(r"(?s).*-----BEGIN (RSA |EC )?PRIVATE KEY-----.*", "give an unencrypted key as PEM text")
@@ -62,6 +78,8 @@ class GatewaySettings(Input):
     queue_length: Whole | None = None
     queue_timeout: Annotated[Count, Field(le=86400)] = 120
     max_request_size: Annotated[Size, Field(ge=16 * 1024, le=64 * MIB)] | None = None
+    gateway_memory: Size | None = None
+    allow_downtime: bool = False
     open_firewall: bool = False
     metrics_bind_address: Address = "0.0.0.0"
     metrics_port: Port | None = None
@@ -79,7 +97,7 @@ class GatewaySettings(Input):
 
     def key_digests(self) -> dict[str, str]:
         """Label -> SHA-256. The keys themselves are never written to a host."""
-        return {label: hashlib.sha256(key.encode()).hexdigest().upper() for label, key in sorted(self.api_keys.items())}
+        return {label: _key_digest(key) for label, key in sorted(self.api_keys.items())}
 
     def listener(self) -> Listener:
         """The settings without their secrets, as plans and hosts record them."""
@@ -87,7 +105,7 @@ class GatewaySettings(Input):
             "bind_address": self.bind_address,
             "port": self.port,
             "tls": bool(self.tls_key),
-            "key_ids": {label: digest[:KEY_ID_DIGITS] for label, digest in self.key_digests().items()},
+            "key_ids": {label: key_id(key) for label, key in sorted(self.api_keys.items())},
             "allow_no_keys": self.allow_no_keys,
             "overflow": self.overflow,
             "queue_length": self.queue_length,
@@ -97,6 +115,10 @@ class GatewaySettings(Input):
             "metrics_bind_address": self.metrics_bind_address,
             "metrics_port": self.metrics_port,
         }
+        if self.gateway_memory:
+            listener["memory"] = self.gateway_memory
+        if self.tls_certificate:
+            listener["certificate"] = chain_facts(self.tls_certificate)
         if self.gateway_extra_config:
             digest = hashlib.sha256(json.dumps(self.gateway_extra_config).encode()).hexdigest()
             listener["extra_config_id"] = digest[:EXTRA_CONFIG_ID_DIGITS]

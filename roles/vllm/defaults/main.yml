@@ -52,6 +52,7 @@ vllm_overflow: queue
 vllm_queue_length: null
 vllm_queue_timeout: 120
 vllm_max_request_size: null
+vllm_gateway_memory: null
 vllm_open_firewall: false
 vllm_advertise_address: null
 vllm_metrics_port: null
@@ -77,6 +78,8 @@ vllm_drain_timeout: 300
 vllm_start_timeout: 1800
 vllm_watchdog: true
 vllm_allow_embedding_change: false
+vllm_allow_downtime: false
+vllm_verify_models: false
 vllm_remove_models: false
 vllm_host_facts: null
 vllm_report_dir: vllm-report

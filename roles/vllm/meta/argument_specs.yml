@@ -181,6 +181,11 @@ argument_specs:
       vllm_max_request_size:
         type: raw
         description: The largest request body. The default is 32 bytes for each token of context, in whole MiB.
+      vllm_gateway_memory:
+        type: raw
+        description: >-
+          The memory that a gateway plans within. The default is three quarters of a machine that has no engines, and
+          otherwise a part of what the plan leaves for the operating system.
       vllm_open_firewall:
         type: bool
         default: false
@@ -269,6 +274,16 @@ argument_specs:
         type: bool
         default: true
         description: Whether to run a watchdog that restarts replicas which hang.
+      vllm_allow_downtime:
+        type: bool
+        default: false
+        description: >-
+          Whether a change may cut clients off, as by taking a model's last healthy host or its last route. Give it
+          with -e for one run.
+      vllm_verify_models:
+        type: bool
+        default: false
+        description: Whether status and deploy read every downloaded model file in use, and hold it to its checksum.
       vllm_allow_embedding_change:
         type: bool
         default: false

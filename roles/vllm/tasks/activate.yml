@@ -4,9 +4,8 @@
   any_errors_fatal: true
   tags: [vllm_activate]
   block:
-    - name: Plan, if no earlier task has
-      ansible.builtin.include_tasks: plan_fleet.yml
-      when: __vllm_fleet is undefined
+    - name: Prepare the rollout
+      ansible.builtin.import_tasks: mend.yml
 
     - name: Take each batch in turn
       ansible.builtin.include_tasks: activate_batch.yml

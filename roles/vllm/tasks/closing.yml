@@ -5,11 +5,8 @@
     plans: "{{ lookup('cpuserve.llm._results', '__vllm_plan', hosts=ansible_play_hosts_all) }}"
     contacts: "{{ __vllm_contacts }}"
     gateways:
-      - "{{ lookup('cpuserve.llm._results', '__vllm_gateway_fleet', hosts=__vllm_fleet_gateways, keys=['examples']) }}"
-      - "{{ lookup('cpuserve.llm._results', '__vllm_gateway_host', hosts=ansible_play_hosts, keys=['examples']) }}"
-    answers: >-
-      {{ lookup('cpuserve.llm._results', '__vllm_gateway_answers', hosts=__vllm_fleet_gateways + ansible_play_hosts,
-                keys=['results']) }}
-  vars:
-    __vllm_fleet_gateways: "{{ groups['vllm_gateway'] | default([]) }}"
+      - >-
+        {{ lookup('cpuserve.llm._results', '__vllm_gateway_fleet', hosts=__vllm_fleet_gateways,
+                  keys=['answers', 'examples']) }}
+      - "{{ lookup('cpuserve.llm._results', '__vllm_gateway_host', hosts=ansible_play_hosts, keys=['answers', 'examples']) }}"
   run_once: true

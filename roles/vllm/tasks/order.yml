@@ -1,7 +1,6 @@
 ---
-- name: Plan, if no earlier task has
-  ansible.builtin.include_tasks: plan_fleet.yml
-  when: __vllm_fleet is undefined
+- name: Prepare the rollout
+  ansible.builtin.import_tasks: mend.yml
 
 # A play's hosts and batches are read before it has a host of its own, so the order waits on localhost.
 - name: Note the order of the rollout # noqa: run-once[task]

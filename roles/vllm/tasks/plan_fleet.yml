@@ -10,6 +10,11 @@
     contacts: "{{ __vllm_contacts }}"
     variable_names: "{{ query('ansible.builtin.varnames', '(?i)^vllm_') }}"
     folder: "{{ vllm_report_dir if __vllm_intent == 'plan' else '' }}"
+    batch: "{{ ansible_play_batch }}"
+    fleet: "{{ vllm_hosts | default('vllm') }}"
+    fronts: "{{ dict(__vllm_fronts.results | default([]) | map(attribute='item') | zip(__vllm_fronts.results | default([]))) }}"
+    intents: "{{ __vllm_gateway_intents }}"
+    knows_intents: "{{ __vllm_playbook is defined }}"
   run_once: true
   register: __vllm_fleet
 
@@ -33,6 +38,6 @@
     name: gateway
     planned: "{{ __vllm_plan }}"
     variables: "{{ __vllm_variables }}"
-    check_only: true
+    step: check
   any_errors_fatal: true
   when: __vllm_intent == 'deploy' and __vllm_plan.config | default(none) is not none

@@ -11,3 +11,8 @@
     name: "{{ item }}"
     state: absent
   loop: "{{ ['cpuserve'] + ([] if __vllm_removal.gateway_left else ['cpuserve-gateway']) }}"
+
+- name: Tell the fleet gateways that this host is gone
+  ansible.builtin.set_fact:
+    __vllm_done:
+      removed: true

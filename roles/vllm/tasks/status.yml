@@ -15,6 +15,9 @@
     results: >-
       {{ lookup('cpuserve.llm._results', '__vllm_status', hosts=ansible_play_hosts_all,
                 keys=['services', 'problems', 'drift']) }}
+    warnings: "{{ lookup('cpuserve.llm._results', '__vllm_status', hosts=ansible_play_hosts_all, keys=['soon']) }}"
+    gateways: >-
+      {{ lookup('cpuserve.llm._results', '__vllm_gateway_status', hosts=__vllm_fleet_gateways, keys=['report', 'soon']) }}
     folder: "{{ vllm_report_dir }}"
   run_once: true
   register: __vllm_fleet_status

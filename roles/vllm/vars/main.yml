@@ -19,6 +19,12 @@ __vllm_contacts:
   - "{{ lookup('cpuserve.llm._results', '__vllm_observed', hosts=ansible_play_hosts_all, keys=['unreachable']) }}"
   - "{{ lookup('cpuserve.llm._results', '__vllm_survey', hosts=ansible_play_hosts_all, keys=['unreachable']) }}"
 
+__vllm_fleet_gateways: "{{ groups['vllm_gateway'] | default([]) }}"
+__vllm_gateway_intents: "{{ lookup('cpuserve.llm._results', '__vllm_gateway_intent', hosts=__vllm_fleet_gateways) }}"
+
+# What must be counted before this host's batch, and rerouted after it.
+__vllm_watch: "{{ __vllm_fleet.watches[__vllm_fleet.batch_of[inventory_hostname]] }}"
+
 __vllm_variables:
   model: "{{ vllm_model }}"
   model_revision: "{{ vllm_model_revision }}"
@@ -86,3 +92,5 @@ __vllm_variables:
   after_restart: "{{ vllm_after_restart }}"
   unit_overrides: "{{ vllm_unit_overrides }}"
   gateway_extra_config: "{{ vllm_gateway_extra_config }}"
+  gateway_memory: "{{ vllm_gateway_memory }}"
+  allow_downtime: "{{ vllm_allow_downtime }}"

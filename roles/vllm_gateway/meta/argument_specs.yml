@@ -7,6 +7,11 @@ argument_specs:
         type: str
         default: "{{ vllm_hosts | default('vllm') }}"
         description: The inventory pattern of the hosts behind this gateway.
+      vllm_gateway_removed_hosts:
+        type: list
+        elements: str
+        default: []
+        description: Hosts that this gateway must stop routing to, such as one that is gone before it could be removed.
       vllm_gateway_bind_address:
         type: str
         default: "{{ vllm_bind_address | default('127.0.0.1') }}"
@@ -29,4 +34,7 @@ argument_specs:
         description: Whether the fleet gateway should exist.
   plan:
     short_description: Check a fleet gateway's settings against its hosts' plans, changing nothing
+    options: *options
+  credentials:
+    short_description: Give a deployed fleet gateway its new keys and authority, ahead of a rollout
     options: *options

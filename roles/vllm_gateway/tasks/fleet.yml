@@ -8,16 +8,12 @@
     __vllm_gateway_packages: "{{ __vllm_gateway_found.missing_gateway_packages }}"
     __vllm_gateway_survey: "{{ __vllm_gateway_found }}"
 
-- name: Route to the hosts
+- name: Route to the hosts, and get an answer through the gateway
   cpuserve.llm._gateway:
     name: fleet-gateway
     variables: "{{ __vllm_gateway_variables }}"
     survey: "{{ __vllm_gateway_found }}"
     hosts: "{{ vllm_gateway_hosts }}"
     fleet: "{{ __vllm_gateway_fleet_progress }}"
+    answer_timeout: "{{ __vllm_gateway_answer_timeout }}"
   register: __vllm_gateway_fleet
-
-- name: Prove each host from here, and then the fleet gateway
-  ansible.builtin.import_tasks: prove.yml
-  vars:
-    __vllm_gateway_proofs: "{{ __vllm_gateway_fleet.host_proofs + __vllm_gateway_fleet.proofs }}"

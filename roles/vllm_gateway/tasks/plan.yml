@@ -12,6 +12,6 @@
     survey: "{{ __vllm_gateway_found }}"
     hosts: "{{ vllm_gateway_hosts }}"
     fleet: "{{ __vllm_gateway_fleet_progress }}"
-    check_only: true
+    step: check
   when: vllm_gateway_state == 'present'
   tags: [vllm_gateway]

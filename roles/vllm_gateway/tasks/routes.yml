@@ -1,27 +1,22 @@
 ---
 # Updates the routes of the gateway __vllm_gateway_from, and leaves its address, keys and certificates alone.
-- name: Read the routes of {{ __vllm_gateway_from }}
+# In the middle of a rollout, __vllm_gateway_only names the hosts whose routes change.
+- name: Read the routes of {{ __vllm_gateway_from }} # noqa: run-once[task]
   cpuserve.llm._survey:
   delegate_to: "{{ __vllm_gateway_from }}"
-  register: __vllm_gateway_found
+  run_once: true
+  register: __vllm_gateway_routed
   tags: [vllm_gateway]
 
-- name: Bring a deployed gateway up to date
-  when: __vllm_gateway_found.gateways['fleet-gateway'] is not none
+- name: Update and prove the routes of {{ __vllm_gateway_from }} # noqa: run-once[task]
+  cpuserve.llm._gateway:
+    name: fleet-gateway
+    step: "{{ 'interim' if __vllm_gateway_only is defined else omit }}"
+    survey: "{{ __vllm_gateway_routed }}"
+    fleet: "{{ __vllm_gateway_fleet_progress }}"
+    keys: "{{ vllm_api_keys | default(none) }}"
+    answer_timeout: "{{ __vllm_gateway_answer_timeout }}"
+  delegate_to: "{{ __vllm_gateway_from }}"
+  run_once: true
+  when: __vllm_gateway_routed.gateways['fleet-gateway'] is not none
   tags: [vllm_gateway]
-  block:
-    - name: Update the routes of {{ __vllm_gateway_from }}
-      cpuserve.llm._gateway:
-        name: fleet-gateway
-        survey: "{{ __vllm_gateway_found }}"
-        fleet: "{{ __vllm_gateway_fleet_progress }}"
-      delegate_to: "{{ __vllm_gateway_from }}"
-      register: __vllm_gateway_routes
-
-    - name: Prove the hosts from {{ __vllm_gateway_from }}
-      ansible.builtin.include_tasks:
-        file: prove.yml
-        apply:
-          tags: [vllm_gateway]
-      vars:
-        __vllm_gateway_proofs: "{{ __vllm_gateway_routes.host_proofs }}"

@@ -5,6 +5,9 @@ __vllm_gateway_variables:
   metrics_port: "{{ vllm_gateway_metrics_port }}"
   metrics_bind_address: "{{ vllm_metrics_bind_address | default(none) }}"
   ca: "{{ vllm_gateway_ca }}"
+  removed_hosts: "{{ vllm_gateway_removed_hosts }}"
+  gateway_memory: "{{ vllm_gateway_memory | default(none) }}"
+  allow_downtime: "{{ vllm_allow_downtime | default(none) }}"
   api_keys: "{{ vllm_api_keys | default(none) }}"
   allow_no_keys: "{{ vllm_allow_no_keys | default(none) }}"
   tls_certificate: "{{ vllm_tls_certificate | default(none) }}"
@@ -17,17 +20,12 @@ __vllm_gateway_variables:
   gateway_extra_config: "{{ vllm_gateway_extra_config | default(none) }}"
 
 # What this run has done to each host. A fleet gateway keeps its routes to the hosts that the run did not reach.
+__vllm_gateway_considered: "{{ __vllm_gateway_only | default(groups['all']) }}"
 __vllm_gateway_fleet_progress:
   plans: >-
-    {{ lookup('cpuserve.llm._results', '__vllm_plan', hosts=groups['all'],
-              keys=['absent', 'config', 'address', 'listener', 'plan', 'states', 'keeps_gateway']) }}
-  activated: "{{ lookup('cpuserve.llm._results', '__vllm_activated', hosts=groups['all']) | list }}"
-  removed: "{{ lookup('cpuserve.llm._results', '__vllm_removal', hosts=groups['all'], keys=['changed']) | list }}"
+    {{ lookup('cpuserve.llm._results', '__vllm_plan', hosts=__vllm_gateway_considered, keys=['outcome', 'distrusted_by']) }}
+  done: "{{ lookup('cpuserve.llm._results', '__vllm_done', hosts=__vllm_gateway_considered) }}"
 
-# Without the last filter, ansible-core before 2.19 would turn a key such as [1,2] into a list.
-__vllm_gateway_key: "{{ (vllm_api_keys | default({}, true)).values() | map('trim') | first | default('') | string }}"
-# The engines have been proven by now, so a longer silence is a closed port or a wrong address.
-__vllm_gateway_health_timeout: 30
 __vllm_gateway_answer_timeout: "{{ vllm_start_timeout | default(1800) }}"
 
 __vllm_gateway_selinux_module: "{{ lookup('ansible.builtin.file', 'selinux/cpuserve.cil', rstrip=false) }}"

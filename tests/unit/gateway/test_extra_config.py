@@ -12,7 +12,7 @@ import pytest
 from ansible_collections.cpuserve.llm.plugins.action._gateway import ActionModule
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.system import file_diff
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import gateway as installed
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway import files as installed
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.haproxy_check import complaints_about
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.names import SERVER
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.extra_config import (
@@ -53,7 +53,7 @@ def test_an_added_rule_works_and_comes_after_the_key_check(rule):
     port = local.free_port()
     built = with_extra(EVERYWHERE | {"frontend": rule}, bind_address="127.0.0.1", port=port)
     # No host stands behind this gateway, so its health is made up.
-    config = built.files()["haproxy.cfg"].replace("    acl health ", "    monitor-uri /health\n    acl health ")
+    config = built.files()["haproxy.cfg"].replace("    acl any_health ", "    monitor-uri /health\n    acl any_health ")
     files = built.files() | {"haproxy.cfg": config}
     edited = SimpleNamespace(name=built.name, listener=built.listener, files=lambda: files)
     with tempfile.TemporaryDirectory() as folder, local.haproxy(edited, Path(folder)):
@@ -130,15 +130,16 @@ class OnHost(ActionModule):
         return {"content": base64.b64encode(text.encode())} if text else {"failed": True}
 
     def call(self, module, args):
-        return {"complaints": complaints_about("haproxy", "haproxy.cfg", args["files"])}
+        return {"complaints": complaints_about("haproxy", "haproxy.cfg", args["files"]), "distrusted": {}}
 
     def run_job(self, module, args):
-        self.files = {name: self.files[name] if text is None else text for name, text in args["files"].items()}
+        files = args["installation"]["files"]
+        self.files = {name: self.files[name] if text is None else text for name, text in files.items()}
         return {"diff": []}
 
     def update_routes(self):
         found = survey(gateways={"gateway": None, "fleet-gateway": json.loads(self.files["gateway.json"])})
-        self.act({"name": "fleet-gateway", "survey": found, "fleet": {"plans": {}, "activated": [], "removed": []}})
+        self.act({"name": "fleet-gateway", "survey": found, "fleet": {"plans": {}, "done": {}}})
 
 
 @pytest.mark.parametrize(("extra", "read"), [(EVERYWHERE, ["extra.json"]), (None, [])])
@@ -171,5 +172,5 @@ def test_the_operators_own_servers_get_no_dns_options():
 
 def test_other_users_of_the_host_cannot_read_the_operators_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(installed.paths, "GATEWAY_USER", None)
-    installed._write(tmp_path, {"haproxy.cfg": "lines", EXTRA_FILE: "lines", "gateway.json": "{}"})
+    installed.write(tmp_path, {"haproxy.cfg": "lines", EXTRA_FILE: "lines", "gateway.json": "{}"})
     assert [path.name for path in tmp_path.iterdir() if path.stat().st_mode & 0o004] == ["gateway.json"]

@@ -6,7 +6,7 @@ import trustme
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.interfaces import service_interface
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.checks import listener_problems
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import Membership, member_of
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import member_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from support.deployment import deploy, survey
 from support.gateways import gateway, member
@@ -25,15 +25,6 @@ def test_each_name_goes_to_the_hosts_that_have_it():
         (["alias", "m"], ["a", "b"]),
         (["new"], ["a"]),
     ]
-
-
-@pytest.mark.parametrize(("limited", "expected"), [(True, ["missed", "new", "unlisted"]), (False, ["missed", "new"])])
-def test_who_stays_in_the_gateway(limited, expected):
-    recorded = dict.fromkeys(["missed", "removed", "unlisted"], member())
-    run = Membership(
-        "site", {"missed", "removed", "new"}, {"new": member(), "removed": None, "elsewhere": member()}, limited
-    )
-    assert list(run.applied_to(recorded)) == expected
 
 
 @pytest.mark.parametrize(
@@ -85,7 +76,7 @@ def test_an_engines_paths_come_from_its_interface():
     own = host_gateway(planned, variables)
     config = own.files()["haproxy.cfg"]
     assert all(line in config for line in ("httpchk GET /ready\n", "set-uri /figures\n", "{ path /v3/chat }"))
-    assert "8000/v3/chat" in own.description("h")["examples"][1]
+    assert "8000/v3/chat" in own.examples("h")[1]
     other = member_of("b", "192.0.2.2", member()["listener"], planned["plan"])
     fleet = gateway({"a": member(), "b": other}).files()["haproxy.cfg"]
     assert {"/v3/chat", "/v1/completions"} <= set(re.search(r"METH_POST \{ path (.*) \}", fleet)[1].split())

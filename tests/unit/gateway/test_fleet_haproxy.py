@@ -1,15 +1,13 @@
 """Real HAProxy with a fleet gateway's files, in front of made-up hosts and a DNS server on loopback."""
 
 import http.client
-import re
+import json
 import socket
 import socketserver
 import ssl
 import tempfile
-import threading
 import time
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,27 +17,7 @@ import trustme
 from ansible_collections.cpuserve.llm.plugins.module_utils._system import names
 from support import local
 from support.gateways import KEY, gateway, member
-
-MIB = 1 << 20
-
-
-class Host(BaseHTTPRequestHandler):
-    """Answers with the address that it was reached at, and then holds a request to /v1/completions open."""
-
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(self.server.statuses.pop() if self.server.statuses else 200)
-        self.send_header("Reached-At", self.server.server_address[0])
-        self.end_headers()
-        if self.path == "/v1/completions":
-            self.server.closing.wait()
-
-    def log_message(self, *_args):
-        pass
+from support.servers import host, serving
 
 
 class Dns(socketserver.BaseRequestHandler):
@@ -53,22 +31,6 @@ class Dns(socketserver.BaseRequestHandler):
         header = query[:2] + bytes([0x81, 0x80 if known else 0x83, 0, 1, 0, has_answer, 0, 0, 0, 0])
         record = b"\xc0\x0c\0\1\0\1\0\0\0\1\0\4" + socket.inet_aton(self.server.address) if has_answer else b""
         channel.sendto(header + question + record, self.client_address)
-
-
-@contextmanager
-def serving(server):
-    server.statuses, server.closing, server.handle_error = [], threading.Event(), lambda *_args: None
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.closing.set()
-            server.shutdown()
-
-
-def host(address="127.0.0.1", port=0):
-    return ThreadingHTTPServer((address, port), Host)
 
 
 @contextmanager
@@ -105,21 +67,21 @@ def test_a_hosts_certificate_is_checked_by_its_own_name_and_not_by_the_clients_h
                 assert post(front).status == status
 
 
-@pytest.mark.parametrize(("places", "resends"), [(16, True), (300, False)])
-def test_requests_are_copied_for_a_retry_only_while_the_copies_fit_in_a_gibibyte(places, resends):
-    def resident(front):
-        return int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{front.pid}/status").read_text())[1]) * 1024
+def test_a_request_that_a_host_turns_away_is_sent_again():
+    with serving(host()) as server, fleet({"h": member(address="127.0.0.1", port=server.server_port)}) as front:
+        server.statuses.append(503)
+        assert (post(front).status, server.statuses) == (200, [])
 
-    with serving(host()) as server:
-        only = member(address="127.0.0.1", port=server.server_port)
-        only["offers"][0]["max_requests"] = places
-        with fleet({"h": only}, max_request_size="4MiB") as front:
-            idle = resident(front)
-            running = [post(front, "/v1/completions") for _ in range(8)]
-            each = (resident(front) - idle) / len(running)
-            assert each >= 4 * MIB if resends else each < MIB
-            server.statuses.append(503)
-            assert post(front).status == (200 if resends else 503)
+
+def test_a_failed_connection_is_not_called_a_queue_timeout():
+    def unchecked(config):
+        return config.replace("default-server check ", "default-server no-check ")
+
+    with ExitStack() as stack:
+        with serving(host()) as server:
+            members = {"h": member(address="127.0.0.1", port=server.server_port)}
+            front = stack.enter_context(fleet(members, unchecked))
+        assert json.load(post(front))["error"]["code"] == "connection_failed"
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import openai
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint, Expected, prove
@@ -113,6 +115,25 @@ def test_a_name_in_any_json_spelling(api):
         assert post(api, body)[0] == 200
 
 
+@pytest.mark.parametrize("depth", [21, 500])
+def test_deep_json_before_the_model(api, depth):
+    tools = '{"a": [' * (depth // 2) + '{"model": "chat"}' + "]}" * (depth // 2)
+    assert post(api, f'{{"tools": {tools}, "max_tokens": 1, "model": "alias"}}')[0] == 200
+
+
+json_values = st.recursive(
+    st.none() | st.integers() | st.text('"\\{}[],: é\U0001f600') | st.just("model"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["model", '"', "\\"]), inner),
+)
+
+
+@settings(max_examples=100)
+@given(json_values, json_values, st.booleans(), st.none() | st.just("\t"))
+def test_the_model_is_found_among_any_other_values(api, before, after, escaped, indent):
+    body = {"before": before, "model": ODD, "max_tokens": 0, "after": after}
+    assert post(api, json.dumps(body, ensure_ascii=escaped, indent=indent).encode())[0] == 200
+
+
 @pytest.mark.parametrize("body", ["", "{", "[]", '{"model": 5}', '{"messages": []}'])
 def test_a_request_without_a_model_gets_json(api, body):
     status, reply = post(api, body)
@@ -210,5 +231,7 @@ def test_the_queue_is_bounded_in_time(plan):
 def test_a_drained_service_is_unavailable_and_the_other_serves(plan):
     with gateway(plan, {"odd": "drained"}) as api:
         assert traffic.ask(api, "chat")
+        health = [Endpoint(api.url).request(f"/health{own}")[0] for own in ("", "/services/chat", "/services/odd")]
+        assert health == [200, 200, 503]
         with pytest.raises(openai.InternalServerError, match="No replica of this model"):
             traffic.ask(api, "alias")

@@ -4,12 +4,12 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.diagnosis import diagnose
-from ansible_collections.cpuserve.llm.plugins.module_utils._service.gateway_process import GatewayProcess
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.process import GatewayProcess
 from ansible_collections.cpuserve.llm.plugins.module_utils._system import execution, systemd
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform, platform_name
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_logs import log_patterns
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.files import gateway_unit
 from support.deployment import after, deploy, survey
+from support.gateways import gateway, member
 from support.planning import Refusal
 
 DENY = "deny_audit perm=execute all : all\n"
@@ -85,7 +85,10 @@ def test_a_restart_stays_due_until_the_gateway_has_started_with_the_new_sandbox(
     monkeypatch.setattr(systemd, "show", lambda _unit: state)
     monkeypatch.setattr(paths, "UNITS", tmp_path)
     monkeypatch.setattr(paths, "RUN", tmp_path)
-    old, file = gateway_unit("gateway"), tmp_path / paths.gateway_unit("gateway")
+    old, file = (
+        gateway({"a": member()}).installation()["units"]["cpuserve-fleet-gateway.service"],
+        tmp_path / paths.gateway_unit("gateway"),
+    )
     tighter = old.replace("PrivateTmp=yes", "PrivateTmp=yes\nPrivateIPC=yes")
 
     def is_due_after_installing(text):

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import outcome_of
 from support.deployment import deploy, survey
 from support.gateways import OPEN
 from support.plays import ROLES, run_plays
@@ -13,6 +14,7 @@ ROLE = ROLES / "vllm_gateway"
 def check_fleet(tmp_path, hosts_address, extra_config):
     """Only host a has been planned."""
     planned = deploy(**OPEN | {"bind_address": hosts_address}) | {"address": "192.0.2.1"}
+    planned["outcome"] = outcome_of("a", planned)
     _survey, check = yaml.safe_load((ROLE / "tasks/plan.yml").read_text())
     variables = {f"vllm_{name}": value for name, value in OPEN.items()} | {"vllm_gateway_extra_config": extra_config}
     return run_plays(

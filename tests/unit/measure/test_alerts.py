@@ -10,6 +10,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interfa
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring.folder import host_files, shared_files
 from support.deployment import after, deploy
 
+DAY = 86400
 HOST = 'rack "1"'
 ALERTS = {
     rule["alert"]: rule
@@ -52,6 +53,8 @@ STORIES = {
         f"vllm:prefix_cache_hits_total{{{REPLICA}}}": counter(700, 100),
         f"vllm:prefix_cache_queries_total{{{REPLICA}}}": counter(1000, 1000),
     },
+    # promtool's clock starts at zero.
+    "VllmCertificateExpiring": {f"cpuserve_certificate_expiry_timestamp_seconds{{{AT}}}": gauge(31 * DAY, 29 * DAY)},
     "VllmMemoryNearLimit": {
         f"cpuserve_memory_bytes{{{USAGE}}}": gauge(PLANNED["memory_bytes"], PLANNED["memory_limit_bytes"] - 1)
     },

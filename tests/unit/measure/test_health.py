@@ -18,7 +18,13 @@ WELL |= {"memory_bytes": GIB, "planned_memory_bytes": 2 * GIB}
 def status(state="present", **changes):
     replica = WELL | changes
     service = {"state": state, "replicas": {"default-0": replica | {"health": health.replica_health(replica, state)}}}
-    return {"gateway_running": True, "proven": True, "strays": [], "services": {"default": service}}
+    return {
+        "gateway_running": True,
+        "gateway_problems": [],
+        "proven": True,
+        "strays": [],
+        "services": {"default": service},
+    }
 
 
 def problems(found):

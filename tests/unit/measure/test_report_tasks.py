@@ -29,6 +29,7 @@ def test_each_report_is_written_from_the_results_that_its_task_passes(tmp_path):
         task_in("vllm_monitoring/tasks/main.yml", "cpuserve.llm._monitoring"),
     ]
     variables = {"vllm_report_dir": str(tmp_path), "vllm_monitoring_dir": str(tmp_path / "monitoring")}
+    variables["__vllm_fleet_gateways"] = []
     play = {"hosts": "vllm", "vars": variables | {"vllm_monitoring_host": "localhost"}, "tasks": tasks}
     status, output = run_plays(tmp_path, play)
     assert status == 0, output

@@ -1,0 +1,38 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _gateway_keys
+short_description: Give a deployed gateway new keys and authorities, and leave the rest of it alone
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._base import job
+from ..module_utils._base.outcome import Answer, finish, outcome
+from ..module_utils._base.secrets import take_private_options
+from ..module_utils._gateway.change import GatewayChange
+from ..module_utils._gateway.rotation import Rotation
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {"amendment": {"type": "dict", "required": True, "no_log": True}, **job.ARGUMENTS}, supports_check_mode=True
+    )
+    amendment = take_private_options(module)["amendment"]
+
+    def work(progress: job.Progress = lambda _text: None) -> Answer:
+        return GatewayChange(amendment["name"], Rotation(0, progress), module.check_mode).amend(amendment)
+
+    finish(module, outcome(work) if module.check_mode else job.run_slice(module.params, work))
+
+
+if __name__ == "__main__":
+    main()

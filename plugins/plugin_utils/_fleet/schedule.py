@@ -1,0 +1,126 @@
+"""A rollout across the fleet: its batches, what to count before each, and what the operator should know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+
+from ...module_utils._contracts.deployment import HostPlan, Watch
+from ...module_utils._contracts.survey import Failure
+from .._gateway.members import served_names
+from .batches import rollout_batches
+from .forecast import Forecast, InventoryNames
+from .fronts import Front
+
+# Without a fleet gateway to ask, this many hosts of each model are.
+MOST_WITNESSES = 5
+
+
+@dataclass
+class Schedule:
+    # Hosts whose replicas that are down must come back before any batch.
+    mend_first: list[str] = field(default_factory=list)
+    batches: list[list[str]] = field(default_factory=list)
+    # One for each batch.
+    watches: list[Watch] = field(default_factory=list)
+    # Both by host.
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    refusals: dict[str, Failure] = field(default_factory=dict)
+    # Whether some batch would find too little healthy, as things are.
+    falls_short: bool = False
+
+
+def schedule_rollout(
+    plans: Mapping[str, HostPlan],
+    fronts: Sequence[Front],
+    unplanned: Sequence[str],
+    names_of: InventoryNames,
+    with_keys: bool,
+) -> Schedule:
+    """``unplanned`` are the fleet's other hosts, such as those outside --limit."""
+    schedule = _play_through(plans, fronts, Forecast(plans, fronts, unplanned, names_of))
+    if schedule.falls_short:
+        forecast = Forecast(plans, fronts, unplanned, names_of)
+        if mended := forecast.mend():
+            schedule = replace(_play_through(plans, fronts, forecast), mend_first=mended)
+    for host, code, text in reversed([refusal for front in fronts for refusal in front.refusals(with_keys)]):
+        schedule.refusals[host] = {"code": code, "text": text}
+    return schedule
+
+
+def _play_through(plans: Mapping[str, HostPlan], fronts: Sequence[Front], forecast: Forecast) -> Schedule:
+    schedule = Schedule()
+    # New hosts are otherwise added at the end, all at once.
+    needs_relief = any(planned.get("interrupts") for planned in plans.values())
+    done: dict[str, None] = {}
+
+    def look_at(batch: list[str]) -> None:
+        for host in batch:
+            _announce(host, plans, forecast, schedule)
+        watch = _watch(batch, plans, forecast, done)
+        for front in fronts:
+            watch["dismissed"][front.name] = front.dismissed
+            if hosts := [
+                host for host in batch if front.is_outdated_by(host) or (needs_relief and front.can_take_in(host))
+            ]:
+                watch["reroute"][front.name] = hosts
+        schedule.watches.append(watch)
+        done.update(dict.fromkeys(batch))
+
+    if plans:
+        schedule.batches = rollout_batches(plans, next(iter(plans.values()))["max_unavailable"], forecast, look_at)
+    return schedule
+
+
+def _announce(host: str, plans: Mapping[str, HostPlan], forecast: Forecast, schedule: Schedule) -> None:
+    planned, notes = plans[host], schedule.notes.setdefault(host, [])
+    shortages, gaps = forecast.shortages(host), forecast.gaps(host)
+    if not shortages or planned.get("allow_downtime"):
+        notes += [
+            f"No other host serves {name}, so its clients will get errors while this one changes." for name in gaps
+        ]
+        return
+    schedule.falls_short = True
+    for shortage in shortages:
+        if shortage.name in gaps:
+            notes.append(f"The run will stop before this host if by then {shortage}.")
+        elif shortage.name not in _kept_or_given_up(planned) and all(other in plans for other in shortage.others):
+            text = (
+                f"{shortage.name} moves to {', '.join(shortage.others)}, and no order of the hosts keeps it served. "
+                "Move one model at a time, or set vllm_allow_downtime: true."
+            )
+            schedule.refusals.setdefault(host, {"code": "downtime", "text": text})
+
+
+def _kept_or_given_up(planned: HostPlan) -> list[str]:
+    member = planned["outcome"]["member"] if "outcome" in planned else None
+    return [*served_names(member), *planned["outcome"]["gives_up"]] if member else planned.get("interrupts", [])
+
+
+def _watch(batch: list[str], plans: Mapping[str, HostPlan], forecast: Forecast, done: dict[str, None]) -> Watch:
+    guarded = [host for host in batch if plans[host].get("interrupts") and not plans[host].get("allow_downtime")]
+    leaving = {host: forecast.leaver(host) for host in guarded}
+    gateways = {capacity.gateway for host in guarded for capacity in forecast.capacities_of(host)}
+    exposed = [host for host in guarded if forecast.fleet in forecast.capacities_of(host)]
+    witnesses: dict[str, list[str]] = {}
+    for name in dict.fromkeys(name for host in exposed for name in leaving[host]["names"] or ()):
+        hosts, healthy = forecast.fleet.hosts.get(name, {}), forecast.fleet.healthy.get(name, set())
+        # Those that this run has just proved are the likeliest to be healthy.
+        likely = chain(
+            (host for host in reversed(done) if host in healthy), (host for host in hosts if host in healthy), hosts
+        )
+        others = list(islice(_distinct(host for host in likely if host not in leaving), MOST_WITNESSES))
+        own = [host for host in exposed if name in plans[host]["interrupts"]]
+        for host in (*others, *own[:MOST_WITNESSES]) if others or len(own) > 1 else ():
+            witnesses.setdefault(host, []).append(name)
+    asked = sorted(filter(None, gateways))
+    return {"leaving": leaving, "gateways": asked, "dismissed": {}, "witnesses": witnesses, "reroute": {}}
+
+
+def _distinct(hosts: Iterable[str]) -> Iterable[str]:
+    seen = set()
+    for host in hosts:
+        if host not in seen:
+            seen.add(host)
+            yield host

@@ -1,0 +1,62 @@
+-- Managed by cpuserve.llm. The next deploy undoes any edit.
+-- The decisions of a gateway that HAProxy's rules cannot make.
+
+local WAIT_SECONDS, MOST_WAITING, POLL_MS = 15, 128, 20
+local waiting = {}
+
+-- Key label -> its number of large requests that the table tracks now.
+local function tracked(table_name)
+    local counts = {}
+    for label, entry in pairs(core.backends[table_name].stktable:dump()) do counts[label] = entry.conn_cur end
+    return counts
+end
+
+-- A large request holds a buffer in the reader from its admission until a server has taken it.
+local function has_room(label, places)
+    local admitted, taken, all, own = tracked("large-admitted"), tracked("large-taken"), 0, 0
+    for holder, count in pairs(admitted) do
+        local held = math.max(0, count - (taken[holder] or 0))
+        all = all + held
+        if holder == label then own = held end
+    end
+    -- One key's slow uploads must leave room for the other keys.
+    return all < places and (own == 0 or own < places - math.ceil(places / 4))
+end
+
+core.register_action("admit", { "http-req" }, function(txn, places)
+    local label, deadline = txn:get_var("txn.holder"), core.now().sec + WAIT_SECONDS
+    -- Seconds at which each waiter gives up. A client that hangs up ends this function with no chance to tidy up.
+    local line, ticket, length = waiting[label] or {}, {}, 0
+    waiting[label] = line
+    for other, ends in pairs(line) do
+        if ends < core.now().sec then line[other] = nil else length = length + 1 end
+    end
+    line[ticket] = deadline
+    local admitted = has_room(label, tonumber(places))
+    while not admitted and length < MOST_WAITING and core.now().sec < deadline do
+        core.msleep(POLL_MS)
+        admitted = has_room(label, tonumber(places))
+    end
+    line[ticket] = nil
+    if admitted then txn:set_var("txn.admitted", true) end
+end, 1)
+
+-- A worker that a reload has replaced no longer checks health, and its keys and routes may be out of date.
+core.register_action("find_successor", { "http-req" }, function(txn, path)
+    local socket = core.tcp()
+    socket:settimeout(1)
+    if socket:connect("unix@" .. path) then txn:set_var("txn.succeeded", true) end
+    socket:close()
+end, 1)
+
+-- HAProxy has one page for all of these.
+core.register_fetches("why_unavailable", function(txn, queue_timeout)
+    local message, code = "No replica of this model is serving.", "unavailable"
+    if txn.f:srv_id() then
+        message, code = "The gateway could not connect to a replica.", "connection_failed"
+    elseif txn.f:date() - (txn:get_var("txn.routed_at") or math.huge) >= tonumber(queue_timeout) then
+        message = "No replica took the request within the limit of " .. queue_timeout .. " seconds."
+        code = "queue_timeout"
+    end
+    return '{"error": {"message": "' .. message .. '", "type": "server_error", "param": null, "code": "' .. code .. '"}}'
+end)
