@@ -3,8 +3,8 @@ BUILD := $(CURDIR)/.build
 COLLECTION := $(BUILD)/collections/ansible_collections/cpuserve/llm
 PYTHON ?= python3
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-SYSTEM_TOOLS := podman runc mmdebstrap haproxy ssh g++
-SYSTEM_PACKAGES := podman runc mmdebstrap haproxy openssh-client g++ debian-archive-keyring libnuma1 libtcmalloc-minimal4 python3-dev
+SYSTEM_TOOLS := podman runc mmdebstrap haproxy ssh g++ ip
+SYSTEM_PACKAGES := podman runc mmdebstrap haproxy openssh-client g++ iproute2 debian-archive-keyring libnuma1 libtcmalloc-minimal4 python3-dev
 
 export PATH := $(BUILD)/venv/bin:$(PATH):/usr/sbin
 export PYTHONPATH := $(CURDIR)/tests:$(BUILD)/collections
@@ -13,9 +13,9 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-embedded test-upgrade test-vm test-tutorial released-samples
+.PHONY: test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
 .PHONY: test-watching test-install test-engine test-quantised sanity versions
-.PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner docs pins clean tools system prometheus
+.PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size docs pins clean tools system prometheus
 
 demo: tools system ## Serve a small model from a throw-away container
 	ANSIBLE_DISPLAY_SKIPPED_HOSTS=false python -m lab.demo $(OPTIONS)
@@ -51,6 +51,12 @@ test-fleet: tools system ## A fleet over SSH, with the stand-in engine
 
 test-faults: tools system ## That fleet under faults
 	molecule test -s faults
+
+test-mistakes: tools system ## Operators' mistakes, a dead host and slow clients, each under streaming load
+	molecule test -s mistakes
+
+test-soak: tools system ## OPERATIONS random changes, faults and interruptions on a fleet under load. It takes hours
+	OPERATIONS=$(or $(OPERATIONS),200) SEED=$(or $(SEED),1) molecule test -s soak
 
 test-watching: tools system prometheus ## status, monitoring, benchmark and tune across that fleet
 	molecule test -s watching
@@ -101,6 +107,9 @@ bench-no-change: tools system ## A deploy with nothing to do against a ping, on 
 
 bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 	python -m lab.speed planner
+
+bench-fleet-size: tools ## The controller's time and memory for a rolling deploy on 50 and on 500 pretended hosts
+	python -m lab.speed fleet-size $(HOSTS)
 
 docs: tools ## Write the reference of variables and modules
 	python -m lab.reference

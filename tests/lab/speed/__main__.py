@@ -1,8 +1,8 @@
-"""python -m lab.speed contenders [grid] | dtypes | no-change | planner"""
+"""python -m lab.speed contenders [grid] | dtypes | no-change | planner | fleet-size [HOSTS ...]"""
 
 import sys
 
-from lab.speed import contenders, dtypes, no_change, planner
+from lab.speed import contenders, dtypes, fleet_size, no_change, planner
 
 match sys.argv[1:]:
     case ["contenders", *more] if more in ([], ["grid"]):
@@ -13,5 +13,7 @@ match sys.argv[1:]:
         no_change.main()
     case ["planner"]:
         planner.main()
+    case ["fleet-size", *sizes]:
+        fleet_size.main(list(map(int, sizes)) or [50, 500])
     case _:
         sys.exit(__doc__)

@@ -78,8 +78,9 @@ def test_nothing_is_left_to_do(ops):
     assert ops.report("status.json")["ok"]
 
 
-def test_a_real_change_reaches_both_hosts(ops):
-    ops.play("deploy", **CHANGE)
+def test_a_real_change_reaches_both_hosts_and_fails_no_request(ops, api):
+    with losing_no_request(ops, api, "First change", restarts=3):
+        ops.play("deploy", **CHANGE)
     assert hosts_running_the_change(ops) == 2
 
 

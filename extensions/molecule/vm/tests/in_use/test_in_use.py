@@ -1,9 +1,7 @@
 """The deployed guest. Emulation makes each play cost minutes, so some tests put several changes into one."""
 
 import re
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -14,18 +12,18 @@ from lab.benches import SERVED
 from support import traffic
 from support.local import wait_until
 
-GATEWAYS = ("gateway", "fleet-gateway")
+GATEWAYS = ("gateway", "gateway-reader", "fleet-gateway", "fleet-gateway-reader")
 UNIT_FILE = "/etc/systemd/system/cpuserve-gateway.service"
-DUE = "cpuserve-gateway.service has new settings that need a restart"
 PAGE = 4096
 
 
 def assert_serving(guest):
     for port in (guest.port, guest.fleet_port):
-        assert traffic.ask(guest.client(port), SERVED).startswith("numa:")
+        for padding in ("", "x" * 100_000):
+            assert traffic.ask(guest.client(port), SERVED, extra_body={"padding": padding}).startswith("numa:")
     status, usage = Endpoint(f"http://127.0.0.1:{guest.metrics_port}").request("/metrics/usage", timeout=60)
     assert (status, usage.count("cpuserve_memory_bytes{")) == (200, 2)
-    assert [guest.domains(gateway) for gateway in GATEWAYS] == [{"haproxy_t"}] * 2
+    assert [guest.domains(gateway) for gateway in GATEWAYS] == [{"haproxy_t"}] * len(GATEWAYS)
     assert guest.run("getenforce") == "Enforcing"
 
 
@@ -84,61 +82,35 @@ def test_needrestart_sees_replaced_libraries_and_restarts_nothing_of_ours(guest)
     assert [guest.show(unit, "InvocationID") for unit in units] == before
 
 
-def test_a_deploy_reloads_for_new_libraries_opens_ufw_and_says_that_a_restart_is_due(guest):
+def test_a_deploy_reloads_for_new_libraries_opens_ufw_and_renews_the_sandbox_under_load(guest):
     """The host's gateway runs with an older unit; the fleet's in init_t, as under Red Hat's policy without ours."""
+
+    def hides_homes():
+        return not guest.run(f"ls /proc/{guest.show('gateway', 'MainPID')}/root/home")
+
     guest.run(f"sed -i /^ProtectHome/d {UNIT_FILE} && systemctl daemon-reload && systemctl restart cpuserve-gateway")
+    assert (hides_homes(), guest.denials()) == (False, [])
     guest.run('file=$(realpath /usr/lib/*/liblua5.4.so.0) && cp -a "$file" /usr/lib/new && mv /usr/lib/new "$file"')
     drop_in = "/etc/systemd/system/cpuserve-fleet-gateway.service.d"
     guest.run(f"mkdir {drop_in} && echo %s > {drop_in}/a.conf", "[Service]\nSELinuxContext=system_u:system_r:init_t:s0")
-    guest.run("setsebool allow_execmem on && systemctl daemon-reload && systemctl restart cpuserve-fleet-gateway")
+    guest.run("setsebool allow_execmem on && systemctl daemon-reload && systemctl stop cpuserve-fleet-gateway")
+    guest.run("systemctl start cpuserve-fleet-gateway")
     guest.run(f"setsebool allow_execmem off && rm -r {drop_in} && systemctl daemon-reload")
     assert "init_t" in guest.domains("fleet-gateway")
     guest.run(f"ufw allow 22/tcp && ufw allow {guest.port}/tcp && ufw --force enable")
-    started, engines = guest.show("gateway", "InvocationID"), guest.starts("numa")
+    engines = guest.starts("numa")
 
     with traffic.steady_load(guest.client(guest.port), SERVED, 1, tokens=40) as (answers, failures):
-        run = guest.play("deploy")
+        guest.play("deploy")
     assert answers
     assert not failures
-    assert DUE in " ".join(run.output.split())
-    assert (guest.show("gateway", "InvocationID"), guest.starts("numa")) == (started, engines)
+    assert (hides_homes(), guest.starts("numa")) == (True, engines)
     assert "liblua" not in guest.run(f"grep deleted /proc/{guest.show('gateway', 'MainPID')}/maps || true")
     assert guest.ufw_ports() == {22, *guest.machine.forwarded}
     assert_serving(guest)
     # Only the start in the wrong domain was denied anything, and later tests should not see that.
     assert [line for line in guest.denials() if not re.search(r"tcontext=\w+:\w+:init_", line)] == []
     guest.run("truncate --size=0 /var/log/audit/audit.log")
-
-
-def test_restart_gives_the_gateway_its_new_sandbox_and_cuts_no_stream(guest):
-    def hides_homes():
-        return not guest.run(f"ls /proc/{guest.show('gateway', 'MainPID')}/root/home")
-
-    def stream_until(done):
-        """Each stream's last finish reason. With no other host to go to, some requests are turned away."""
-        reasons = []
-        while not done.is_set():
-            try:
-                chunks = guest.client(guest.port).chat.completions.create(
-                    model=SERVED, messages=traffic.say("Hi"), max_tokens=400, stream=True
-                )
-            except (openai.APIConnectionError, openai.InternalServerError):
-                done.wait(1)
-            else:
-                reasons.append([chunk.choices[0].finish_reason for chunk in chunks][-1])
-        return set(reasons)
-
-    assert not hides_homes()
-    with ThreadPoolExecutor(1) as pool:
-        streaming = pool.submit(stream_until, done := threading.Event())
-        try:
-            run = guest.play("restart")
-        finally:
-            done.set()
-    assert streaming.result() == {"length"}
-    assert DUE not in " ".join(run.output.split())
-    assert hides_homes()
-    assert_serving(guest)
 
 
 def test_memory_max_stops_a_runaway_and_the_deploy_goes_back(guest):
