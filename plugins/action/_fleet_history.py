@@ -12,6 +12,7 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 if HAS_PYDANTIC:
     from ..plugin_utils._deploy.history import commonest_revisions
     from ..plugin_utils._deploy.rollback import newest_change
+    from ..plugin_utils._settings.certificates import tidy_pem
 
 
 class Arguments(TypedDict):
@@ -33,7 +34,7 @@ class ActionModule(Action[Arguments]):
         authorities = [answer["fleet"]["ca"] for answer in args["fronts"] if "fleet" in answer]
         authorities += [intent["ca"] or "" for intent in args["intents"].values()]
         return {
-            "authorities": sorted({ca for ca in authorities if ca and isinstance(ca, str)}),
+            "authorities": sorted({tidy_pem(ca) for ca in authorities if ca and isinstance(ca, str)}),
             "revisions": commonest_revisions(survey.get("record") for survey in (*args["peers"], *surveys)),
             "newest_change": newest_change(surveys if args["for_rollback"] else []),
         }

@@ -9,6 +9,7 @@ from .record import State
 
 FORMAT_VERSION = 1
 FIREWALL_FORMAT_VERSION = 1
+NAMES_FORMAT_VERSION = 1
 # Lines that are added to one of the gateway's own sections; or whole sections of the operator's.
 ExtraPlace = Literal["global", "defaults", "frontend", "backend", "sections"]
 # vllm_gateway_extra_config, as extra.json stores it.

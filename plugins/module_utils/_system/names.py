@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .._base.system import read_text, to_json
-from .._contracts.gateway import NameFinding
+from .._contracts.gateway import NAMES_FORMAT_VERSION, NameFinding
 
 HOSTS, RESOLV_CONF = Path("/etc/hosts"), Path("/etc/resolv.conf")
 SERVER = re.compile(r"^( +server \S+ )([\w.-]+)(:\d+)", re.MULTILINE)
@@ -36,7 +36,7 @@ def follow_names(config: str, earlier_findings: str | None) -> tuple[str, str | 
     names = sorted({match[2] for match in SERVER.finditer(config) if not is_address(match[2])})
     if not names:
         return config, None
-    earlier: dict[str, NameFinding] = json.loads(earlier_findings or "{}")
+    earlier: dict[str, NameFinding] = json.loads(earlier_findings)["names"] if earlier_findings else {}
     with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
         # A deploy while DNS is down must not stop the gateway from following a name.
         findings = {name: found or earlier.get(name, {}) for name, found in zip(names, pool.map(_look_up, names))}
@@ -49,7 +49,9 @@ def follow_names(config: str, earlier_findings: str | None) -> tuple[str, str | 
         return f"{match[1]}{found['dns_name']}{match[3]} {options}"
 
     followed = SERVER.sub(server, config)
-    return followed + (RESOLVERS if followed != config else ""), to_json(findings)
+    return followed + (RESOLVERS if followed != config else ""), to_json(
+        {"format_version": NAMES_FORMAT_VERSION, "names": findings}
+    )
 
 
 def _look_up(name: str) -> NameFinding | None:

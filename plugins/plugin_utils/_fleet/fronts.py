@@ -11,6 +11,7 @@ from ...module_utils._contracts.deployment import GatewayIntent, HostPlan, Outco
 from ...module_utils._contracts.gateway import FleetGatewayView, GatewayState, Member
 from .._gateway import checks
 from .._gateway.members import Membership, former_names, served_names, way_to
+from .._settings.certificates import tidy_pem
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Front:
         member, listener = self.planned(host), self.state["listener"]
         if member is None:
             return
-        ca = (self.intent and self.intent["ca"]) or self.view["ca"]
+        ca = tidy_pem(str((self.intent and self.intent["ca"]) or self.view["ca"]))
         found = [*checks.member_problems(self.name, listener, bool(ca), {host: member})]
         found += checks.key_problems(listener, {host: member})
         yield from (

@@ -56,7 +56,10 @@ def listener_problems(name: str, settings: GatewaySettings, survey: Survey) -> P
 def _certificate_problems(settings: GatewaySettings, deployed: Listener | None) -> Problems:
     facts, now = settings.listener()["certificate"], time.time()
     if not server_context(settings.tls_certificate or "", settings.tls_key or ""):
-        yield "tls", "vllm_tls_key is not the key of vllm_tls_certificate's first certificate. Give a matching pair."
+        yield (
+            "tls",
+            "vllm_tls_key is not the key of vllm_tls_certificate's first certificate. Give its own, unencrypted.",
+        )
     if facts["expires"] < now:
         yield "tls", f"vllm_tls_certificate expired on {date_of(facts['expires'])}. Give a current one."
     if facts["starts"] > now:

@@ -9,13 +9,13 @@ from ...module_utils._contracts.gateway import Listener
 from .._base.refusal import Refusal
 from .._base.units import GIB, MIB, format_size, round_up
 from .._plan.machine import os_room
+from .._settings.gateway import LARGEST_REQUEST_LIMIT
 
 KIB = 1024
 SMALL_BUFFER, REWRITE_ROOM = 32 * KIB, 2 * KIB
 # HAProxy's own bookkeeping in a buffer, and the headers that it adds.
 BUFFER_OVERHEAD = 6 * KIB
 HEADER_ROOM = 64 * KIB
-SMALLEST_LIMIT, LARGEST_LIMIT = 16 * KIB, 64 * MIB
 # A token is about four bytes of text, and JSON may spell one character in twelve.
 BYTES_PER_TOKEN = 32
 # Beside those that the models can serve or queue: idle clients, and those that are still sending.
@@ -81,7 +81,7 @@ def plan_memory(budget: int, asked_limit: int | None, longest: int, demand: int,
     def least(limit: int) -> int:
         return MemoryPlan(limit, buffer, FEWEST_CONNECTIONS, FEWEST_PLACES).total
 
-    fitting = next((limit for limit in range(LARGEST_LIMIT, 0, -MIB) if least(limit) <= budget), 0)
+    fitting = next((limit for limit in range(LARGEST_REQUEST_LIMIT, 0, -MIB) if least(limit) <= budget), 0)
     limit = asked_limit or max(MIB, min(fitting, round_up(longest * BYTES_PER_TOKEN, MIB)))
     if least(limit) > budget:
         lower = f"Set vllm_max_request_size to {fitting // MIB}MiB or less, or give" if fitting else "Give"

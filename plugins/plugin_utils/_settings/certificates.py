@@ -14,16 +14,27 @@ from cryptography import x509
 from ...module_utils._contracts.gateway import CertificateFacts
 
 PEM = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
+ANY_BLOCK = re.compile(r"[\ufeff\s]*(-----BEGIN [A-Z ]+-----)([A-Za-z0-9+/=\s]*)(-----END [A-Z ]+-----)")
 WARNING_DAYS = 30
 DAY = 86400
 HANDSHAKE_FLIGHTS = 3
+
+
+def tidy_pem(text: str) -> str:
+    """YAML folds and indents PEM text, and OpenSSL reads it only in lines that start at the margin."""
+
+    def in_lines(block: re.Match[str]) -> str:
+        lines = re.findall(".{1,64}", "".join(block[2].split()))
+        return "\n".join([*[""] * bool(block.start()), block[1], *lines, block[3]])
+
+    return ANY_BLOCK.sub(in_lines, text)
 
 
 def read_certificates(text: str) -> list[x509.Certificate]:
     with suppress(ValueError):
         if certificates := [x509.load_pem_x509_certificate(block.encode()) for block in PEM.findall(text)]:
             return certificates
-    raise ValueError("its certificate cannot be read. Give the whole PEM text, with its line breaks")
+    raise ValueError("its certificate cannot be read. Give the whole PEM text")
 
 
 def chain_facts(text: str) -> CertificateFacts:

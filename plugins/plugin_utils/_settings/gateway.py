@@ -12,12 +12,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ...module_utils._contracts.gateway import ExtraConfig, Listener
 from .._base.units import MIB
 from .._base.validation import Count, Input, Size, Whole, matching
-from .certificates import chain_facts, read_certificates
+from .certificates import chain_facts, read_certificates, tidy_pem
 from .gateway_extra import read_extra_config
 
 # Enough to tell keys apart, and too little to help anyone guess one.
 KEY_ID_DIGITS = 4
 EXTRA_CONFIG_ID_DIGITS = 8
+SMALLEST_REQUEST_LIMIT, LARGEST_REQUEST_LIMIT = 16 * 1024, 64 * MIB
 
 
 def _address(value: object) -> str:
@@ -37,6 +38,12 @@ def _key_text(value: object) -> str:
 def _readable(text: str) -> str:
     read_certificates(text)
     return text
+
+
+def _request_size(size: int) -> int:
+    if not SMALLEST_REQUEST_LIMIT <= size <= LARGEST_REQUEST_LIMIT:
+        raise ValueError("write a size from 16KiB to 64MiB, with its unit, since a bare number means GiB")
+    return size
 
 
 def key_id(key: str) -> str:
@@ -60,10 +67,13 @@ Key = Annotated[
 Certificate = Annotated[
     str,
     matching(r"(?s).*-----BEGIN CERTIFICATE-----.*", "give PEM text, not a path: use lookup('file', ...)"),
+    AfterValidator(tidy_pem),
     AfterValidator(_readable),
 ]
 PrivateKey = Annotated[
-    str, matching(r"(?s).*-----BEGIN (RSA |EC )?PRIVATE KEY-----.*", "give an unencrypted key as PEM text")
+    str,
+    matching(r"(?s).*-----BEGIN (RSA |EC )?PRIVATE KEY-----.*", "give an unencrypted key as PEM text"),
+    AfterValidator(tidy_pem),
 ]
 
 
@@ -77,7 +87,7 @@ class GatewaySettings(Input):
     overflow: Literal["queue", "reject"] = "queue"
     queue_length: Whole | None = None
     queue_timeout: Annotated[Count, Field(le=86400)] = 120
-    max_request_size: Annotated[Size, Field(ge=16 * 1024, le=64 * MIB)] | None = None
+    max_request_size: Annotated[Size, AfterValidator(_request_size)] | None = None
     gateway_memory: Size | None = None
     allow_downtime: bool = False
     open_firewall: bool = False

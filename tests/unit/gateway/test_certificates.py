@@ -51,3 +51,17 @@ def test_the_trial_handshake_checks_the_authority_and_the_name():
 def test_status_warns_for_thirty_days_and_then_fails(days, counts):
     state = {"listener": GatewaySettings(**pair(AUTHORITY, "a", not_after=in_days(days))).listener()}
     assert (len(expiring(state)), len(expired(state))) == counts
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text,
+        *(lambda text, end=end: text.replace("\n", end) for end in ("\r\n", "\n  ", " ", "\n\n")),
+    ],
+)
+def test_pem_text_as_editors_and_yaml_leave_it(saved):
+    clean = pair(AUTHORITY.create_child_ca(), "a.example.org")
+    clean["tls_certificate"] += AUTHORITY.cert_pem.bytes().decode()
+    settings = GatewaySettings(**{name: saved(text) for name, text in clean.items()})
+    assert [settings.tls_certificate.strip(), settings.tls_key.strip()] == [text.strip() for text in clean.values()]

@@ -39,6 +39,7 @@ def test_each_name_goes_to_the_hosts_that_have_it():
         ({}, {"api_keys": {"my app": "hunter2"}}, "in a key's label"),
         ({}, {"api_keys": {"a": "hunter2", "b": "hunter2"}}, "the same key"),
         ({}, {"api_keys": ["hunter2"]}, "a map"),
+        ({}, {"max_request_size": 1048576}, "a bare number means GiB"),
         ({}, {"tls_key": "/etc/hunter2.key"}, "PEM text"),
         ({}, {"bind_address": "0.0.0.0\n    server x"}, "write an IP address"),
     ],

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.memory import LARGEST_LIMIT, plan_memory
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.memory import plan_memory
 from support import local
 from support.certificates import pair
 from support.deployment import survey
@@ -35,7 +35,7 @@ def test_a_plan_fits_its_budget_or_is_refused_with_a_limit_that_does(budget_mib,
             return
         plan = plan_memory(budget, int(advice[1]) * MIB, longest, demand, 1000)
     assert plan.total <= budget
-    assert (plan.places >= 2, plan.connections >= 512, plan.size_limit <= LARGEST_LIMIT) == (True, True, True)
+    assert (plan.places >= 2, plan.connections >= 512, plan.size_limit <= 64 * MIB) == (True, True, True)
 
 
 @contextmanager
