@@ -4,6 +4,8 @@ ansible:
   cfg:
     defaults:
       display_skipped_hosts: false
+      # At the default, a waiting controller takes a tenth of a core from the hosts.
+      internal_poll_interval: 0.01
   executor:
     args:
       ansible_playbook:

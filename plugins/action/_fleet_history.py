@@ -10,9 +10,9 @@ from ..module_utils._contracts.survey import Survey
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
+    from ..plugin_utils._base.certificates import tidy_pem
     from ..plugin_utils._deploy.history import commonest_revisions
     from ..plugin_utils._deploy.rollback import newest_change
-    from ..plugin_utils._settings.certificates import tidy_pem
 
 
 class Arguments(TypedDict):

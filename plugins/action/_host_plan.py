@@ -15,6 +15,7 @@ from ..module_utils._contracts.survey import Survey
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
+    from ..plugin_utils._base.certificates import distrust, server_context
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._bundle.bundle import open_bundle
     from ..plugin_utils._deploy.activation import describe_restart
@@ -23,7 +24,6 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.rollback import describe_rollback
     from ..plugin_utils._gateway.listener import is_loopback, is_wildcard
     from ..plugin_utils._gateway.members import certificate_name, outcome_of
-    from ..plugin_utils._settings.certificates import distrust, server_context
     from ..plugin_utils._settings.saved_facts import read_saved_facts
     from ..plugin_utils._settings.tuning_file import load_tuning
     from ..plugin_utils._settings.variables import Variables, read_variables

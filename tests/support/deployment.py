@@ -22,9 +22,8 @@ def disk(path, free):
 
 def survey(**changes):
     """A bare Debian 12 host."""
-    folders = {
-        path: {"model": model | {"name": path, "source": "folder", "revision": None}} for path, model in FOLDERS.items()
-    }
+    as_folder = {"source": "folder", "revision": None, "has_weights": True}
+    folders = {path: {"model": model | as_folder | {"name": path}} for path, model in FOLDERS.items()}
     return {
         "platform": describe_platform("debian-12"),
         "os_version": "12",

@@ -200,11 +200,11 @@ class Run:
 
     def _remove(self):
         leaving = {host: {"names": None, "returns_with": [], "former_name": None} for host in self._reached()}
-        self._guard(
-            {"leaving": leaving, "gateways": [GATEWAY] * bool(self.fleet.state), "dismissed": {}, "witnesses": {}}
-        )
         self.plans = {host: {"absent": True} for host in leaving}
         with self.watcher(self, list(leaving)):
+            self._guard(
+                {"leaving": leaving, "gateways": [GATEWAY] * bool(self.fleet.state), "dismissed": {}, "witnesses": {}}
+            )
             self._activate(list(leaving))
 
     def _roll(self):

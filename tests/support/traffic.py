@@ -14,6 +14,8 @@ from support.local import wait_until
 
 WORDS = ["river", "stone", "market", "window", "garden", "letter", "summer", "engine", "forest", "doctor", "bridge"]
 LONGEST_LOAD_SECONDS = 1500
+# For the stand-in. Each token costs the client, both gateways and the engine some CPU, which the playbooks need.
+HALF_A_SECOND = {"tokens": 5, "extra_body": {"token_seconds": 0.1}}
 
 
 def client(url, key="none", ca=None):
@@ -30,11 +32,11 @@ def ask(api, model, messages=None, tokens=4, **options):
     return reply.choices[0].message.content
 
 
-def stream(api, model, messages=None, tokens=8):
+def stream(api, model, messages=None, tokens=8, **options):
     """The text, and the seconds to its first token. A stream that ends without a finish reason has failed."""
     started, first, text, finished = time.monotonic(), None, "", False
     request = {"model": model, "messages": messages or say("Count from one to fifty."), "max_tokens": tokens}
-    for chunk in api.chat.completions.create(**request, stream=True):
+    for chunk in api.chat.completions.create(**request, **options, stream=True):
         first = first or time.monotonic() - started
         text += chunk.choices[0].delta.content or ""
         finished = finished or bool(chunk.choices[0].finish_reason)
@@ -59,7 +61,7 @@ def burst(api, model, count, tokens):
 
 
 @contextmanager
-def steady_load(api, model, clients, tokens=8, at_least=1):
+def steady_load(api, model, clients, tokens=8, at_least=1, **options):
     """Streams while the block runs, and on to ``at_least`` requests. Yields counters of answers and failures."""
     answers, failures, done = Counter(), Counter(), threading.Event()
     deadline, counting = time.monotonic() + LONGEST_LOAD_SECONDS, threading.Lock()
@@ -67,7 +69,7 @@ def steady_load(api, model, clients, tokens=8, at_least=1):
     def keep_asking():
         while not done.is_set() and time.monotonic() < deadline:
             try:
-                counter, outcome = answers, stream(api, model, tokens=tokens)[0]
+                counter, outcome = answers, stream(api, model, tokens=tokens, **options)[0]
             except Exception as error:
                 counter, outcome = failures, repr(error)
                 time.sleep(0.2)
@@ -85,9 +87,9 @@ def steady_load(api, model, clients, tokens=8, at_least=1):
 
 
 @contextmanager
-def unbroken_load(api, models, clients=2, tokens=25):
+def unbroken_load(api, models, clients=2):
     with ExitStack() as stack:
-        loads = [stack.enter_context(steady_load(api, model, clients, tokens)) for model in models]
+        loads = [stack.enter_context(steady_load(api, model, clients, **HALF_A_SECOND)) for model in models]
         yield
     print(f" {sum(answers.total() for answers, _failures in loads)} answered ", end="")
     assert [failures for _answers, failures in loads] == [{}] * len(models)

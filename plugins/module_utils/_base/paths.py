@@ -36,6 +36,11 @@ NEEDRESTART_RULE = Path("/etc/needrestart/conf.d/cpuserve.conf")
 COMPLETE = ".complete"
 
 
+def service_of(instance: str) -> str:
+    """A replica's name is its service's and a number."""
+    return instance.rpartition("-")[0]
+
+
 def engine_unit(instance: str) -> str:
     return f"cpuserve-vllm-{instance}.service"
 

@@ -54,7 +54,7 @@ class Rotation:
         backend = _backend(instance)
         serving = [row["svname"] for row in self._servers() if row["pxname"] == backend and is_up(row)]
         if serving == [instance]:
-            self._withdraw([_service(instance)], instance)
+            self._withdraw([paths.service_of(instance)], instance)
         # Not "drain": in that state HAProxy goes on sending the conversations that stick to the server.
         self._order(backend, instance, "maint")
         deadline = time.monotonic() + self._drain_timeout
@@ -74,9 +74,9 @@ class Rotation:
             deadline = time.monotonic() + RISE_SECONDS
             while not self.serves(instance) and time.monotonic() < deadline:
                 time.sleep(0.1)
-        was_silent = self._status(ANNOUNCE, _service(instance)).startswith("MAINT")
+        was_silent = self._status(ANNOUNCE, paths.service_of(instance)).startswith("MAINT")
         if was_silent:
-            self._order(ANNOUNCE, _service(instance), "ready")
+            self._order(ANNOUNCE, paths.service_of(instance), "ready")
             # The next host may leave as soon as this one is done, so this one must have been seen to be back.
             time.sleep(NOTICE_SECONDS / 2)
         return was_out or was_silent
@@ -109,9 +109,5 @@ class Rotation:
         )
 
 
-def _service(instance: str) -> str:
-    return instance.rpartition("-")[0]
-
-
 def _backend(instance: str) -> str:
-    return backend_name(_service(instance))
+    return backend_name(paths.service_of(instance))

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator
 from ...module_utils._contracts.gateway import FleetGatewayView, GatewayState
 from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.reports import FleetGatewayReport
+from .._base.certificates import date_of, expiry_warnings
 from .._base.refusal import Refusal
 from .._gateway.fleet import read_fleet_variables
 from .._gateway.listener import same_settings
 from .._gateway.members import served_names
-from .._settings.certificates import date_of, expiry_warnings
 
 
 def gateway_report(

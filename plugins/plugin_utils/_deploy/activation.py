@@ -61,7 +61,7 @@ def describe_activation(
         "deployed_port": interruptions.deployed_port(survey),
         "moves": moves,
         "notes": [
-            f"The service {name} has one replica here, so there will be a gap on this host while it restarts."
+            f"The service {name} has one running replica here, so there will be a gap on this host while it restarts."
             for name in changes.services_with_a_gap(record, changed)
         ],
     }

@@ -50,13 +50,16 @@ def headline(changes: Mapping[str, str]) -> str | None:
 
 
 def services_with_a_gap(record: Record | None, changes: Mapping[str, str]) -> list[str]:
-    """Those that restart with no other replica on the host to serve meanwhile."""
-    return [
-        name
-        for name, service in (record["plan"]["services"] if record else {}).items()
-        for own in [[changes.get(instance["name"]) for instance in service["instances"]]]
-        if "restart" in own and sum(change not in ("new", "start") for change in own) == 1
-    ]
+    """Those that lose a running replica while no other on the host can serve."""
+    gaps = []
+    for name, service in (record["plan"]["services"] if record else {}).items():
+        own = [changes.get(instance["name"]) for instance in service["instances"]]
+        running = [change for change in own if change not in ("new", "start")]
+        # Dropped replicas go before any other starts.
+        shrinks = any(change == "remove" and paths.service_of(other) == name for other, change in changes.items())
+        if running == ["restart"] or (shrinks and not running):
+            gaps.append(name)
+    return gaps
 
 
 def installed_files(survey: Survey, instance: str) -> dict[str, str | None]:

@@ -15,6 +15,7 @@ from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.record import States
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
+from .._base.certificates import expiry_warnings
 from .._bundle.bundle import Bundle, model_folder
 from .._engines.registry import find_engine
 from .._engines.vllm.runtime import install_notes
@@ -23,7 +24,6 @@ from .._gateway.gateway import host_memory
 from .._gateway.pools import host_pools
 from .._plan.planner import Deployed
 from .._plan.tuning import plan_tuned
-from .._settings.certificates import expiry_warnings
 from .._settings.tuning import TuningFile
 from .._settings.variables import Variables
 from .._settings.workloads import Catalogue
@@ -83,6 +83,7 @@ class HostPlanner:
             problems[:0] = preflight.host_problems(
                 self.facts, survey, record, runtime, list(models.values()), downloads
             )
+        problems += preflight.folder_problems(models, variables)
         if problems and only_looking:
             notes = [f"Not ready for deploy: {text}" for _code, text in problems]
             return {"plan": plan, "change": "blocked", "listener": self.variables.gateway.listener(), "notes": notes}

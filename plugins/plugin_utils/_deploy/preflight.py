@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Download
@@ -16,6 +16,7 @@ from ...module_utils._system.execution import CODE_FOLDERS
 from .._base.units import GIB, format_size
 from .._engines.vllm.runtime import ARM_WHEEL_FLAGS, WHEEL_ARCHES, WHEEL_GLIBC
 from .._gateway.checks import system_problems
+from .._settings.variables import Variables
 from .downloads import missing_bytes
 
 RHEL_WITHOUT_PYTHON = ("9.0", "9.1", "9.2", "9.3")
@@ -39,6 +40,14 @@ def host_problems(
     yield from _model_problems(survey, models)
     yield from _disk_problems(survey, runtime, downloads)
     yield from _instance_problems(survey, record)
+
+
+def folder_problems(models: Mapping[str, ModelInfo], variables: Variables) -> Problems:
+    for service, model in models.items():
+        # With arguments of the operator's own, the engine may load files that we do not know as weights.
+        if model["source"] == "folder" and not model["has_weights"] and not variables.has_extra_args(service):
+            text = f"The folder {model['name']} has no safetensors or PyTorch weights."
+            yield "model_invalid", f"{text} Copy them there, beside its config.json."
 
 
 def _package_problems(survey: Survey) -> Problems:

@@ -9,9 +9,9 @@ from functools import cached_property
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import GatewayIntent, HostPlan, Outcome
 from ...module_utils._contracts.gateway import FleetGatewayView, GatewayState, Member
+from .._base.certificates import tidy_pem
 from .._gateway import checks
 from .._gateway.members import Membership, former_names, served_names, way_to
-from .._settings.certificates import tidy_pem
 
 
 @dataclass(frozen=True)

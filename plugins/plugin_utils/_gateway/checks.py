@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from ...module_utils._base import paths
 from ...module_utils._contracts.gateway import Listener, Member
 from ...module_utils._contracts.survey import ListeningSocket, Survey
+from .._base.certificates import date_of, server_context
 from .._base.refusal import Refusal
-from .._settings.certificates import date_of, server_context
 from .._settings.gateway import GatewaySettings
 from .listener import is_loopback, ports, sockets, url_at
 

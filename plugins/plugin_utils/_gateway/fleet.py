@@ -15,10 +15,10 @@ from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._gateway.files import members_digest
 from ...module_utils._system.haproxy import identifier
+from .._base.certificates import date_of, expiry_warnings, last_expiry
 from .._base.refusal import Refusal
 from .._base.validation import Input, Line, OneOrMany, validated
 from .._engines.interfaces import default_interface
-from .._settings.certificates import date_of, expiry_warnings, last_expiry
 from .._settings.gateway import Certificate, GatewaySettings
 from . import checks
 from .checks import Problems, refuse_first

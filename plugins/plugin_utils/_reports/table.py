@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from ...module_utils._base.paths import service_of
 from ...module_utils._contracts.deployment import HostPlan
 from ...module_utils._contracts.plan import Plan, Service
 from .._base.units import GIB, format_size
@@ -85,8 +86,8 @@ def _service_cells(service: Service) -> list[str]:
 
 def _change(host: HostPlan, plan: Plan, service: str) -> str:
     changes = host.get("instance_changes") or {}
-    own = sorted({change for name, change in changes.items() if name.rpartition("-")[0] == service})
-    dropped = sorted({name.rpartition("-")[0] for name in changes} - plan["services"].keys())
+    own = sorted({change for name, change in changes.items() if service_of(name) == service})
+    dropped = sorted({service_of(name) for name in changes} - plan["services"].keys())
     words = [*(own or ["none" if changes else host["change"]]), *(f"remove {name}" for name in dropped)]
     state = host.get("states", {}).get(service, "present")
     return ", ".join(words) + ("" if state == "present" else f" ({state})")

@@ -10,9 +10,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ...module_utils._contracts.gateway import ExtraConfig, Listener
+from .._base.certificates import chain_facts, read_certificates, tidy_pem
 from .._base.units import MIB
 from .._base.validation import Count, Input, Size, Whole, matching
-from .certificates import chain_facts, read_certificates, tidy_pem
 from .gateway_extra import read_extra_config
 
 # Enough to tell keys apart, and too little to help anyone guess one.

@@ -106,6 +106,9 @@ class Variables:
         given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
         return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
 
+    def has_extra_args(self, service: str) -> bool:
+        return bool(self.overrides(service).get("extra_args", self.raw.get("extra_args")))
+
     def extra_env(self, service: str) -> dict[str, str]:
         given = self.overrides(service).get("extra_env", self.raw.get("extra_env"))
         return validated(ServiceSettings, {"extra_env": given}).extra_env

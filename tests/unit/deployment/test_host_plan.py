@@ -149,3 +149,20 @@ def test_the_revision_is_the_hosts_then_the_fleets_then_the_hubs(tmp_path):
         assert revision(cache=tmp_path) == new
         mirror.requests.clear()
         assert (revision(cache=tmp_path), mirror.requests) == (new, [])
+
+
+def test_a_folder_whose_weights_were_never_copied():
+    found = survey()
+    found["folders"]["/srv/small"]["model"]["has_weights"] = False
+    with pytest.raises(Refusal, match="The folder /srv/small has no safetensors or PyTorch weights"):
+        deploy(found)
+    assert deploy(found, only_looking=True)["change"] == "blocked"
+    assert deploy(found, extra_args=["--load-format=tensorizer"])["change"] == "new"
+
+
+@pytest.mark.parametrize(("down", "interrupts"), [((), []), (("default-0", "default-1"), ["small"])])
+def test_dropping_the_only_replica_that_runs_is_an_interruption(down, interrupts):
+    found = after(deploy(replicas=3))
+    for name in down:
+        found["instances"][name]["running"] = None
+    assert deploy(found, replicas=2)["interrupts"] == interrupts

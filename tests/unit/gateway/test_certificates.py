@@ -4,8 +4,8 @@ import pytest
 import trustme
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.gateway_health import expired, expiring
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.certificates import distrust, server_context
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.checks import listener_problems
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.certificates import distrust, server_context
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from support.certificates import pair
 from support.deployment import survey

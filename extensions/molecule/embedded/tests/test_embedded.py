@@ -41,7 +41,7 @@ def test_a_second_run_changes_nothing_and_skips_little(ops):
 
 
 def test_a_change_rolls_one_host_at_a_time_between_the_hooks_and_drops_nothing(ops, api):
-    with traffic.steady_load(api, SERVED, 2, tokens=25, at_least=50) as (answers, failures):
+    with traffic.steady_load(api, SERVED, 2, at_least=50, **traffic.HALF_A_SECOND) as (answers, failures):
         run = ops.play(SITE, **LONGER)
     print(f"\nRolled from a site playbook: {answers.total()} answered, {failures.total()} failed.")
     assert (story(run), failures) == ([(step, host) for host in HOSTS for step in (BEFORE, RESTART, AFTER)], {})

@@ -123,7 +123,7 @@ def replica_is_out(ops):
 @pytest.mark.parametrize("moment", ["Install and download", "PLAY [Activate]", "mid-replica", "Route to the replicas"])
 def test_a_play_that_is_killed(ops, api, moment):
     change = a_change()
-    with traffic.steady_load(api, SERVED, 3) as (_answers, failures):
+    with traffic.steady_load(api, SERVED, 3, **traffic.HALF_A_SECOND) as (_answers, failures):
         with ops.playing("deploy", **change) as process:
             if moment == "mid-replica":
                 wait_until(lambda: replica_is_out(ops), 90)
@@ -188,7 +188,7 @@ def test_a_hand_edited_unit_is_repaired(ops):
 
 def test_restart_and_fewer_replicas_drop_nothing(ops, api):
     before = ops.starts(*HOSTS)
-    with traffic.steady_load(api, SERVED, 3) as (_answers, failures):
+    with traffic.steady_load(api, SERVED, 3, **traffic.HALF_A_SECOND) as (_answers, failures):
         ops.play("restart")
         assert all(set(before[name]).isdisjoint(now) for name, now in ops.starts(*HOSTS).items())
         ops.play("deploy", vllm_replicas=1)
@@ -224,7 +224,7 @@ def test_an_upgrade_of_vllm_and_its_rollback_drop_nothing(ops, api):
         "vllm_install_source": "release",
         "vllm_release_url": f"{ops.bench.mirror}/releases",
     }
-    with traffic.steady_load(api, SERVED, 2) as (_answers, failures):
+    with traffic.steady_load(api, SERVED, 2, **traffic.HALF_A_SECOND) as (_answers, failures):
         assert "checked on vLLM 0.32.0, not on 0.33.0" in ops.play("deploy", "--limit", "small", **newer).output
         assert "/runtimes/0.33.0-" in ops.host("small").check_output("ps axww")
         ops.play("rollback", "--limit", "small")

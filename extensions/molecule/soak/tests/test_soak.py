@@ -84,7 +84,8 @@ class Soak:
     def under_load(self, playbook, *options, kill_after=None, **variables):
         served = [name for name in (SERVED, SIDE) if self.is_served(name)]
         with ExitStack() as stack:
-            loads = {name: stack.enter_context(traffic.steady_load(self.api, name, 1)) for name in served}
+            loads = {name: traffic.steady_load(self.api, name, 1, **traffic.HALF_A_SECOND) for name in served}
+            loads = {name: stack.enter_context(load) for name, load in loads.items()}
             with self.ops.playing(playbook, *options, **variables) as process:
                 timer = Timer(kill_after or 3600, os.killpg, (process.pid, 9))
                 timer.start()

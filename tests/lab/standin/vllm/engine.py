@@ -27,8 +27,8 @@ class Engine:
         if not os.read(self._replies, 1):
             raise RuntimeError("The worker died while it started.")
 
-    def step(self, busy_seconds=0):
-        time.sleep(TOKEN_SECONDS)
+    def step(self, busy_seconds=0, token_seconds=None):
+        time.sleep(token_seconds or TOKEN_SECONDS)
         with self._turn:
             os.write(self._orders, bytes([busy_seconds]))
             os.read(self._replies, 1)

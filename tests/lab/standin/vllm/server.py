@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
     def tokens(self, request):
         options = self.server.engine.options
         for index in range(request.get("max_tokens", 16)):
-            self.server.engine.step(0 if index else request.get("busy_seconds", 0))
+            self.server.engine.step(0 if index else request.get("busy_seconds", 0), request.get("token_seconds"))
             yield (
                 " word"
                 if index

@@ -19,7 +19,7 @@ def served_model(api):
 
 def test_a_change_that_restarts_every_replica_drops_nothing(ops, api):
     before = ops.starts(*HOSTS)
-    with traffic.steady_load(api, SERVED, 6, tokens=25, at_least=500) as (answers, failures):
+    with traffic.steady_load(api, SERVED, 6, at_least=500, **traffic.HALF_A_SECOND) as (answers, failures):
         ops.play("deploy", vllm_workload="code", vllm_api_keys={"app": API_KEY, "old": "old-key-77aa"})
     print(f"\nRestart of every replica: {answers.total()} answered, {failures.total()} failed.")
     assert failures == {}
@@ -27,7 +27,7 @@ def test_a_change_that_restarts_every_replica_drops_nothing(ops, api):
 
 
 def test_a_model_swap_under_one_name_drops_nothing(ops, api):
-    with traffic.steady_load(api, SERVED, 6, tokens=25, at_least=500) as (answers, failures):
+    with traffic.steady_load(api, SERVED, 6, at_least=500, **traffic.HALF_A_SECOND) as (answers, failures):
         ops.play("deploy", vllm_model="lab/other")
     print(f"\nModel swap: {answers.total()} answered, {failures.total()} failed.")
     assert failures == {}
