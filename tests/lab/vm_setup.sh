@@ -37,6 +37,25 @@ rm zones/dmz.xml zones/external.xml zones/home.xml zones/internal.xml zones/work
 mkdir /etc/systemd/system/firewalld.service.d
 printf '[Service]\nExecStartPost=\nTimeoutStartSec=infinity\n' > /etc/systemd/system/firewalld.service.d/lab.conf
 
+# Ansible sends each module as an archive of source files, and compiling them again is most of a task's time.
+mkdir /root/compiled
+cat > "$(echo /etc/python3.*)/sitecustomize.py" <<'PYTHON'
+import marshal, os, zipimport
+from _imp import source_hash
+
+def compile_once(name, source, compile_source=zipimport._compile_source):
+    path = f"/root/compiled/{source_hash(0, source).hex()}"
+    if not os.path.exists(path):
+        with open(f"{path}.{os.getpid()}", "wb") as file:
+            marshal.dump(compile_source(name, source), file)
+        os.rename(file.name, path)
+    with open(path, "rb") as file:
+        return marshal.loads(file.read())
+
+if os.geteuid() == 0:
+    zipimport._compile_source = compile_once
+PYTHON
+
 systemctl --quiet enable lab-network
 systemctl --quiet disable haproxy fapolicyd nftables
 systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer e2scrub_reap
