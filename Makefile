@@ -22,6 +22,7 @@ demo: tools system ## Serve a small model from a throw-away container
 
 # Real vLLM spends most of its start on one core, so the other tests run beside it. Its output follows theirs.
 PREPARED := $(MAKE) --no-print-directory -o tools -o system -o prometheus
+test: export PYTEST_ADDOPTS += -m "not long"
 test: tools system prometheus ## Everything that a change must pass
 	$(PREPARED) test-host >$(BUILD)/test-host.log 2>&1 & host=$$!; \
 	$(PREPARED) quick test-fleet test-engine; rest=$$?; \

@@ -27,6 +27,7 @@ jobs:
           - test-host
           - test-fleet
           - test-faults
+          - test-mistakes
           - test-watching
           - test-measuring
           - test-embedded

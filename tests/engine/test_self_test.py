@@ -11,6 +11,8 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service imp
 from lab.engine import PLUGIN, VENV
 
 BUILD = engine_build(TESTED_VERSION)
+# A deploy in make test-host shows both outcomes too.
+pytestmark = pytest.mark.long
 
 
 def test_it_passes_with_our_patches(tmp_path):

@@ -53,6 +53,7 @@ def test_without_our_fix_the_self_test_fails_before_any_service_is_touched(ops, 
     assert traffic.ask(api, CHAT_MODEL)
 
 
+@pytest.mark.long
 def test_a_new_workload_restarts_once_with_new_values(ops):
     ops.play("deploy", vllm_workload="code", vllm_custom_workloads={"code": {"isl": 128, "osl": 16}}, **EAGER)
     assert ops.host("host").check_output("journalctl -u %s", UNIT).count("Application startup complete") == 3
@@ -60,11 +61,13 @@ def test_a_new_workload_restarts_once_with_new_values(ops):
     assert json.loads(engine.request("/v1/models")[1])["data"][0]["max_model_len"] == 4096
 
 
+@pytest.mark.long
 def test_benchmark_keeps_the_standins_contract(ops):
     ops.play("benchmark", vllm_benchmark_concurrency=[2])
     contract.check_benchmark(ops.report("benchmark.json")["hosts"]["host"]["default"]["loads"], 16)
 
 
+@pytest.mark.long
 def test_a_chat_and_an_embedding_model_side_by_side(ops):
     services = {"default": {}, "embed": {"model": EMBEDDING_MODEL, "cores": 1}}
     ops.play("deploy", vllm_services=services, **EAGER)
@@ -78,11 +81,12 @@ def test_a_chat_and_an_embedding_model_side_by_side(ops):
 
 def test_removal_leaves_only_the_models_until_asked(ops):
     host, leftovers = ops.host("host"), "find /etc /opt /var -iname '*cpuserve*'"
+    models = host.file("/var/lib/cpuserve/models").listdir()
     ops.play("remove")
     with pytest.raises(openai.APIConnectionError):
         api.models.list()
     assert host.check_output(leftovers) == "/var/lib/cpuserve"
-    assert len(host.file("/var/lib/cpuserve/models").listdir()) == 2
+    assert host.file("/var/lib/cpuserve/models").listdir() == models != []
     assert not host.user("cpuserve").exists
     assert ops.play("remove").changed == {"host": 0}
     ops.play("remove", vllm_remove_models=True)

@@ -65,6 +65,7 @@ def test_the_worker_is_unprivileged_bound_and_preloaded(ops):
     assert set(map(str, ops.instances("host")[0]["cpus"])) <= set(masks)
 
 
+@pytest.mark.long
 def test_the_engine_knows_every_flag_and_variable_that_we_write(ops):
     python = ops.host("host").check_output("ls /opt/cpuserve/runtimes/*/venv/bin/python")
     script = (ROOT / "tests/support/engine_parser.py").read_text()

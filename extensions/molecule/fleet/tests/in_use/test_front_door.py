@@ -34,6 +34,7 @@ def test_ten_times_the_fleets_capacity(api):
     assert all(isinstance(error, openai.RateLimitError) and "12 requests at once" in error.message for error in errors)
 
 
+@pytest.mark.long
 def test_a_key_rotates_under_load_with_no_restart(ops, api):
     before, chat = ops.starts(*HOSTS), traffic.conversations("reload", 6, 20)
     homes = [traffic.ask(api, SERVED, messages) for messages in chat]

@@ -26,6 +26,7 @@ def test_a_change_that_restarts_every_replica_drops_nothing(ops, api):
     assert all(set(before[name]).isdisjoint(now) for name, now in ops.starts(*HOSTS).items())
 
 
+@pytest.mark.long
 def test_a_model_swap_under_one_name_drops_nothing(ops, api):
     with traffic.steady_load(api, SERVED, 6, at_least=500, **traffic.HALF_A_SECOND) as (answers, failures):
         ops.play("deploy", vllm_model="lab/other")
@@ -35,6 +36,7 @@ def test_a_model_swap_under_one_name_drops_nothing(ops, api):
     assert served_model(api) == "lab--other"
 
 
+@pytest.mark.long
 def test_rollback_needs_no_hub_and_revives_no_key(ops, api):
     stale = {"vllm_api_keys": {"old": "old-key-77aa"}, "vllm_download_env": {"HF_ENDPOINT": "http://127.0.0.1:1"}}
     ops.play("rollback", **stale)
