@@ -14,18 +14,16 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 
-from ansible.module_utils.basic import AnsibleModule
-
 from ..module_utils._base import paths
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.outcome import Answer, finish, outcome
-from ..module_utils._base.secrets import take_private_options
 from ..module_utils._contracts.record import Record
 from ..module_utils._service import configs, models
 from ..module_utils._system.unit_check import verify_units
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "id": {"type": "str", "required": True},
             "record": {"type": "dict", "required": True},
@@ -36,7 +34,7 @@ def main() -> None:
     )
     config: str = module.params["id"]
     record: Record = module.params["record"]
-    files: dict[str, str] = take_private_options(module)["files"]
+    files: dict[str, str] = module.take_private_options()["files"]
 
     def store() -> Answer:
         changed = not configs.is_intact(config)

@@ -14,18 +14,16 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 
-from ansible.module_utils.basic import AnsibleModule
-
 from ..module_utils._base import job
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.outcome import Answer, finish, outcome
-from ..module_utils._base.secrets import take_private_options
 from ..module_utils._gateway.change import GatewayChange
 from ..module_utils._gateway.rotation import Rotation
 from ..module_utils._service.gateway_proof import GatewayProver, set_up
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "installation": {"type": "dict", "required": True, "no_log": True},
             "api_key": {"type": "str", "no_log": True},
@@ -35,7 +33,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    params, private = module.params, take_private_options(module)
+    params, private = module.params, module.take_private_options()
     wanted = private["installation"]
 
     def work(progress: job.Progress = lambda _text: None) -> Answer:

@@ -13,16 +13,15 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._base.secrets import take_private_options
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._gateway.files import AUTHORITIES, CONFIG
 from ..module_utils._service.gateway_proof import newly_distrusted
 from ..module_utils._system.haproxy_check import complaints_about
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "files": {"type": "dict", "required": True, "no_log": True},
             # Host -> the way to it, for those whose certificates must pass the new authorities.
@@ -30,7 +29,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    files, haproxy = take_private_options(module)["files"], module.get_bin_path("haproxy")
+    files, haproxy = module.take_private_options()["files"], module.get_bin_path("haproxy")
     module.exit_json(
         changed=False,
         complaints=complaints_about(haproxy, CONFIG, files) if haproxy else [],

@@ -13,20 +13,19 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.outcome import Answer, finish, outcome
-from ..module_utils._base.secrets import take_private_options
 from ..module_utils._gateway.change import GatewayChange
 from ..module_utils._gateway.rotation import Rotation
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {"amendment": {"type": "dict", "required": True, "no_log": True}, **job.ARGUMENTS}, supports_check_mode=True
     )
-    amendment = take_private_options(module)["amendment"]
+    amendment = module.take_private_options()["amendment"]
 
     def work(progress: job.Progress = lambda _text: None) -> Answer:
         return GatewayChange(amendment["name"], Rotation(0, progress), module.check_mode).amend(amendment)

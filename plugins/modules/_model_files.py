@@ -15,12 +15,10 @@ EXAMPLES = ""
 
 from pathlib import Path
 
-from ansible.module_utils.basic import AnsibleModule
-
 from ..module_utils._base import job
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.downloads import environment
 from ..module_utils._base.outcome import Answer, finish
-from ..module_utils._base.secrets import take_private_options
 from ..module_utils._contracts.deployment import Download
 from ..module_utils._install.model_files import download_model, missing_files
 from ..module_utils._install.model_sharing import sole_writer
@@ -28,7 +26,7 @@ from ..module_utils._model.sources import Hub
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "download": {"type": "dict", "required": True},
             "token": {"type": "str", "no_log": True},
@@ -37,7 +35,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    private = take_private_options(module)
+    private = module.take_private_options()
     download: Download = module.params["download"]
     model, folder = download["model"], Path(download["folder"])
     env = environment(private["download_env"])

@@ -13,17 +13,16 @@ author: [The cpuserve.llm maintainers]
 
 EXAMPLES = ""
 
-from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job, paths
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.outcome import finish
-from ..module_utils._base.secrets import take_private_options
 from ..module_utils._contracts.install import Origin, Runtime
 from ..module_utils._install.runtime import install_runtime
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "runtime": {"type": "dict", "required": True},
             "origin": {"type": "dict", "required": True, "no_log": True},
@@ -32,7 +31,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    private = take_private_options(module)
+    private = module.take_private_options()
     runtime: Runtime = module.params["runtime"]
     origin: Origin = private["origin"]
     if module.check_mode:

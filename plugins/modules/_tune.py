@@ -15,18 +15,16 @@ EXAMPLES = ""
 
 import time
 
-from ansible.module_utils.basic import AnsibleModule
-
 from ..module_utils._base import job
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.outcome import Answer, finish
-from ..module_utils._base.secrets import take_private_options
 from ..module_utils._load.trials import Tuner
 from ..module_utils._service import configs
 from ..module_utils._service.rollout import Rollout
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "service": {"type": "str", "required": True},
             "goal": {"type": "str", "choices": ["throughput", "latency"], "required": True},
@@ -42,7 +40,7 @@ def main() -> None:
         required_if=[("job_started", False, ["assumed_interfaces"])],
     )
     params, assumed = module.params, module.params.pop("assumed_interfaces")
-    candidates = take_private_options(module)["candidates"]
+    candidates = module.take_private_options()["candidates"]
 
     def work(progress: job.Progress) -> Answer:
         rollout = Rollout({}, {}, params["drain_timeout"], params["start_timeout"], progress, assumed)

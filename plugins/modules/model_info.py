@@ -62,17 +62,15 @@ model:
 
 import os
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.downloads import environment
 from ..module_utils._base.outcome import finish, outcome
-from ..module_utils._base.secrets import take_private_options
 from ..module_utils._model.describe import describe
 from ..module_utils._model.sources import open_source
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "model": {"type": "str", "required": True},
             "revision": {"type": "str"},
@@ -81,7 +79,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    private = take_private_options(module)
+    private = module.take_private_options()
     model, revision, token = module.params["model"], module.params["revision"], private["token"]
     env = environment(private["download_env"])
     if os.path.isfile(os.path.join(model, "config.json")):

@@ -67,6 +67,8 @@ def test_each_controller_runs_a_fleet_with_no_deprecation(tmp_path, tarball, ben
             "ansible-playbook", "-i", bench.inventory, vault, "-e@odd.yml", f"cpuserve.llm.{playbook}", *options
         )
         assert (done.returncode, release.deprecations(done.stdout)) == (0, []), done.stdout[-5000:]
+        # ansible-core 2.22 blanks whatever a module has been given as no_log, wherever it shows later.
+        assert "$REDACTED$" not in done.stdout, done.stdout[-5000:]
         return Run(done.returncode, done.stdout)
 
     ops = Operator(bench)
@@ -96,7 +98,7 @@ def test_an_unquoted_date_is_named_on_the_oldest_ansible_core(tmp_path, tarball)
     command = installed(tmp_path, tarball, OLDEST, "pydantic")
     (tmp_path / "date.yml").write_text("vllm_extra_env: {SINCE: 2024-01-09}\nvllm_hf_token: hf_secret")
     done = command("ansible-playbook", "-i", ROOT / "inventories/what-if", "-e@date.yml", "cpuserve.llm.plan")
-    assert ("holds a date" in done.stdout, "hf_secret" in done.stdout) == (True, False)
+    assert ("vllm_extra_env holds a date" in done.stdout, "hf_secret" in done.stdout) == (True, False)
 
 
 def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(tmp_path):
@@ -106,7 +108,9 @@ def test_the_public_modules_run_on_the_oldest_python_and_all_host_code_imports(t
         assert "SUCCESS" in release.succeed(
             "ansible", "localhost", "-m", f"cpuserve.llm.{module}", "-a", arguments, "-e", interpreter
         )
-    files = (path.relative_to(ROOT).with_suffix("") for path in (ROOT / "plugins/module_utils").rglob("*.py"))
+    # The one file that needs Ansible has run in model_info.
+    paths = (path for path in (ROOT / "plugins/module_utils").rglob("*.py") if path.stem != "discreet_module")
+    files = (path.relative_to(ROOT).with_suffix("") for path in paths)
     release.succeed(python, "-B", "-c", "; ".join(f"import {'.'.join(file.parts)}" for file in files), cwd=ROOT)
 
 
@@ -126,7 +130,8 @@ def test_the_oldest_python_follows_a_permanent_redirect(tmp_path):
 )
 def test_the_unit_tests_on_other_versions_of_ansible_core(tmp_path, series, tests):
     """The tests themselves need Python 3.11, so the oldest gives only its commands."""
-    programs = release.controller(tmp_path / "venv", series, "pydantic", "pytest", "hypothesis", "openai", "trustme")
+    packages = ("pydantic", "pytest", "pytest-testinfra", "hypothesis", "openai", "trustme")
+    programs = release.controller(tmp_path / "venv", series, *packages)
     env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     python = programs / "python" if series == NEWEST else sys.executable
     print(release.succeed(python, "-m", "pytest", "-q", tests, cwd=ROOT, env=env).splitlines()[-1])

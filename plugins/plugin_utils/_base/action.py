@@ -49,8 +49,12 @@ class Action(ActionBase, Generic[Arguments]):
     def _arguments(self) -> Arguments:
         args: Arguments = native(dict(self._task.args))
         # Before 2.19, Ansible passes a map on as text, and reads it back only if it holds plain values.
-        if isinstance(self._task.args.get("variables"), str):
+        variables = self._task.args.get("variables", {})
+        if isinstance(variables, str):
             raise OperatorError("A vllm_ variable holds a date, or another value that is not plain. Put it in quotes.")
+        for name, value in variables.items():
+            if isinstance(value, str) and value.startswith(("{", "[")) and "datetime.date" in value:
+                raise OperatorError(f"vllm_{name} holds a date. Put it in quotes.")
         return args
 
     def act(self, args: Arguments) -> Mapping[str, object]:
