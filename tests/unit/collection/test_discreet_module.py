@@ -1,0 +1,25 @@
+"""What Ansible is told to blank, and what a module still gets."""
+
+import json
+import subprocess
+import sys
+
+MODULE = """
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.discreet_module import DiscreetModule
+module = DiscreetModule({"env": {"type": "dict", "no_log": True}, "token": {"type": "str", "no_log": True}})
+private = module.take_private_options()
+module.exit_json(said=" ".join([*private["env"].values(), private["token"]]), options_left=list(module.params))
+"""
+
+
+def test_only_the_credentials_of_a_private_map_are_blanked(tmp_path):
+    env = {"HF_XET": "1", "no_proxy": "cpu-1", "https_proxy": "http://me:hunter2@proxy", "UV_TOKEN": "sesame"}
+    (tmp_path / "module.py").write_text(MODULE)
+    (tmp_path / "args.json").write_text(json.dumps({"ANSIBLE_MODULE_ARGS": {"env": env, "token": "hf_secret"}}))
+    done = subprocess.run(
+        [sys.executable, tmp_path / "module.py", tmp_path / "args.json"], capture_output=True, text=True, check=True
+    )
+    answer = json.loads(done.stdout)
+    said = answer["said"].split()
+    assert (said[:2], len(said), answer["options_left"]) == (["1", "cpu-1"], 5, [])
+    assert [secret for secret in ("hunter2", "sesame", "hf_secret") if secret in said[2] + said[3] + said[4]] == []
