@@ -68,7 +68,7 @@ def test_each_controller_runs_a_fleet_with_no_deprecation(tmp_path, tarball, ben
         )
         assert (done.returncode, release.deprecations(done.stdout)) == (0, []), done.stdout[-5000:]
         # ansible-core 2.22 blanks whatever a module has been given as no_log, wherever it shows later.
-        assert "$REDACTED$" not in done.stdout, done.stdout[-5000:]
+        assert [line for line in done.stdout.splitlines() if "$REDACTED$" in line] == []
         return Run(done.returncode, done.stdout)
 
     ops = Operator(bench)

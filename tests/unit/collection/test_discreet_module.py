@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.secrets import credentials_in
+
 MODULE = """
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.discreet_module import DiscreetModule
 module = DiscreetModule({"env": {"type": "dict", "no_log": True}, "token": {"type": "str", "no_log": True}})
@@ -23,3 +25,9 @@ def test_only_the_credentials_of_a_private_map_are_blanked(tmp_path):
     said = answer["said"].split()
     assert (said[:2], len(said), answer["options_left"]) == (["1", "cpu-1"], 5, [])
     assert [secret for secret in ("hunter2", "sesame", "hf_secret") if secret in said[2] + said[3] + said[4]] == []
+
+
+def test_a_metrics_name_is_no_credential_but_a_urls_password_is_one_at_any_depth():
+    installation = {"metrics": {"first_token_seconds": "latency"}, "packages": ["https://me:hunter2@index/a.whl"]}
+    (found,) = credentials_in(installation)
+    assert "hunter2" in found
