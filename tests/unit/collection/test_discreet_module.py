@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.secrets import credentials_in
 
@@ -16,15 +15,23 @@ module.exit_json(said=" ".join([*private["env"].values(), private["token"]]), op
 
 def test_only_the_credentials_of_a_private_map_are_blanked(tmp_path):
     env = {"HF_XET": "1", "no_proxy": "cpu-1", "https_proxy": "http://me:hunter2@proxy", "UV_TOKEN": "sesame"}
-    (tmp_path / "module.py").write_text(MODULE)
-    (tmp_path / "args.json").write_text(json.dumps({"ANSIBLE_MODULE_ARGS": {"env": env, "token": "hf_secret"}}))
-    done = subprocess.run(
-        [sys.executable, tmp_path / "module.py", tmp_path / "args.json"], capture_output=True, text=True, check=True
-    )
-    answer = json.loads(done.stdout)
+    (tmp_path / "echo.py").write_text(MODULE)
+    # From ansible-core 2.22 the controller does the blanking, so the module cannot be run alone.
+    command = [
+        "ansible",
+        "localhost",
+        "-M",
+        tmp_path,
+        "-m",
+        "echo",
+        "-a",
+        json.dumps({"env": env, "token": "hf_secret"}),
+    ]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
+    answer = json.loads(done.stdout.partition("=>")[2])
     said = answer["said"].split()
     assert (said[:2], len(said), answer["options_left"]) == (["1", "cpu-1"], 5, [])
-    assert [secret for secret in ("hunter2", "sesame", "hf_secret") if secret in said[2] + said[3] + said[4]] == []
+    assert [secret for secret in ("hunter2", "sesame", "hf_secret") if secret in done.stdout + done.stderr] == []
 
 
 def test_a_metrics_name_is_no_credential_but_a_urls_password_is_one_at_any_depth():

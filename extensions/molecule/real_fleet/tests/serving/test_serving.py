@@ -83,7 +83,7 @@ def test_conversations_keep_their_cache(ops, api):
     host = ops.host("large")
     hits, served = chat_in_turns(ops, api, "ours")
     host.check_output(f"cp {BACKEND} /root/ours.cfg")
-    contenders = {"turn": "/stick/d; /txn.home/d; s/leastconn/roundrobin/", "lone": "/server default-1/s/$/ disabled/"}
+    contenders = {"turn": "/stick match/d; s/leastconn/roundrobin/", "lone": "/server default-1/s/$/ disabled/"}
     others = {}
     for name, edit in contenders.items():
         host.check_output(f"sed %s /root/ours.cfg > {BACKEND} && systemctl restart cpuserve-gateway && sleep 4", edit)
