@@ -108,23 +108,24 @@ def known_versions() -> list[str]:
 
 
 @cache
-def version_table(version: str) -> VersionTable | None:
-    """None for a version that the collection knows nothing about."""
-    if version not in known_versions():
-        return None
+def _read_table(version: str) -> VersionTable:
     return VersionTable.model_validate_json((TABLES / f"{version}.json").read_bytes())
 
 
+def version_table(version: str) -> VersionTable | None:
+    """None for a version that the collection knows nothing about."""
+    return _read_table(version) if version in known_versions() else None
+
+
 def all_tables() -> list[VersionTable]:
-    return [table for version in known_versions() if (table := version_table(version))]
+    return [_read_table(version) for version in known_versions()]
 
 
 @cache
 def release(version: str) -> Release:
     earlier = [known for known in known_versions() if _numbers(known) <= _numbers(version)]
-    table = version_table(max(earlier, key=_numbers) if earlier else min(known_versions(), key=_numbers))
-    assert table
-    return Release(version, table)
+    nearest = max(earlier, key=_numbers) if earlier else min(known_versions(), key=_numbers)
+    return Release(version, _read_table(nearest))
 
 
 def _numbers(version: str) -> list[int]:
