@@ -25,11 +25,18 @@ REJECTED_EARLY = {
 TASKS = {"embedding": "embed", "classify": "classify"}
 
 
+def named_method(setup, folder):
+    """vLLM ignores a side file unless it is told the method, as it is on a CPU for which the plan is not refused."""
+    outcome = setup.plan(folder)
+    args = [] if isinstance(outcome, OperatorError) else outcome.services["default"].instances[0].args
+    return [word for word in args if word.startswith("--quantization=")]
+
+
 def question(setup, folder, outcome):
     """The plan's own command line; or for a refusal, the operator's."""
     run = setup.seen_at == "step"
     if isinstance(outcome, OperatorError):
-        args, env = ["--dtype=bfloat16", *setup.words], {}
+        args, env = ["--dtype=bfloat16", *named_method(setup, folder), *setup.words], {}
     else:
         args, env = outcome.services["default"].instances[0].args, outcome.services["default"].instances[0].env
     return {"model": str(folder), "args": [*args, *["--enforce-eager"] * run], "env": env, "run": run}
