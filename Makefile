@@ -94,11 +94,11 @@ sanity: tools ## ansible-test's sanity tests that need no network
 oracle: tools system ## Hold the planner's blocks and memory against real vLLM
 	python -m lab.oracle $(CASES)
 
-bench: tools system ## Our defaults and tuned result against bare vLLM, the sizing guide and llama.cpp
-	python -m lab.speed contenders
+bench: tools system ## Our weight formats and speculation against bare vLLM, llama.cpp and OpenVINO. HEATS picks some
+	python -m lab.speed contenders $(HEATS)
 
-bench-grid: tools system ## That, then tune's choice against twelve settings
-	python -m lab.speed contenders grid
+bench-grid: tools system ## tune's choice against twelve settings
+	python -m lab.speed grid
 
 bench-dtypes: tools system ## float32 against bfloat16 at three model sizes
 	python -m lab.speed dtypes

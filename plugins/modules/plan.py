@@ -34,6 +34,10 @@ options:
   max_model_len: {description: "The most tokens in a request, or V(auto).", type: raw}
   block_size: {description: Tokens in a KV block., type: int}
   dtype: {description: "V(bfloat16), V(float16) or V(float32).", type: str}
+  weight_format: {description: "V(auto), V(native), V(float16) or V(int8).", type: str, default: auto}
+  speculation:
+    description: V(off), V(ngram), or the C(model) that M(cpuserve.llm.model_info) returns for a draft model.
+    type: raw
   kv_cache_dtype: {description: The cache's precision., type: str, choices: [auto, fp8, fp8_e4m3, fp8_e5m2]}
   prefix_caching: {description: Whether shared beginnings are reused., type: bool}
   enforce_eager: {description: Whether to skip compilation., type: bool}

@@ -1,8 +1,12 @@
 """Real vLLM on this machine, as the role installs it, for the tests and benchmarks that need no host."""
 
+import os
 import subprocess
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import download_model
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.runtime import runtime_environment, write_plugin
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Hub
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import PINS, plugin
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
@@ -20,6 +24,13 @@ def install_engine():
         install = ["uv", "pip", "install", "--quiet", "--system-certs", f"--python={VENV}"]
         subprocess.run([*install, *pins, wheel, wheels.torch_wheel()], check=True)
     write_plugin(PLUGIN, plugin(TESTED_VERSION))
+
+
+def downloaded(name):
+    """The folder of a Hub model."""
+    folder, model = BUILD / "models" / name.partition("/")[2], describe(Hub(name, None, None, os.environ))
+    download_model(Hub(name, model["revision"], None, os.environ), folder, model["files"], lambda _text: None)
+    return folder
 
 
 def engine_environment(home):

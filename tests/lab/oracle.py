@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
@@ -37,13 +37,25 @@ LAYOUTS = {
     "mamba-hybrid": (shapes.MAMBA_HYBRID, {}),
     "experts": (shapes.EXPERTS, {}),
     "fp8-kv": (shapes.MHA, {"kv_cache_dtype": "fp8"}),
-    "two-ranks": (shapes.TINY, {"tensor_parallel_size": 2}),
+    "two-ranks": (shapes.TINY, {"tensor_parallel_size": 2, "weight_format": "native"}),
 }
 SIZES = {
-    f"{name}-{dtype}": (config, {"dtype": dtype})
+    f"{name}-{dtype}": (config, {"dtype": dtype, "weight_format": "native"})
     for name, config in (("135m", shapes.SMALL), ("1b", shapes.ONE_B))
     for dtype in ("bfloat16", "float32")
 } | {"135m-compiled": (shapes.SMALL, {"enforce_eager": False})}
+SIZES |= {
+    f"1b-{name}-kernel": (shapes.ONE_B, {"weight_format": name, "concurrency": 4}) for name in ("float16", "int8")
+}
+LAYOUTS |= {
+    f"{name}-{kind}": (config, {"weight_format": name, **more})
+    for name in ("float16", "int8")
+    for kind, config, more in (
+        ("biases", shapes.BIASES, {}),
+        ("hybrid", shapes.MAMBA_HYBRID, {}),
+        ("two-ranks", shapes.TINY, {"tensor_parallel_size": 2}),
+    )
+} | {"ngram": (shapes.TINY, {"speculation": "ngram"}), "draft": (shapes.MHA, {"speculation": shapes.DRAFT})}
 # The warm-up needs a real model's image processor. The media cache is off, since it would hide a shortfall.
 IMAGES = {
     "images": (
@@ -53,14 +65,18 @@ IMAGES = {
 }
 
 
+def session_processes(session):
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has just exited
+            if os.getsid(int(process.name)) == session:
+                yield process
+
+
 def summed_pss(session):
     total = 0
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if os.getsid(int(process.name)) == session:
-                total += int(re.search(r"^Pss:\s+(\d+)", (process / "smaps_rollup").read_text(), re.M)[1]) * 1024
-        except (OSError, TypeError):
-            continue  # it has just exited
+    for process in session_processes(session):
+        with suppress(OSError, TypeError):
+            total += int(re.search(r"^Pss:\s+(\d+)", (process / "smaps_rollup").read_text(), re.M)[1]) * 1024
     return total
 
 
@@ -68,7 +84,8 @@ def summed_pss(session):
 def engine(folder, instance, log):
     env = engine_environment(folder) | instance.env
     with log.open("w") as output:
-        command = [VENV / "bin/vllm", "serve", folder, *instance.args]
+        draft = [f"--spec-model={folder}/draft"] if (folder / "draft").exists() else []
+        command = [VENV / "bin/vllm", "serve", folder, *draft, *instance.args]
         process = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
     try:
         yield process
@@ -120,6 +137,10 @@ def write_metadata(folder, model):
 def check(name, config, options):
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         write_metadata(Path(scratch), config)
+        if isinstance(options.get("speculation"), dict):
+            Path(scratch, "draft").mkdir()
+            write_metadata(Path(scratch, "draft"), options["speculation"])
+            options = options | {"speculation": describe(Folder(f"{scratch}/draft"))}
         plan = dummy_plan(scratch, options)
         service = plan.services["default"]
         labels, peak = measure(name, Path(scratch), service, 256 if name in SIZES else 160)

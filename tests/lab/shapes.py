@@ -30,6 +30,8 @@ SEVENTY_B = llama(8192, 80, 64, 8, 28672, 128256)
 
 ENCODER = family("roberta", "RobertaModel", num_key_value_heads=None, max_position_embeddings=514)
 MHA = TINY | {"num_key_value_heads": 4}
+BIASES = family("qwen2", "Qwen2ForCausalLM")
+DRAFT = TINY | {"num_hidden_layers": 2, "num_key_value_heads": 1}
 MQA = family("falcon", "FalconForCausalLM", num_key_value_heads=None, multi_query=True, intermediate_size=1024)
 OWN_HEAD_SIZE = family("qwen3", "Qwen3ForCausalLM", head_dim=128)
 SLIDING = family("mistral", "MistralForCausalLM", sliding_window=512)

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from .gateway import Listener, Member, Serving
 from .host import HostFacts
-from .install import Runtime
+from .install import Runtime, Trial
 from .model import File, ModelName
 from .plan import Plan
 from .record import LastChange, Probe, Record, States
@@ -48,6 +48,7 @@ class Staging(TypedDict):
     user: bool
     runtime: Runtime | None
     models: list[Download]
+    trials: list[Trial]
     configuration: Configuration
     # Whether anything besides the packages is missing.
     due: bool

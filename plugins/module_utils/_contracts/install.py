@@ -39,6 +39,7 @@ class EngineBuild(TypedDict):
     bundled_tcmalloc: str
     other_preloads: list[str]
     # It prints "self-test " and a SelfTestReport on one line, and exits with 0 once it has answered a request.
+    # A line that starts with "self-test-note " is for the operator.
     self_test_module: str
     logs: LogPatterns
 
@@ -49,6 +50,21 @@ class SelfTestReport(TypedDict):
     cpu: bool
 
 
+class Trial(TypedDict):
+    """A program of the installation's that must accept a service's settings. It prints "trial " and a TrialReport."""
+
+    service: str
+    runtime: str
+    # For the installation's Python.
+    arguments: list[str]
+
+
+class TrialReport(TypedDict):
+    passed: bool
+    # For the operator. It may be empty if the trial has passed.
+    text: str
+
+
 class Origin(TypedDict):
     """Where an installation comes from. These URLs may hold passwords."""
 
@@ -56,6 +72,8 @@ class Origin(TypedDict):
     release_sha256: str | None
     torch_index_url: str | None
     packages: list[str]
+    # Installed beside the engine, whatever its source.
+    extra_packages: list[str]
     wheel_glibc: str
     constraints: str
     excludes: str

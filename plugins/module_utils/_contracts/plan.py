@@ -10,6 +10,8 @@ from .model import ModelName
 FORMAT_VERSION = 1
 Source = Literal["variable", "extra", "tuning", "workload", "formula", "tier", "model", "rule"]
 Goal = Literal["throughput", "latency"]
+WeightFormat = Literal["native", "float16", "int8"]
+Speculation = Literal["off", "ngram", "draft"]
 
 
 class Reason(TypedDict):
@@ -61,10 +63,15 @@ class FirstTurn(TypedDict):
 
 
 class _ServiceEngine(TypedDict, total=False):
-    """Plans that release 0.1.0 stored lack these, and mean vLLM."""
+    """Plans that release 0.1.0 stored lack these, and mean vLLM with its own kernels and no speculation."""
 
     engine: str
     interface: Interface
+    weight_format: WeightFormat
+    speculation: Speculation
+    draft: ModelName | None
+    # Whether it keeps the slower kernels that release 0.1.0 gave it. It does until something else restarts it.
+    held_back: bool
 
 
 class Service(_ServiceEngine):

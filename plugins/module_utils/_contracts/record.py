@@ -13,7 +13,11 @@ State = Literal["present", "drained", "stopped", "absent"]
 States = dict[str, State]
 
 
-class Uses(TypedDict):
+class _UsesDraft(TypedDict, total=False):
+    draft: str
+
+
+class Uses(_UsesDraft):
     """What one service needs on disk, and so what pruning must keep."""
 
     runtime: str
@@ -22,7 +26,12 @@ class Uses(TypedDict):
     cache: str
 
 
-class Record(TypedDict):
+class _RecordDrafts(TypedDict, total=False):
+    # By service, for those that have a draft model.
+    drafts: dict[str, ModelInfo]
+
+
+class Record(_RecordDrafts):
     format_version: int
     plan: Plan
     # These two by service.

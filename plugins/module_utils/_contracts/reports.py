@@ -138,6 +138,8 @@ class ServiceDescription(TypedDict):
 
     model: ModelName
     dtype: str
+    weight_format: str
+    speculation: str
     kv_bytes_per_token: int
     kv_precision: str
     cache_location: str

@@ -81,6 +81,7 @@ def resolver_arguments(
     else:
         checksum = f"#sha256={spec['release_sha256']}" if spec.get("release_sha256") else ""
         wanted = [f"{spec['build']['package']} @ {find_release_wheel(spec, target, download_env)}{checksum}"]
+    wanted = [*wanted, *spec["extra_packages"]]
     files = {"requirements": "\n".join(wanted), "constraints": spec["constraints"], "excludes": spec["excludes"]}
     for name, text in files.items():
         write_text(folder / f"{name}.txt", f"{text}\n", 0o600)

@@ -14,7 +14,7 @@ from .._base.system import attempt, delete, make_folder, release_page_cache, run
 from .._contracts.install import EngineBuild, Origin, Runtime, Wanted
 from .._contracts.results import InstallResult
 from .requirements import Target, resolver_arguments
-from .self_test import self_test_as_service_user
+from .self_test import self_test
 from .uv import download_environment, ensure_uv
 
 SYSTEM_TCMALLOC = ("usr/lib/*/libtcmalloc_minimal.so.4", "usr/lib64/libtcmalloc_minimal.so.4")
@@ -40,13 +40,13 @@ def install_runtime(
         write_text(folder / "runtime.env", "".join(f"{name}={value}\n" for name, value in env.items()))
         attempt(["restorecon", "-R", paths.OPT])
         progress(f"checking that {build['name']} answers a request")
-        version = self_test_as_service_user(venv, env, build, runtime["version"])
+        version, notes = self_test(venv, env, build, runtime["version"])
     except (OperatorError, OSError):
         delete(folder)
         raise
     write_text(folder / paths.COMPLETE, version + "\n")
     slower = f"No tcmalloc was found, and {build['name']} is slower without it. Install gperftools."
-    notes = [] if "tcmalloc" in env["LD_PRELOAD"] else [slower]
+    notes += [] if "tcmalloc" in env["LD_PRELOAD"] else [slower]
     return {"changed": True, "notes": notes}
 
 

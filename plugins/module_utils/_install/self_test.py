@@ -3,49 +3,34 @@
 from __future__ import annotations
 
 import json
-import pwd
-import shutil
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from .._base import paths
 from .._base.diagnosis import diagnose
 from .._base.errors import OperatorError
-from .._base.system import OUTPUT_LINES, SEARCH_PATH, attempt, make_folder
+from .._base.system import OUTPUT_LINES
 from .._contracts.install import EngineBuild, SelfTestReport
 from .._contracts.interface import LogPatterns
+from .engine_python import NOT_EXECUTABLE, NOT_FOUND, TIMED_OUT, Ending, reports_in, run_as_service_user
 
 # It takes under a minute on a free core, and may have to share one with a busy engine.
 LIMIT_SECONDS = 1800
-REPORT_PREFIX = "self-test "
-# The exit statuses of the program `timeout`.
-TIMED_OUT, NOT_EXECUTABLE, NOT_FOUND = 124, 126, 127
+Runner = Callable[[Path, Mapping[str, str], Sequence[str], int], Ending]
 
 
-def self_test_as_service_user(venv: Path, env: Mapping[str, str], build: EngineBuild, wanted_version: str) -> str:
-    user = pwd.getpwnam(paths.USER)
-    # Where the engines compile, so that a file system which forbids that is found out now.
-    make_folder(paths.CACHES)
-    with tempfile.TemporaryDirectory(dir=paths.CACHES, prefix="self-test-") as home:
-        shutil.chown(home, user.pw_uid, user.pw_gid)
-        return self_test(venv, env, build, wanted_version, home, user=user.pw_uid, group=user.pw_gid, extra_groups=[])
+class Passed(NamedTuple):
+    version: str
+    notes: list[str]
 
 
 def self_test(
-    venv: Path, env: Mapping[str, str], build: EngineBuild, wanted_version: str, home: str, **identity: Any
-) -> str:
-    """Returns the version that is installed."""
-    status, output = attempt(
-        ["timeout", "--kill-after=10", str(LIMIT_SECONDS), venv / "bin/python", "-m", build["self_test_module"]],
-        {**env, "PATH": f"{venv}/bin:{SEARCH_PATH}", "HOME": home, "TMPDIR": home},
-        cwd=home,
-        **identity,
-    )
-    lines, engine = output.splitlines(), build["name"]
-    reports = (json.loads(line.removeprefix(REPORT_PREFIX)) for line in lines if line.startswith(REPORT_PREFIX))
-    report: SelfTestReport | None = next(reports, None)
+    venv: Path, env: Mapping[str, str], build: EngineBuild, wanted_version: str, run: Runner = run_as_service_user
+) -> Passed:
+    status, lines = run(venv, env, ["-m", build["self_test_module"]], LIMIT_SECONDS)
+    report: SelfTestReport | None = next(map(json.loads, reports_in(lines, "self-test")), None)
+    engine = build["name"]
     if report and not report["cpu"]:
         raise OperatorError(f"{engine} {report['version']} is not a CPU build. Use vllm_install_source: release.")
     if report and report["version"].partition("+")[0] != wanted_version:
@@ -57,7 +42,7 @@ def self_test(
             f"{_cause(status, lines, build['logs'])}. No service was touched.",
             output=lines[-OUTPUT_LINES:],
         )
-    return report["version"]
+    return Passed(report["version"], list(reports_in(lines, "self-test-note")))
 
 
 def _cause(status: int, lines: list[str], logs: LogPatterns) -> str:

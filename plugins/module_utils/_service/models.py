@@ -11,11 +11,20 @@ from .._base import paths
 from .._base.errors import OperatorError
 from .._base.job import Progress
 from .._base.system import children, delete
-from .._contracts.model import File
+from .._contracts.model import File, ModelInfo
 from .._contracts.record import Record
 from .._install import damage, model_sharing
 from .._install.model_files import is_intact
 from . import configs
+
+
+def models_in(record: Record) -> list[tuple[Path, ModelInfo]]:
+    """Each service's model and draft model, with its folder."""
+    uses = record["uses"]
+    return [
+        *((Path(uses[name]["model"]), model) for name, model in record["models"].items()),
+        *((Path(uses[name]["draft"]), draft) for name, draft in record.get("drafts", {}).items()),
+    ]
 
 
 def claim_downloads(record: Record) -> None:
@@ -27,9 +36,9 @@ def verify_downloads(progress: Progress) -> list[str]:
     """Marks the files in use that fail their checksums. Returns notes on what could not be checked."""
     record, notes = configs.record_of(configs.linked(configs.CURRENT)), []
     files: dict[Path, File] = {}
-    for service, model in record["models"].items() if record else ():
-        if record and model["source"] == "hub":
-            files |= {Path(record["uses"][service]["model"], file["path"]): file for file in model["files"]}
+    for folder, model in models_in(record) if record else ():
+        if model["source"] == "hub":
+            files |= {folder / file["path"]: file for file in model["files"]}
         else:
             notes.append(f"{model['name']} is a folder of yours, which has no checksums to be held to.")
     for number, (path, file) in enumerate(files.items(), 1):
@@ -84,6 +93,5 @@ def discard(models: Iterable[Path]) -> list[str]:
 
 
 def _downloads_of(record: Record) -> list[Path]:
-    services = record["plan"]["services"]
-    folders = (Path(record["uses"][name]["model"]) for name in services if services[name]["model"]["source"] == "hub")
+    folders = (folder for folder, model in models_in(record) if model["source"] == "hub")
     return list(filter(paths.is_downloaded_model, folders))

@@ -18,7 +18,7 @@ def prune() -> list[str]:
         record = configs.record_of(config)
         for uses in record["uses"].values() if record else ():
             keep |= {paths.RUNTIMES / uses["runtime"], paths.CACHES / uses["cache"]}
-            models_in_use.append(Path(uses["model"]))
+        models_in_use += [folder for folder, _model in models.models_in(record)] if record else []
     # Models go first, because only the old records know of those in a folder that is no longer the one in use.
     notes = models.discard([model for model in models.own_downloads() if not models.is_among(model, models_in_use)])
     for parent in (paths.CONFIGS, paths.RUNTIMES, paths.CACHES):

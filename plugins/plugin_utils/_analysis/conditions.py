@@ -19,6 +19,8 @@ def describe_service(record: Record, name: str) -> ServiceDescription:
     return {
         "model": service["model"],
         "dtype": service["dtype"],
+        "weight_format": service.get("weight_format", "native"),
+        "speculation": service.get("speculation", "off"),
         "kv_bytes_per_token": token_bytes,
         "kv_precision": service["kv_cache_dtype"] if fp8 else service["dtype"],
         "cache_location": f"RAM, {ranks} x {format_size(cache)}; no other tier" if cache else "none: an encoder",

@@ -21,6 +21,7 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> Ex
     _require_deployed(replanner, name)
     untuned = replanner.plan(name)
     base = untuned["services"][name]
+    _require_the_same_kernels(base, replanner.record["plan"]["services"][name], name)
     axes = search_axes(base, measuring)
     candidates: dict[str, Candidate] = {}
     seen = set()
@@ -59,6 +60,14 @@ def _require_deployed(replanner: Replanner, name: str) -> None:
         text = (
             f"The service {name} runs {deployed[0]} on vLLM {deployed[1]}, and the inventory asks for something else."
         )
+        raise Refusal("not_deployed", f"{text} Run deploy first.")
+
+
+def _require_the_same_kernels(wanted: Service, deployed: Service, name: str) -> None:
+    """Only a deploy tries a weight format on the host, and installs what it needs."""
+    is_asked_for = wanted["reasons"]["weight_format"]["source"] == "variable"
+    if is_asked_for and wanted["weight_format"] != deployed.get("weight_format", "native"):
+        text = f"The inventory asks for the weight format {wanted['weight_format']}, which the service {name} lacks."
         raise Refusal("not_deployed", f"{text} Run deploy first.")
 
 

@@ -57,7 +57,8 @@ class BundleBuilder:
         if manifest["version"] != version:
             raise Refusal("bundle", f"{self.root} holds vLLM {manifest['version']}. Name another folder for {version}.")
         stale = [name for name in platform_names if not self._has_wheels(manifest["platforms"].get(name), name)]
-        choices = [choice for choice in self.variables.choices.values() if choice.model and not is_folder(choice.model)]
+        named = (one for choice in self.variables.choices.values() for one in (choice, choice.draft) if one)
+        choices = [choice for choice in named if choice.model and not is_folder(choice.model)]
         entries = [self._model_entry(manifest, choice) for choice in choices]
         lacking = [entry for entry in entries if entry not in manifest["models"] or self._damaged_files(entry["model"])]
         if not check_mode:
@@ -79,7 +80,7 @@ class BundleBuilder:
 
     def _recipe(self) -> str:
         spec = self._spec()
-        parts = [uv.VERSION, spec["packages"], spec["constraints"], spec["release_sha256"]]
+        parts = [uv.VERSION, spec["packages"], spec["constraints"], spec["release_sha256"], *spec["extra_packages"]]
         return fingerprint([json.dumps(parts)])[:12]
 
     def _has_wheels(self, entry: BundledPlatform | None, name: str) -> bool:

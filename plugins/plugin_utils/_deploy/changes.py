@@ -102,6 +102,8 @@ def _settings(record: Record, name: str) -> dict[str, object]:
         "model": model["name"] + (f"@{model['revision'][:7]}" if model["revision"] else ""),
         "served_names": service["served_names"],
         "dtype": service["dtype"],
+        "weight_format": service.get("weight_format", "native"),
+        "speculation": draft["name"] if (draft := service.get("draft")) else service.get("speculation", "off"),
         "kv_cache_dtype": service["kv_cache_dtype"],
         "max_model_len": service["max_model_len"],
         "block_size": service["block_size"],

@@ -30,7 +30,12 @@ class ServiceFiles:
 
 
 def build_configuration(
-    plan: Plan, models: Mapping[str, ModelInfo], runtime: Runtime | None, variables: Variables, survey: Survey
+    plan: Plan,
+    models: Mapping[str, ModelInfo],
+    drafts: Mapping[str, ModelInfo],
+    runtime: Runtime | None,
+    variables: Variables,
+    survey: Survey,
 ) -> Configuration:
     """The services that have a model in ``models`` were planned anew. The others stay as they are deployed."""
     before = survey["record"]
@@ -55,6 +60,9 @@ def build_configuration(
             record["fingerprints"] |= {
                 item["name"]: before["fingerprints"][item["name"]] for item in service["instances"]
             }
+    known = {**(before.get("drafts", {}) if before else {}), **drafts}
+    if in_use := {name: known[name] for name, uses in record["uses"].items() if "draft" in uses}:
+        record["drafts"] = in_use
     return {"id": paths.fingerprint([to_json(record)])[:12], "record": record, "files": files, "services": list(models)}
 
 

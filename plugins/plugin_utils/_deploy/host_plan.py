@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...module_utils._base import paths
@@ -15,6 +15,7 @@ from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.record import States
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
+from ...module_utils._service.models import models_in
 from .._base.certificates import expiry_warnings
 from .._bundle.bundle import Bundle, model_folder
 from .._engines.registry import find_engine
@@ -22,7 +23,7 @@ from .._engines.vllm.runtime import install_notes
 from .._gateway.checks import listener_problems, refuse_first
 from .._gateway.gateway import host_memory
 from .._gateway.pools import host_pools
-from .._plan.planner import Deployed
+from .._plan.planner import Deployed, is_held_back
 from .._plan.tuning import plan_tuned
 from .._settings.tuning import TuningFile
 from .._settings.variables import Variables
@@ -34,6 +35,7 @@ from .downloads import due_downloads
 from .interruptions import deployed_port, interrupted_names
 from .models import ModelFinder
 from .runtime import as_release_0_1_built_it, runtime_spec
+from .trials import due_trials
 
 
 @dataclass(frozen=True)
@@ -70,20 +72,19 @@ class HostPlanner:
             return describe_activation(survey["links"][configs.CURRENT], before, states, survey, variables)
         kept = {name: deployed[name] for name in deployed if name not in models and states.get(name) != "absent"}
         ports = {name: instance["port"] for name, (_service, instance) in configs.instances_of(before).items()}
-        plan = self._plan(models, Deployed(kept, ports, preflight.foreign_ports(survey)))
-        arch = plan["host"]["arch"]
-        runtime = runtime_spec(variables.install, survey["platform"], arch, self.bundle) if models else None
-        configuration = build_configuration(plan, models, runtime, variables, survey)
+        held_back = {name for name in models if name in deployed and is_held_back(deployed[name])}
+        on_host = Deployed(kept, ports, preflight.foreign_ports(survey), held_back)
+        runtime, configuration = self._configuration(models, on_host, survey)
         record = configuration["record"]
+        plan, needed = record["plan"], [*models.values(), *self._drafts(models).values()]
         if runtime and all(record["uses"][name]["runtime"] != runtime["id"] for name in models):
             runtime = as_release_0_1_built_it(runtime, variables.install)  # no service moves, so nothing is built
-        downloads = due_downloads(survey, models.values(), variables.neighbours.models_dir)
+        downloads = due_downloads(survey, needed, variables.neighbours.models_dir)
         problems = list(listener_problems(paths.HOST_GATEWAY, variables.gateway, survey))
         if runtime:
-            problems[:0] = preflight.host_problems(
-                self.facts, survey, record, runtime, list(models.values()), downloads
-            )
+            problems[:0] = preflight.host_problems(self.facts, survey, record, runtime, needed, downloads)
         problems += preflight.folder_problems(models, variables)
+        problems += preflight.folder_problems(self._drafts(models), variables)
         if problems and only_looking:
             notes = [f"Not ready for deploy: {text}" for _code, text in problems]
             return {"plan": plan, "change": "blocked", "listener": self.variables.gateway.listener(), "notes": notes}
@@ -92,7 +93,7 @@ class HostPlanner:
         # This refuses a request size that the gateway has no room for.
         host_memory(plan, listener, host_pools(plan, states))
         # An engine keeps the weights that it has loaded, so it must restart once they have been fetched again.
-        in_use = [Path(uses["model"]) for uses in record["uses"].values()]
+        in_use = [folder for folder, _model in models_in(record)]
         damaged = [path for path in survey["damaged"] if any(map(Path(path).is_relative_to, in_use))]
         files = configuration["files"]
         result = describe_activation(configuration["id"], record, states, survey, variables, files, bool(damaged))
@@ -104,7 +105,7 @@ class HostPlanner:
         result["notes"] += [
             f"The service {name} is not listed, and stays as it is." for name in kept if name not in states
         ]
-        result["notes"] += install_notes(variables.install, arch) if runtime else []
+        result["notes"] += install_notes(variables.install, plan["host"]["arch"]) if runtime else []
         result["stage"] = self._staging(survey, runtime, downloads, configuration)
         return result
 
@@ -113,8 +114,24 @@ class HostPlanner:
             name: self.finder.find(choice) for name, choice in self.variables.choices.items() if choice.state in states
         }
 
+    def _drafts(self, models: dict[str, ModelInfo]) -> dict[str, ModelInfo]:
+        return {name: self.finder.find(draft) for name in models if (draft := self.variables.choices[name].draft)}
+
+    def _configuration(
+        self, models: dict[str, ModelInfo], deployed: Deployed, survey: Survey
+    ) -> tuple[Runtime | None, Configuration]:
+        """A service is held back only to spare it a restart. One that must restart anyway gets today's rules."""
+        plan, install = self._plan(models, deployed), self.variables.install
+        runtime = runtime_spec(install, survey["platform"], plan["host"]["arch"], self.bundle) if models else None
+        configuration = build_configuration(plan, models, self._drafts(models), runtime, self.variables, survey)
+        uses = configuration["record"]["uses"]
+        staying = {name for name in deployed.held_back if runtime and uses[name]["runtime"] != runtime["id"]}
+        if staying == deployed.held_back:
+            return runtime, configuration
+        return self._configuration(models, replace(deployed, held_back=staying), survey)
+
     def _plan(self, models: dict[str, ModelInfo], deployed: Deployed) -> Plan:
-        options = self.variables.planner_options(models) | {"host": self.facts}
+        options = self.variables.planner_options(models, self._drafts(models)) | {"host": self.facts}
         return plan_tuned(find_engine(), options, self.catalogue, deployed, self.tuning)
 
     def _staging(
@@ -133,6 +150,7 @@ class HostPlanner:
             "user": lacks_user,
             "runtime": to_build,
             "models": downloads,
+            "trials": due_trials(configuration["record"], survey["record"]),
             "configuration": configuration,
             "due": bool(lacks_user or to_build or downloads or configuration["id"] not in survey["intact"]),
         }

@@ -11,6 +11,7 @@ from ...module_utils._contracts.model import FORMAT_VERSION, ModelInfo
 from ...module_utils._contracts.survey import ModelAnswer, Survey
 from ...module_utils._model.describe import describe
 from ...module_utils._model.sources import Report, is_folder, open_source
+from ...module_utils._service.models import models_in
 from .._base.refusal import Refusal
 from .._base.run_cache import RunCache
 from .._bundle.bundle import Bundle, model_folder
@@ -35,7 +36,7 @@ class ModelFinder:
             # With saved facts there is no host to ask, so the folder must be on the controller.
             return _model(self.survey["folders"][name] if self.survey else self._read(name, None))
         record = self.survey["record"] if self.survey else None
-        recorded = [info for info in (record["models"].values() if record else []) if info["name"] == name]
+        recorded = [info for _folder, info in (models_in(record) if record else []) if info["name"] == name]
         revision = choice.model_revision or (recorded[0]["revision"] if recorded else self.fleet_revisions.get(name))
         for info in recorded:
             if info["revision"] == revision and info["format_version"] == FORMAT_VERSION:

@@ -12,7 +12,7 @@ from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._base.refusal import Refusal
 from .._engines.registry import engine_of
-from .._plan.planner import Deployed, overlay, plan_host
+from .._plan.planner import Deployed, is_held_back, overlay, plan_host
 from .._settings.service import Tuned
 from .._settings.variables import Variables
 from .._settings.workloads import Catalogue
@@ -37,10 +37,12 @@ class Replanner:
 
     def plan(self, name: str, changes: RawJson | None = None, tuned: Tuned | None = None) -> Plan:
         record = self.record
-        options = self.variables.planner_options({name: record["models"][name]}) | {"host": self.facts}
+        options = self.variables.planner_options({name: record["models"][name]}, record.get("drafts", {}))
+        options["host"] = self.facts
         kept = {other: service for other, service in record["plan"]["services"].items() if other != name}
         ports = {instance: planned["port"] for instance, (_service, planned) in configs.instances_of(record).items()}
-        deployed = Deployed(kept, ports, preflight.foreign_ports(self.survey))
+        held_back = [name] if is_held_back(record["plan"]["services"][name]) else []
+        deployed = Deployed(kept, ports, preflight.foreign_ports(self.survey), held_back)
         engine = engine_of(record["plan"]["services"][name])
         options |= overlay(options, name, changes or {})
         return plan_host(engine, options, self.catalogue, deployed, {name: tuned} if tuned else None)

@@ -20,19 +20,23 @@ def uses_of(service: Service, hardware: Hardware, runtime_id: str, variables: Va
     folder = folder_on_host(service["model"], variables.neighbours.models_dir)
     # The engine compiles code for the very CPU, and a virtual machine may move to another.
     compiled_for = paths.fingerprint([folder, service["dtype"], hardware["isa"], hardware["cpu_model"] or ""])[:8]
-    return {
+    uses: Uses = {
         "runtime": runtime_id,
         "version": variables.install.version,
         "model": folder,
         "cache": f"{runtime_id}-{compiled_for}",
     }
+    if draft := service.get("draft"):
+        uses["draft"] = folder_on_host(draft, variables.neighbours.models_dir)
+    return uses
 
 
 def instance_files(instance: Instance, uses: Uses, variables: Variables) -> dict[str, str]:
     """The unit and the environment."""
     installed, runtime = paths.instance_files(instance["name"]), paths.RUNTIMES / uses["runtime"]
     install = variables.install
-    outside = [uses["model"], (install.existing_path or "") if install.install_source == "existing" else ""]
+    existing = (install.existing_path or "") if install.install_source == "existing" else ""
+    outside = [uses["model"], uses.get("draft", ""), existing]
     unit = render(
         "vllm",
         "vllm.service.j2",
@@ -40,6 +44,7 @@ def instance_files(instance: Instance, uses: Uses, variables: Variables) -> dict
         user=paths.USER,
         runtime=runtime,
         model=uses["model"],
+        draft=uses.get("draft"),
         cache=paths.CACHES / uses["cache"],
         files=list(installed.values()),
         started_with=paths.started_with(instance["name"]),

@@ -47,5 +47,7 @@ def _named(runtime: Runtime, install: Install, ours: Additions) -> Runtime:
         "existing": install.existing_path,
         "bundle": runtime["wheels"],
     }[runtime["source"]]
-    digest = fingerprint([json.dumps([runtime["source"], runtime["python"], contents, ours.patches])])
+    # A bundle's wheels include these.
+    extras = [] if runtime["source"] == "bundle" else install.extra_packages
+    digest = fingerprint([json.dumps([runtime["source"], runtime["python"], contents, ours.patches, *extras])])
     return {**runtime, "id": f"{install.version}-{digest[:8]}"}

@@ -10,6 +10,7 @@ from ...module_utils._contracts.model import ModelName
 from ...module_utils._contracts.plan import FirstTurn, Instance, NodeUse, Rank, Service
 from .._base.refusal import Refusal
 from .._base.units import GIB, MIB, format_size, round_up
+from .._settings.model import Model
 from .advice import service_advice
 from .engine import Engine, Replica
 from .kv_budget import working_set
@@ -25,7 +26,7 @@ STOP_MARGIN = 30
 
 def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeout: int) -> Service:
     setup, sizing, wishes = service.setup, service.sizing, service.wishes
-    model = wishes.model
+    model, draft = wishes.model, wishes.settings.draft
     names = wishes.wanted.served_names or [model.name if model.source == "hub" else PurePosixPath(model.name).name]
     holds = None
     if service.kv_bytes:
@@ -43,7 +44,7 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
     for code, text in service_advice(service):
         wishes.warn(code, text)
     return Service(
-        model=ModelName(name=model.name, source=model.source, revision=model.revision),
+        model=_named(model),
         served_names=list(dict.fromkeys(names)),
         engine=engine.name,
         interface=engine.interface(setup.api),
@@ -57,6 +58,10 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
         ),
         goal=wishes.settings.goal,
         dtype=sizing.dtype,
+        weight_format=setup.weight_format(sizing.dtype),
+        held_back=setup.held_back,
+        speculation=setup.speculation,
+        draft=_named(draft) if draft else None,
         kv_cache_dtype=setup.kv_cache_dtype,
         max_model_len=sizing.length,
         block_size=sizing.layout.block_size,
@@ -97,6 +102,10 @@ def node_accounts(machine: Machine, services: dict[str, Service]) -> list[NodeUs
     ]
 
 
+def _named(model: Model) -> ModelName:
+    return ModelName(name=model.name, source=model.source, revision=model.revision)
+
+
 def _instance(
     service: Placed,
     index: int,
@@ -132,7 +141,7 @@ def _instance(
                 numa_node=seat.node.id,
                 cpus=seat.compute_cpus,
                 weights_bytes=sizing.footprint.weights,
-                runtime_bytes=sizing.footprint.runtime,
+                runtime_bytes=sizing.footprint.runtime_beside(service.kv_bytes),
             )
             for seat in seats
         ],
@@ -224,9 +233,15 @@ def _explain_cache(service: Placed, holds: int | None) -> None:
         cache = f"; at most the {holds} that its cache holds" if holds else ""
         wishes.explain("max_requests", "rule", f"For each instance: {limit}{cache}.")
     estimate = ", estimated from config.json" if wishes.model.weights_estimated else ""
+    weight_format, runtime = (
+        service.setup.weight_format(sizing.dtype),
+        sizing.footprint.runtime_beside(service.kv_bytes),
+    )
+    stored_in = sizing.dtype if weight_format == "native" else weight_format
+    loading = ", with room to load the weights" if runtime > sizing.footprint.runtime else ""
     wishes.explain(
         "memory",
         "model",
-        f"Each rank: weights {format_size(sizing.footprint.weights)} in {sizing.dtype}{estimate}, KV cache "
-        f"{format_size(service.kv_bytes)}, runtime and activations {format_size(sizing.footprint.runtime)}.",
+        f"Each rank: weights {format_size(sizing.footprint.weights)} in {stored_in}{estimate}, KV cache "
+        f"{format_size(service.kv_bytes)}, runtime and activations {format_size(runtime)}{loading}.",
     )

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from ...module_utils._contracts.interface import Api, Interface
-from ...module_utils._contracts.plan import Service
+from ...module_utils._contracts.plan import Service, Speculation, WeightFormat
 from .._settings.host import Host
 from .._settings.service import Tuned
 from .wishes import ServiceRequest, Wishes
@@ -46,6 +46,9 @@ class Engine(Protocol):
     def tuning_axes(self, untuned: Service, has_latency_targets: bool, may_use_fp8_cache: bool) -> list[list[Tuned]]:
         """What tune may try, the most promising first. Each inner list holds changes that exclude each other."""
 
+    def trial(self, service: Service, model_folder: str) -> list[str] | None:
+        """Arguments for the engine's Python, if the service has a setting that only a test on the host can allow."""
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -75,10 +78,14 @@ class Footprint:
 
     weights: int
     runtime: int
+    # What it needs besides while it loads, before it has made its cache.
+    loading: int = 0
 
-    @property
-    def total(self) -> int:
-        return self.weights + self.runtime
+    def runtime_beside(self, kv_bytes: int) -> int:
+        return self.runtime + max(0, self.loading - kv_bytes)
+
+    def peak_with(self, kv_bytes: int) -> int:
+        return self.weights + self.runtime_beside(kv_bytes) + kv_bytes
 
 
 @dataclass(frozen=True)
@@ -148,6 +155,12 @@ class Setup(ABC):
     api: Api
     # False where the running engine cannot be held to the planned number of blocks.
     cache_is_exact: bool
+    speculation: Speculation
+    # Whether the rules of an earlier release keep it from a faster weight format.
+    held_back: bool
+
+    @abstractmethod
+    def weight_format(self, dtype: str) -> WeightFormat: ...
 
     @abstractmethod
     def splits(self) -> Splits: ...

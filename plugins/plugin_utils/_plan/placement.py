@@ -36,7 +36,7 @@ class Placed:
 
     @property
     def rank_bytes(self) -> int:
-        return self.sizing.footprint.total + self.kv_bytes
+        return self.sizing.footprint.peak_with(self.kv_bytes)
 
 
 def place_services(setups: list[Setup], machine: Machine) -> list[Placed]:
@@ -119,7 +119,7 @@ def _share_a_node(one: Placed, other: Placed) -> bool:
 
 def _resize(service: Placed, machine: Machine, sizing: Sizing, kv_bytes: int) -> bool:
     """Resizes the service if there is room, and says whether there was."""
-    more = sizing.footprint.total + kv_bytes - service.rank_bytes
+    more = sizing.footprint.peak_with(kv_bytes) - service.rank_bytes
     if more > _room(service.layout, machine) or kv_bytes < sizing.floor:
         return False
     _charge(service.layout, more)
@@ -129,7 +129,7 @@ def _resize(service: Placed, machine: Machine, sizing: Sizing, kv_bytes: int) ->
 
 def _grow_cache(service: Placed, machine: Machine, rivals: int) -> None:
     """``rivals`` counts the services that have yet to share the free memory, this one included."""
-    possible = service.kv_bytes + _room(service.layout, machine) // rivals
+    possible = max(service.kv_bytes, service.sizing.footprint.loading) + _room(service.layout, machine) // rivals
     wanted = service.sizing.budget.wanted
     _resize(
         service, machine, service.sizing, wanted if wanted <= possible else max(service.kv_bytes, whole_gib(possible))
@@ -183,7 +183,7 @@ def _too_large(setup: Setup, machine: Machine, layout: Layout, sizing: Sizing) -
     parts = {
         "weights": ranks * sizing.footprint.weights,
         "KV cache": ranks * sizing.budget.least,
-        "runtime and activations": ranks * sizing.footprint.runtime,
+        "runtime and activations": ranks * sizing.footprint.runtime_beside(sizing.budget.least),
         "other services": others,
         "vllm_reserved_memory": reserved,
         "room for the OS": os_room(memory),

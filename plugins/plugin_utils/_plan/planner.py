@@ -31,6 +31,12 @@ class Deployed:
     kept: Mapping[str, Service] = field(default_factory=dict)
     ports: Mapping[str, int] = field(default_factory=dict)
     busy_ports: Collection[int] = ()
+    # Services that keep the rules of the release that deployed them.
+    held_back: Collection[str] = ()
+
+
+def is_held_back(service: Service) -> bool:
+    return service.get("held_back", "weight_format" not in service)
 
 
 NOTHING_DEPLOYED = Deployed()
@@ -87,8 +93,9 @@ def _plan(
             if settings.model is None:
                 text = "No model is named. Set vllm_model to a Hub id or a folder on the host."
                 raise Refusal("invalid_setting", text)
+            held_back = name in deployed.held_back
             asked = ServiceRequest(
-                name, settings, settings.model, request.host, request.version, catalogue, tuned.get(name)
+                name, settings, settings.model, request.host, request.version, catalogue, tuned.get(name), held_back
             )
             setups.append(engine.set_up(asked))
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
@@ -128,6 +135,8 @@ def _settings(request: Request, options: RawJson, name: str) -> ServiceSettings:
     inherited = {key: value for key, value in options.items() if key in ServiceSettings.model_fields}
     if own.get("model"):
         inherited.pop("served_names", None)  # they name another model
+        if request.draft:
+            del inherited["speculation"]
     return validated(ServiceSettings, inherited | own)
 
 

@@ -26,7 +26,7 @@ class Sizing:
     @property
     def least_bytes(self) -> int:
         """For each rank."""
-        return self.footprint.total + self.budget.least
+        return self.footprint.peak_with(self.budget.least)
 
 
 def request_limit(setup: Setup, replicas: int, threads: int) -> int:

@@ -11,7 +11,7 @@ from .._settings.service import ServiceSettings
 
 Accepts = Callable[[Change], bool]
 LENGTH_STEP = 128
-LOOSENED = ("kv_cache_space", "concurrency", "dtype", "replicas", "tensor_parallel_size", "cores")
+LOOSENED = ("kv_cache_space", "concurrency", "dtype", "speculation", "replicas", "tensor_parallel_size", "cores")
 
 
 def workable_changes(refusal: Refusal, settings: ServiceSettings | None, accepts: Accepts) -> list[Change]:
@@ -39,7 +39,7 @@ def _single_changes(settings: ServiceSettings, longest: int, accepts: Accepts) -
     if settings.replicas:
         yield from _largest(settings.replicas - 1, lambda count: {"replicas": count}, accepts)
     others: list[Change] = [{"dtype": "bfloat16"}] if settings.dtype == "float32" else []
-    others += [{key: None} for key in ("tensor_parallel_size", "cores") if getattr(settings, key)]
+    others += [{key: None} for key in ("speculation", "tensor_parallel_size", "cores") if getattr(settings, key)]
     yield from filter(accepts, others)
     if not settings.kv_cache_space:
         yield from _largest(longest, lambda steps: {"max_model_len": steps * LENGTH_STEP}, accepts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from ...module_utils._contracts.model import Task
-from ...module_utils._contracts.plan import Reason, Source, Warning
+from ...module_utils._contracts.plan import Reason, Source, Warning, WeightFormat
 from .._base.refusal import Refusal
 from .._settings.host import Host
 from .._settings.model import Model
@@ -19,6 +19,7 @@ Key = Literal[
     "max_model_len",
     "block_size",
     "dtype",
+    "weight_format",
     "kv_cache_dtype",
     "prefix_caching",
     "enforce_eager",
@@ -43,6 +44,7 @@ class Wanted:
     max_model_len: int | None = None
     block_size: int | None = None
     dtype: str | None = None
+    weight_format: WeightFormat | None = None
     kv_cache_dtype: str | None = None
     prefix_caching: bool | None = None
     enforce_eager: bool | None = None
@@ -82,6 +84,7 @@ class ServiceRequest:
     version: str
     catalogue: Catalogue
     tuned: Tuned | None
+    held_back: bool = False
 
     def traffic(self, task: Task) -> Traffic:
         """chat is only the default workload, and means nothing to a model that cannot generate text."""
@@ -101,6 +104,8 @@ class Wishes:
     # The engine's own flag or variable for each setting that an extra argument can give, for messages.
     spellings: Mapping[Key, str] = field(default_factory=dict)
     task: Task = "generate"
+    # Whether the rules of the release that deployed it still apply.
+    held_back: bool = False
     wanted: Wanted = field(default_factory=Wanted)
     sources: dict[Key, Source] = field(default_factory=dict)
     reasons: dict[str, Reason] = field(default_factory=dict)

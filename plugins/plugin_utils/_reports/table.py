@@ -73,10 +73,10 @@ def _service_cells(service: Service) -> list[str]:
     threads = sorted({len(instance["cpus"]) for instance in instances})
     cores = _cores(threads[0]) if len(threads) == 1 else f"{threads[0]}-{threads[-1]} cores"
     parallel = f", TP {service['tensor_parallel_size']}" if service["tensor_parallel_size"] > 1 else ""
-    cache = instances[0]["kv_cache_bytes"]
+    cache, weight_format = instances[0]["kv_cache_bytes"], service.get("weight_format", "native")
     return [
         f"{len(instances)} x {cores}{parallel}",
-        service["dtype"],
+        service["dtype"] + ("" if weight_format == "native" else f" + {weight_format}"),
         str(service["max_model_len"]),
         f"{ranks} x {format_size(cache)}" if cache else "none",
         str(sum(instance["max_requests"] for instance in instances)),

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from ...module_utils._contracts.plan import WeightFormat
 from ...module_utils._contracts.raw import RawJson
 from .._base.units import parse_engine_number, parse_size
 from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, matching
@@ -31,6 +32,28 @@ def _length(value: object) -> int:
 
 def _dtype(value: object) -> object:
     return DTYPE_SPELLINGS.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+def _weight_format(value: object) -> object:
+    spelt = value.strip().lower() if isinstance(value, str) else value
+    if spelt not in ("auto", "native", "float16", "fp16", "int8", None):
+        raise ValueError("write auto, native, float16 or int8")
+    return {"auto": None, "fp16": "float16"}.get(str(spelt), spelt)
+
+
+def speculation_word(value: object) -> object:
+    """YAML reads a bare off as false, and an INI inventory leaves either as text."""
+    spelt = str(value).strip().lower().replace("-", "") if isinstance(value, (str, bool)) else None
+    if spelt in ("off", "false", "no", "none"):
+        return "off"
+    return "ngram" if spelt == "ngram" else value
+
+
+def _speculation(value: object) -> object:
+    value = speculation_word(value)
+    if not isinstance(value, (dict, Model)) and value not in ("off", "ngram", None):
+        raise ValueError("write off or ngram, or give the model that model_info returns for a draft model")
+    return value
 
 
 def _size_or_zero(value: object) -> int:
@@ -58,6 +81,7 @@ class EngineSettings(Input):
     max_model_len: Annotated[int, BeforeValidator(_length)] | None = None
     block_size: Count | None = None
     dtype: Annotated[Literal["bfloat16", "float16", "float32"] | None, BeforeValidator(_dtype)] = None
+    weight_format: Annotated[WeightFormat | None, BeforeValidator(_weight_format)] = None
     kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"] | None = None
     prefix_caching: bool | None = None
     enforce_eager: bool | None = None
@@ -72,6 +96,7 @@ class ServiceSettings(EngineSettings):
     workload: str = "chat"
     caching_mode: str | None = None
     goal: Literal["throughput", "latency"] = "throughput"
+    speculation: Annotated[Literal["off", "ngram"] | Model | None, BeforeValidator(_speculation)] = None
     concurrency: Count | None = None
     kv_cache_space: Size | None = None
     cores: Count | None = None
@@ -79,11 +104,16 @@ class ServiceSettings(EngineSettings):
     extra_args: Annotated[list[Line], OneOrMany] = []
     extra_env: dict[EnvName, Annotated[Line, BeforeValidator(_env_value)]] = {}
 
+    @property
+    def draft(self) -> Model | None:
+        return self.speculation if isinstance(self.speculation, Model) else None
+
 
 class Tuned(Input):
     """What tune may choose."""
 
     dtype: Literal["bfloat16", "float32"] | None = None
+    weight_format: Literal["native", "float16"] | None = None
     kv_cache_dtype: Literal["fp8"] | None = None
     enforce_eager: bool | None = None
     replicas: Annotated[Count, Field(le=MOST_REPLICAS)] | None = None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ...module_utils._base.paths import fingerprint
 from ...module_utils._contracts.install import InstallSource
@@ -17,9 +17,16 @@ from .._base.validation import Count, Input, Line, OneOrMany, Whole, matching, v
 from .gateway import GatewaySettings
 from .measuring import Measuring
 from .neighbours import Neighbours
-from .service import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version
+from .service import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version, speculation_word
 
 Url = Annotated[Line, matching(r"(https?|file)://\S+", "write a URL")]
+
+
+def _speculation(value: object) -> object:
+    value = speculation_word(value)
+    if value not in ("off", "ngram", None) and "/" not in str(value):
+        raise ValueError("write off, ngram, or a draft model's Hub id or folder")
+    return value
 
 
 class Probe(Input):
@@ -36,6 +43,12 @@ class ServiceChoice(Input):
     model_revision: Line | None = None
     state: State = "present"
     probes: list[Probe] = []
+    speculation: Annotated[Line | None, BeforeValidator(_speculation)] = None
+
+    @property
+    def draft(self) -> ServiceChoice | None:
+        """The draft model, as a choice of its own."""
+        return None if self.speculation in ("off", "ngram", None) else ServiceChoice(model=self.speculation)
 
 
 class Install(Input):
@@ -45,6 +58,7 @@ class Install(Input):
     release_sha256: Annotated[str, matching(r"[0-9a-f]{64}", "write 64 hexadecimal digits")] | None = None
     torch_index_url: Url | None = None
     pip_packages: Annotated[list[Line], OneOrMany] = []
+    extra_packages: Annotated[list[Line], OneOrMany] = []
     existing_path: Annotated[Line, matching(r"/[^\s:]*", "write an absolute path without spaces or colons")] | None = (
         None
     )
@@ -78,7 +92,7 @@ class Variables:
     def overrides(self, service: str) -> RawJson:
         return self.operation.services.get(service) or {}
 
-    def planner_options(self, models: Mapping[str, ModelInfo]) -> RawJson:
+    def planner_options(self, models: Mapping[str, ModelInfo], drafts: Mapping[str, ModelInfo]) -> RawJson:
         """For the services that have a model in ``models``. The planner leaves the others out."""
         options = _own(self.raw, ServiceSettings, *ServiceChoice.model_fields) | {
             "custom_workloads": self.raw.get("custom_workloads"),
@@ -88,14 +102,19 @@ class Variables:
             "drain_timeout": self.operation.drain_timeout,
             "version": self.install.version,
         }
+        chosen = {
+            name: {"model": model, "speculation": drafts.get(name) if choice.draft else choice.speculation}
+            for name, choice in self.choices.items()
+            if (model := models.get(name))
+        }
         if not self.operation.services:
-            return options | ({"model": models[DEFAULT_SERVICE]} if models else {"state": "absent"})
+            return options | (chosen[DEFAULT_SERVICE] if models else {"state": "absent"})
         services = {}
         for name in self.choices:
             own = _own(self.overrides(name), ServiceSettings, *ServiceChoice.model_fields)
             if not self.overrides(name).get("model"):
                 own.setdefault("served_names", self.raw.get("served_names"))
-            services[name] = own | {"model": models[name]} if name in models else {"state": "absent"}
+            services[name] = own | chosen[name] if name in models else {"state": "absent"}
         return options | {"services": services}
 
     def digests(self) -> dict[str, str]:
@@ -104,6 +123,8 @@ class Variables:
         names |= {"reserved_memory", "reserved_cores", "unit_overrides"}
         names |= set() if self.neighbours.models_dir == Neighbours().models_dir else {"models_dir"}
         given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
+        if given.get("weight_format") == "auto":
+            del given["weight_format"]
         return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
 
     def has_extra_args(self, service: str) -> bool:
@@ -117,8 +138,10 @@ class Variables:
 def read_variables(raw: RawJson) -> Variables:
     operation = validated(Operation, _own(raw, Operation), "vllm_")
     defaults = _own(raw, ServiceChoice)
-    state = validated(ServiceChoice, defaults, "vllm_").state
-    validated(ServiceSettings, _own(raw, ServiceSettings, "model"), "vllm_")
+    hosts_own = validated(ServiceChoice, defaults, "vllm_")
+    # These belong to vllm_model, and not to a service's own model.
+    of_the_model = dict.fromkeys(("model_revision", *["speculation"] * bool(hosts_own.draft)))
+    validated(ServiceSettings, _own(raw, ServiceSettings, "model", "speculation"), "vllm_")
     choices = {}
     for name, given in (operation.services or {DEFAULT_SERVICE: {}}).items():
         own = given or {}
@@ -127,13 +150,16 @@ def read_variables(raw: RawJson) -> Variables:
             raise Refusal(
                 "invalid_setting", f"vllm_services.{name} has the unknown key {key}. {did_you_mean(key, known)}"
             )
-        inherited = defaults | ({"model_revision": None} if own.get("model") else {})
+        inherited = defaults | (of_the_model if own.get("model") else {})
         choices[name] = validated(ServiceChoice, inherited | _own(own, ServiceChoice), f"vllm_services.{name}.")
     gateway = validated(GatewaySettings, _own(raw, GatewaySettings), "vllm_")
     install = validated(Install, _own(raw, Install), "vllm_")
+    if install.extra_packages and install.install_source == "existing":
+        text = "vllm_extra_packages is set, but the environment in vllm_existing_path is yours. Install them there."
+        raise Refusal("invalid_setting", text)
     measuring = validated(Measuring, _own(raw, Measuring), "vllm_")
     neighbours = validated(Neighbours, _own(raw, Neighbours), "vllm_")
-    return Variables(raw, choices, state, install, operation, gateway, measuring, neighbours)
+    return Variables(raw, choices, hosts_own.state, install, operation, gateway, measuring, neighbours)
 
 
 def _own(values: RawJson, model: type[Input], *but: str) -> RawJson:

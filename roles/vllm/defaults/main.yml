@@ -21,6 +21,8 @@ vllm_kv_cache_space: null
 vllm_max_model_len: null
 vllm_block_size: null
 vllm_dtype: null
+vllm_weight_format: auto
+vllm_speculation: null
 vllm_kv_cache_dtype: null
 vllm_prefix_caching: null
 vllm_enforce_eager: null
@@ -65,6 +67,7 @@ vllm_release_url: https://github.com/vllm-project/vllm/releases/download
 vllm_release_sha256: null
 vllm_torch_index_url: null
 vllm_pip_packages: []
+vllm_extra_packages: []
 vllm_existing_path: null
 vllm_bundle: null
 vllm_bundle_platforms: []

@@ -75,6 +75,19 @@ argument_specs:
         description: >-
           The number format that the model computes in, which is bfloat16, float16 or float32. By default the planner
           chooses one for the CPU.
+      vllm_weight_format:
+        type: str
+        default: auto
+        description: >-
+          How the model's weights are stored and multiplied, which is auto, native, float16 or int8. The value auto takes
+          the fastest way that changes answers by no more than rounding. The value native leaves vLLM untouched. The
+          value int8 is faster still and halves the weights, but changes answers a little.
+      vllm_speculation:
+        type: raw
+        description: >-
+          How to guess tokens ahead, which speeds up a lone request. It is off, ngram to guess from the request's own
+          text, or the Hub id or folder of a small draft model. With it, vLLM refuses requests that set min_p or
+          logit_bias, so it is off by default.
       vllm_kv_cache_dtype:
         type: str
         description: >-
@@ -224,6 +237,11 @@ argument_specs:
         type: raw
         default: []
         description: The requirements to install when the source is pip.
+      vllm_extra_packages:
+        type: list
+        elements: str
+        default: []
+        description: Python requirements to install beside vLLM, such as zentorch==2.13.0.1. A bundle includes them.
       vllm_existing_path:
         type: str
         description: A virtual environment on the host that already has vLLM, for when the source is existing.

@@ -23,6 +23,14 @@
   loop_control:
     label: "{{ item.model.name }}"
 
+- name: Try the weight formats that were asked for
+  cpuserve.llm._trial:
+    trial: "{{ item }}"
+  loop: "{{ __vllm_plan.stage.trials }}"
+  loop_control:
+    label: "{{ item.service }}"
+  when: not ansible_check_mode
+
 - name: Store the configuration
   cpuserve.llm._configuration:
     configuration: "{{ __vllm_plan.stage.configuration }}"

@@ -4,8 +4,10 @@ __vllm_intent: "{{ __vllm_playbook | default('deploy') }}"
 __vllm_connects: "{{ vllm_host_facts is none or __vllm_intent != 'plan' }}"
 
 __vllm_named_models: >-
-  {{ [vllm_model] + (vllm_services or {}).values() | select('mapping') | selectattr('model', 'defined')
-     | map(attribute='model') }}
+  {{ [vllm_model, vllm_speculation]
+     + __vllm_own_settings | selectattr('model', 'defined') | map(attribute='model')
+     + __vllm_own_settings | selectattr('speculation', 'defined') | map(attribute='speculation') }}
+__vllm_own_settings: "{{ (vllm_services or {}).values() | select('mapping') }}"
 
 # Under --limit, a few of the hosts left out tell which revision the fleet serves.
 __vllm_left_out: >-
@@ -40,6 +42,8 @@ __vllm_variables:
   max_model_len: "{{ vllm_max_model_len }}"
   block_size: "{{ vllm_block_size }}"
   dtype: "{{ vllm_dtype }}"
+  weight_format: "{{ vllm_weight_format }}"
+  speculation: "{{ vllm_speculation }}"
   kv_cache_dtype: "{{ vllm_kv_cache_dtype }}"
   prefix_caching: "{{ vllm_prefix_caching }}"
   enforce_eager: "{{ vllm_enforce_eager }}"
@@ -68,6 +72,7 @@ __vllm_variables:
   release_sha256: "{{ vllm_release_sha256 }}"
   torch_index_url: "{{ vllm_torch_index_url }}"
   pip_packages: "{{ vllm_pip_packages }}"
+  extra_packages: "{{ vllm_extra_packages }}"
   existing_path: "{{ vllm_existing_path }}"
   bundle: "{{ vllm_bundle }}"
   download_env: "{{ vllm_download_env }}"

@@ -1,12 +1,14 @@
-"""python -m lab.speed contenders [grid] | dtypes | no-change | planner | fleet-size [HOSTS ...]"""
+"""python -m lab.speed contenders [HEAT ...] | grid | dtypes | no-change | planner | fleet-size [HOSTS ...]"""
 
 import sys
 
-from lab.speed import contenders, dtypes, fleet_size, no_change, planner
+from lab.speed import contenders, dtypes, fleet_size, grid, no_change, planner
 
 match sys.argv[1:]:
-    case ["contenders", *more] if more in ([], ["grid"]):
-        contenders.main(with_grid=bool(more))
+    case ["contenders", *heats]:
+        contenders.main(heats)
+    case ["grid"]:
+        grid.main()
     case ["dtypes"]:
         dtypes.main()
     case ["no-change"]:

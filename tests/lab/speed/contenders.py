@@ -1,113 +1,140 @@
-"""Bare vLLM, the sizing guide's settings, our defaults, our tuned result and llama.cpp, in turn on the same traffic."""
+"""Our weight formats and speculation against their peers, on the same cores and the same text.
+
+Those that are compared form a heat. They are all up at once, and take turns in each round, in a shuffled order.
+"""
 
 import json
-import statistics
-import tempfile
+import os
+import random
+import subprocess
 import time
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
 
-from lab import CHAT_MODEL, oracle
-from lab.benches import BENCHES
-from lab.engine import PLUGIN
-from lab.speed import grid, limits, llama, rig
-from support import traffic
-from support.local import free_port
-from support.operator import UNIT, Operator
+from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
+from lab import CHAT_MODEL
+from lab.engine import VENV, downloaded, install_engine
+from lab.speed import intervals, limits, llama, loads, openvino
+from lab.speed.servers import bare_vllm, ours
 
-GUIDE = ["--dtype=bfloat16", "--max-model-len=2048", "--block-size=128"]
-# Left alone it takes 92% of RAM, which leaves none for the load generator. Less cache only shortens its start.
-BARE = ["--gpu-memory-utilization=0.5"]
-
-
-def report(results, name, source, url, start=None):
-    results[name] = {
-        "loaded": rig.rates(source, url, rig.LOADED),
-        "alone": rig.rates(source, url, rig.ALONE),
-        "start": start,
-    }
-    figures = f"loaded {rig.shown(results[name]['loaded'])}   alone {rig.shown(results[name]['alone'])}"
-    print(f"{name:16} {figures}{f'   start {start:.0f} s' if start else ''}", flush=True)
-
-
-@contextmanager
-def plain_vllm(arguments, env):
-    port = free_port()
-    command = ["vllm", "serve", rig.MODEL, f"--served-model-name={CHAT_MODEL}", "--host=127.0.0.1", f"--port={port}"]
-    with tempfile.TemporaryDirectory() as home:
-        private = {"HOME": home, "TMPDIR": home, "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-        # Upstream's own files cannot answer without this one patch.
-        private |= {"PYTHONPATH": str(PLUGIN), "VLLM_PLUGINS": "cpuserve_slot_mapping"}
-        with rig.serving([oracle.VENV / "bin" / command[0], *command[1:], *arguments], port, private | env) as start:
-            yield f"http://127.0.0.1:{port}", start
-
-
-def others(results, source):
-    for name, arguments, env in (("bare vLLM", BARE, {}), ("the guide's", GUIDE, {"VLLM_CPU_KVCACHE_SPACE": "4"})):
-        with plain_vllm(arguments, env) as (url, start):
-            report(results, name, source, url, start)
-    for precision in ("f16", "bf16"):
-        port = free_port()
-        with rig.serving(llama.command(rig.MODEL, precision, port, 2, rig.LOADED.concurrency), port, {}):
-            report(results, f"llama.cpp {precision}", source, f"http://127.0.0.1:{port}")
-
-
-def greedy_answer(url):
-    return traffic.ask(traffic.client(url), CHAT_MODEL, traffic.say("Tell me about rivers."), 64, temperature=0)
+MODEL = os.environ.get("MODEL") or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+ROUNDS = min(intervals.MOST, max(intervals.FEWEST, int(os.environ.get("ROUNDS") or intervals.MOST)))
+SETTLED = 0.05
+GIB = 1 << 30
+BOTH = {"loaded": loads.LOADED, "alone": loads.ALONE}
+TASKS = {name: loads.Task(name) for name in ("rag", "code", "summary", "story")}
+# Each heat's loads and contenders. One contender is in twice, which shows what the noise alone makes of a ratio.
+HEATS = {
+    "16-bit": (
+        BOTH,
+        {
+            "our default": ours,
+            "bare vLLM": bare_vllm,
+            "llama.cpp f16": partial(llama.server, precision="f16"),
+            "llama.cpp f16 again": partial(llama.server, precision="f16"),
+            "OpenVINO f16": partial(openvino.server, precision="f16"),
+        },
+    ),
+    "8-bit": (
+        BOTH,
+        {
+            "our int8": partial(ours, weight_format="int8"),
+            "llama.cpp Q8_0": partial(llama.server, precision="Q8_0"),
+            "llama.cpp Q4_K_M": partial(llama.server, precision="Q4_K_M"),
+            "OpenVINO int8": partial(openvino.server, precision="int8"),
+        },
+    ),
+    "speculation": (
+        TASKS,
+        {
+            "our default": ours,
+            "our ngram": partial(ours, speculation="ngram"),
+            "our draft": lambda model: ours(model, draft=downloaded(CHAT_MODEL)),
+            "llama.cpp f16 ngram": partial(llama.server, precision="f16", ngram=True),
+        },
+    ),
+}
 
 
-def ours(results, source, ops):
-    url = f"http://127.0.0.1:{ops.bench.variables['vllm_port']}"
-    ops.play("deploy")
-    answer = greedy_answer(url)
-    port, started = ops.instances("speed")[0]["port"], time.monotonic()
-    ops.host("speed").check_output("systemctl restart %s", UNIT)
-    restart = rig.seconds_until_healthy(port, started)
-    rig.seconds_until_healthy(ops.bench.variables["vllm_port"], started)
-    if greedy_answer(url) != answer:
-        raise RuntimeError("the compiled model that was loaded answers otherwise than the one that was saved")
-    report(results, "our defaults", source, url, restart)
-    dtype = ops.plan_on("speed")["services"]["default"]["dtype"]
-    lone = {"bench": {"isl": rig.ALONE.input_tokens, "osl": rig.ALONE.output_tokens}}
-    ops.play("deploy", vllm_goal="latency", vllm_custom_workloads=lone, vllm_max_model_len=640)
-    report(results, "our latency goal", source, url)
-    tuning = ops.bench.folder / "tuning.yml"
-    tuning.unlink(missing_ok=True)
-    ops.play("tune")
-    run = json.loads((ops.bench.folder / "tune.json").read_text())["hosts"]["speed"]["default"]
-    print(
-        "".join(f"    {trial['settings']}: {trial['scores']}, {trial['verdict']}\n" for trial in run["trials"]), end=""
+def on_the_engines_python(script, model, given=None):
+    command = [VENV / "bin/python", "-P", Path(__file__).with_name(script), model]
+    return json.loads(
+        subprocess.run(command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True).stdout
     )
-    ops.play("deploy", vllm_tuning_file=str(tuning))
-    report(results, "our tuned result", source, url)
-    return dtype, run
 
 
-def ratios(results, model, dtype):
+def race(servers, heats_loads, texts):
+    """By load and contender: the speed in each round, and the last answer."""
+    rates, answers, chance = defaultdict(lambda: defaultdict(list)), defaultdict(dict), random.Random(0)
+    for turn in range(ROUNDS):
+        for kind, load in heats_loads.items():
+            if turn >= intervals.FEWEST and all(intervals.mean(one).margin <= SETTLED for one in rates[kind].values()):
+                continue
+            for name in chance.sample(list(servers), len(servers)):
+                replies, rate = loads.send(servers[name], load.bodies(texts, turn))
+                rates[kind][name].append(rate)
+                answers[kind][name] = replies[0]["choices"][0].get("text")
+                print(f"  {time.strftime('%T')} round {turn + 1}, {kind}, {name}: {rate:.2f}", flush=True)
+    return rates, answers
+
+
+def run_heat(heat, model, texts):
+    """Returns each contender's answers, for the judging of their quality."""
+    heats_loads, contenders = HEATS[heat]
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(start(model)) for name, start in contenders.items()}
+        # This also warms each up.
+        judged = {name: loads.answers_for_quality(one, texts) for name, one in servers.items() if heats_loads is BOTH}
+        for server in servers.values():
+            loads.send(server, loads.Load(1, 32, 8).bodies(texts, 0))
+        rates, answers = race(servers, heats_loads, texts)
+        print(f"\nHeat {heat}, in output tokens a second, with 95% intervals")
+        for name, server in servers.items():
+            speeds = "; ".join(f"{kind} {intervals.mean(rates[kind][name])}" for kind in heats_loads)
+            planned = f" of {server.planned_bytes / GIB:.2f} planned" if server.planned_bytes else ""
+            print(f"{name:20} {speeds}; {server.memory() / GIB:.2f} GiB{planned}")
+    report_ratios(rates)
+    for kind, by_name in answers.items() if heats_loads is TASKS else ():
+        for name, answer in by_name.items():
+            shared = len(list(takewhile(bool, map(str.__eq__, answer, by_name["our default"]))))
+            print(f"{kind}, {name}: the first {shared} of {len(answer)} characters are those of our default")
+    return judged
+
+
+def report_ratios(rates):
+    names = list(next(iter(rates.values())))
+    for name in (name for name in names if name.startswith("our") or name.endswith("again")):
+        for other in [name.removesuffix(" again")] if name.endswith("again") else names:
+            if other != name:
+                shown = "; ".join(f"{kind} {intervals.ratio(one[name], one[other])}" for kind, one in rates.items())
+                print(f"{name} / {other}: {shown}", flush=True)
+
+
+def report_limits(model):
+    dtype = "bfloat16" if read_host()["native_bf16"] else "float32"
     operations, bandwidth = limits.measure(dtype)
-    print(f"\nThis machine: {operations / 1e9:.0f} GFLOP/s in {dtype}, {bandwidth / 1e9:.1f} GB/s.")
-    for kind, load, entrants in (
-        ("loaded", rig.LOADED, ("our defaults", "our tuned result")),
-        ("alone", rig.ALONE, ("our latency goal",)),
-    ):
-        rate = {name: statistics.median(result[kind]) for name, result in results.items()}
-        limit = limits.best_rate(model, load, operations, bandwidth)
-        peer = max(rate["llama.cpp f16"], rate["llama.cpp bf16"])
-        for name in entrants:
-            rivals = {"bare": rate["bare vLLM"], "the guide's": rate["the guide's"], "llama.cpp": peer}
-            against = ", ".join(f"{rate[name] / other:.2f}x {rival}" for rival, other in rivals.items())
-            print(f"{name}, {kind}: {against}; {rate[name] / limit:.0%} of the limit of {limit:.0f}")
-    sooner = results["bare vLLM"]["start"] / results["our defaults"]["start"]
-    print(f"A restart is {sooner:.1f}x as fast as bare vLLM's first start.")
+    print(f"This machine: {operations / 1e9:.0f} GFLOP/s in {dtype}, and {bandwidth / 1e9:.1f} GB/s.")
+    # An instruction does twice as much in int8.
+    for bits in (16, 8):
+        best = partial(limits.best_rate, describe(Folder(model)), operations=operations * 16 / bits)
+        shown = (f"{kind} {best(load, bandwidth=bandwidth, weight_bytes=bits // 8):.1f}" for kind, load in BOTH.items())
+        print(f"Its limit at {bits} bits: {'; '.join(shown)}")
 
 
-def main(with_grid):
-    model, results, bench = rig.prepare(), {}, BENCHES["speed"]
+def main(heats):
+    install_engine()
+    model, judged = downloaded(MODEL), {}
     llama.build()
-    with rig.generator() as source:
-        print("Output tokens a second: the median of three loads, and their range.", flush=True)
-        others(results, source)
-        with bench.running():
-            dtype, run = ours(results, source, Operator(bench))
-            ratios(results, model, dtype)
-            if with_grid:
-                grid.compare(source, Operator(bench), run)
+    openvino.prepare(model)
+    texts = on_the_engines_python("texts.py", model)
+    report_limits(model)
+    for heat in heats or HEATS:
+        judged |= run_heat(heat, model, texts)
+    for name, found in on_the_engines_python("reference.py", model, judged).items() if judged else ():
+        divergence = "not reported" if found["mean_kl"] is None else f"{found['mean_kl']:.4f}"
+        print(f"{name:20} KL {divergence}; same top token {found['same_top_token']:.1%} of {found['tokens']}")

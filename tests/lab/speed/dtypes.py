@@ -1,4 +1,4 @@
-"""Where float32 stops paying on a CPU without native bf16. Dummy weights, eager, with oneDNN held to plain AVX-512."""
+"""Where float32 pays with vLLM's own kernels. Dummy weights, eager, with oneDNN held to plain AVX-512."""
 
 import json
 import random
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import BUILD, oracle, shapes
-from lab.speed import rig
+from lab.speed.servers import wait_until_healthy
 
 SIZES = {"135M": shapes.SMALL, "1.2B": shapes.ONE_B, "3.2B": shapes.THREE_B}
-WITHOUT_BF16 = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE"}
+SETTINGS = {"weight_format": "native", "extra_env": {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE"}}
 
 
 def rate(endpoint, at_once, prompt, answer):
@@ -31,11 +31,9 @@ def rate(endpoint, at_once, prompt, answer):
 def measure(config, dtype):
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         Path(scratch, "config.json").write_text(json.dumps(config))
-        instance = (
-            oracle.dummy_plan(scratch, {"dtype": dtype, "extra_env": WITHOUT_BF16}).services["default"].instances[0]
-        )
+        instance = oracle.dummy_plan(scratch, {"dtype": dtype, **SETTINGS}).services["default"].instances[0]
         with oracle.engine(Path(scratch), instance, BUILD / "bench.log") as process:
-            rig.seconds_until_healthy(instance.port, 0, process)
+            wait_until_healthy(instance.port, process)
             endpoint = Endpoint.local(instance.port)
             rate(endpoint, 1, 8, 2)
             return rate(endpoint, 8, 48, 12), rate(endpoint, 1, 8, 12)

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from lab import oracle
+from lab.engine import VENV
 
 PROBE = """
 import json, sys, time, torch
@@ -22,12 +22,12 @@ print(json.dumps([2 * 2048**3 / best(lambda: square @ square), 4 * len(large) / 
 
 def measure(dtype):
     """Operations a second, and bytes read a second."""
-    return json.loads(subprocess.check_output([oracle.VENV / "bin/python", "-c", PROBE, dtype]))
+    return json.loads(subprocess.check_output([VENV / "bin/python", "-c", PROBE, dtype]))
 
 
-def best_rate(model, load, operations, bandwidth):
-    """Prompts cost arithmetic; each later step costs that or one pass over 16-bit weights, whichever is more."""
+def best_rate(model, load, operations, bandwidth, weight_bytes):
+    """Prompts cost arithmetic; each later step costs that or one pass over the weights, whichever is more."""
     body = model["parameters"] - model["vocab_size"] * model["hidden_size"]
-    prefill = 2 * body * load.input_tokens * load.concurrency / operations
-    step = max(2 * model["parameters"] / bandwidth, 2 * model["parameters"] * load.concurrency / operations)
-    return load.concurrency * load.output_tokens / (prefill + (load.output_tokens - 1) * step)
+    prefill = 2 * body * load.prompt_tokens * load.at_once / operations
+    step = max(weight_bytes * model["parameters"] / bandwidth, 2 * model["parameters"] * load.at_once / operations)
+    return load.at_once * load.answer_tokens / (prefill + (load.answer_tokens - 1) * step)

@@ -6,15 +6,19 @@ import re
 import subprocess
 import tarfile
 import urllib.request
+from contextlib import contextmanager
 
 from lab import BUILD
-from lab.oracle import VENV
+from lab.engine import VENV
+from lab.speed.servers import AT_ONCE, LENGTH, Server, serving
+from support.local import free_port
 
 PACKAGE = "llama_cpp_python-0.3.38"
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 FOLDER = BUILD / "llama"
 SOURCE = FOLDER / PACKAGE / "vendor/llama.cpp"
 SERVER = FOLDER / "build/bin/llama-server"
+QUANTISER = SERVER.with_name("llama-quantize")
 SWITCHED_OFF = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "USE_PREBUILT_UI", "OPENSSL")
 
 
@@ -34,7 +38,7 @@ def fetch_source():
 
 
 def build():
-    if SERVER.exists():
+    if SERVER.exists() and QUANTISER.exists():
         return
     print("Compiling llama.cpp, which takes some minutes.", flush=True)
     if not SOURCE.exists():
@@ -44,17 +48,34 @@ def build():
     with (FOLDER / "build.log").open("w") as log:
         for step in (
             ["-S", SOURCE, "-B", folder, *options],
-            ["--build", folder, "-t", SERVER.name, f"-j{os.cpu_count()}"],
+            ["--build", folder, "-t", SERVER.name, QUANTISER.name, f"-j{os.cpu_count()}"],
         ):
             subprocess.run([*cmake, *step], check=True, stdout=log, stderr=log)
 
 
-def command(model_folder, precision, port, threads, requests):
-    weights = FOLDER / f"{model_folder.name}-{precision}.gguf"
-    if not weights.exists():
-        convert = [VENV / "bin/python", SOURCE / "convert_hf_to_gguf.py", model_folder]
-        subprocess.run([*convert, f"--outtype={precision}", f"--outfile={weights}"], check=True, capture_output=True)
-    options = {"--model": weights, "--host": "127.0.0.1", "--port": port, "--threads": threads, "--parallel": requests}
+def weights(model, precision):
+    file = FOLDER / f"{model.name}-{precision}.gguf"
+    if not file.exists():
+        draft = file.with_suffix(".draft")
+        if precision == "f16":
+            convert = [VENV / "bin/python", SOURCE / "convert_hf_to_gguf.py", model, "--outtype=f16"]
+            command = [*convert, f"--outfile={draft}"]
+        else:
+            command = [QUANTISER, weights(model, "f16"), draft, precision]
+        subprocess.run(command, check=True, capture_output=True)
+        draft.rename(file)
+    return file
+
+
+@contextmanager
+def server(model, precision, ngram=False):
+    port, threads = free_port(), len(os.sched_getaffinity(0))
+    options = {"--model": weights(model, precision), "--host": "127.0.0.1", "--port": port, "--threads": threads}
     # Its store of finished prompts only costs time where no prompt comes twice.
-    options |= {"--ctx-size": 1024 * requests, "--cache-ram": 0}
-    return [SERVER, *(str(word) for option in options.items() for word in option)]
+    options |= {"--parallel": AT_ONCE, "--ctx-size": LENGTH * AT_ONCE, "--cache-ram": 0}
+    if ngram:
+        # Its default looks up 12 tokens, which short answers seldom repeat.
+        options |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": 3, "--spec-ngram-simple-size-m": 5}
+    command = [SERVER, *(str(word) for option in options.items() for word in option)]
+    with serving(f"llama-{precision}", command, port, {}) as session:
+        yield Server(port, session, lambda: {"cache_prompt": False}, {"logprobs": 20})

@@ -31,9 +31,23 @@ def _slot_mapping_gets_the_wrong_arguments(tree):
     return _parameters(fallbacks, "_compute_slot_mapping_kernel_impl") != kernel
 
 
+def _chooses_linear_kernels_in_one_place(tree):
+    """Its layers import that function at each use, and so find ours. It has no kernel for 16 bits with AVX2 alone."""
+    layers, name = tree / "vllm/model_executor/layers", "dispatch_cpu_unquantized_gemm"
+    users = [(layers / file).read_text() for file in ("linear.py", "vocab_parallel_embedding.py")]
+    late_import = f"    from vllm.model_executor.layers.utils import {name}"
+    if not all(late_import in source for source in users) or "fbgemm" in (layers / "utils.py").read_text().lower():
+        return False
+    return _parameters(layers / "utils.py", name) == ["layer", "remove_weight"]
+
+
 def _parameters(path, name):
     functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
     return [argument.arg.removesuffix("_ptr") for argument in next(f for f in functions if f.name == name).args.args]
 
 
-PATCHES = {"restart": _cannot_load_its_compiled_model, "slot_mapping": _slot_mapping_gets_the_wrong_arguments}
+PATCHES = {
+    "restart": _cannot_load_its_compiled_model,
+    "slot_mapping": _slot_mapping_gets_the_wrong_arguments,
+    "linear": _chooses_linear_kernels_in_one_place,
+}

@@ -77,7 +77,7 @@ def test_a_large_server_without_avx2():
 
 def test_bfloat16_without_hardware_support():
     slow, native = (instance(host(isa=isa), SMALL) for isa in ("avx2", "amx"))
-    assert ("--dtype=float32" in slow.args, slow.kv_blocks) == (True, native.kv_blocks // 2)
+    assert (slow.env["CPUSERVE_WEIGHT_FORMAT"], slow.kv_blocks) == ("float16,native", native.kv_blocks)
 
 
 def test_the_cuda_build(tmp_path):
@@ -86,6 +86,7 @@ def test_the_cuda_build(tmp_path):
         "release_url": tmp_path.as_uri(),
         "wheel_glibc": "2.34",
         "version": "0.32.0",
+        "extra_packages": ["zentorch==2.13.0.1"],
         "constraints": "",
         "excludes": "",
         "build": engine_build("0.32.0"),
@@ -94,6 +95,7 @@ def test_the_cuda_build(tmp_path):
     (tmp_path / "v0.32.0/vllm-0.32.0+cpu-cp38-abi3-manylinux_2_34_x86_64.whl").touch()
     requirements, _options, env = resolver_arguments(spec, Target("x86_64", "2.36"), {}, tmp_path)
     assert ("0.32.0+cpu" in requirements.read_text(), env["UV_TORCH_BACKEND"]) == (True, "cpu")
+    assert requirements.read_text().endswith("\nzentorch==2.13.0.1\n")
     assert cause("RuntimeError: Failed to infer device type") == "cuda_build"
 
 

@@ -62,14 +62,25 @@ def test_a_wheel_that_cannot_be_had_is_explained_without_the_password(tmp_path, 
 
 @pytest.mark.parametrize(
     ("version", "patches"),
-    [("0.32.0", ["restart", "slot_mapping"]), ("0.33.0", ["restart"]), ("0.35.0", ["restart"]), ("0.99.0", [])],
+    [
+        ("0.32.0", ["restart", "slot_mapping", "linear"]),
+        ("0.33.0", ["restart", "linear"]),
+        ("0.35.0", ["restart"]),
+        ("0.99.0", []),
+    ],
 )
 def test_vllm_finds_the_patches_that_its_version_needs(tmp_path, version, patches):
     write_plugin(tmp_path, plugin(version))
     (package,) = importlib.metadata.distributions(path=[str(tmp_path)])
     points = package.entry_points.select(group="vllm.general_plugins")
     assert [point.module for point in points] == [f"cpuserve_vllm.{patch}" for patch in patches]
-    assert {path.stem for path in (tmp_path / "cpuserve_vllm").iterdir()} == {"__init__", "self_test", *patches}
+    kernels = ("kernels", "trial", "quality", "sample") if "linear" in patches else ()
+    assert {path.stem for path in (tmp_path / "cpuserve_vllm").iterdir()} == {
+        "__init__",
+        "self_test",
+        *patches,
+        *kernels,
+    }
 
 
 @pytest.mark.parametrize("version", known_versions())
@@ -88,5 +99,5 @@ def test_an_unknown_version_and_a_download_past_the_mirror_are_announced():
 def test_the_operators_own_plugins_and_path_do_not_hide_ours():
     planned = deploy(extra_env={"VLLM_PLUGINS": "lora_filesystem_resolver", "PYTHONPATH": "/srv/code"})["stage"]
     lines = planned["configuration"]["files"]["default-0.env"].splitlines()
-    assert "VLLM_PLUGINS=lora_filesystem_resolver,cpuserve_restart,cpuserve_slot_mapping" in lines
+    assert "VLLM_PLUGINS=lora_filesystem_resolver,cpuserve_restart,cpuserve_slot_mapping,cpuserve_linear" in lines
     assert f"PYTHONPATH=/srv/code:/opt/cpuserve/runtimes/{planned['runtime']['id']}/plugin" in lines

@@ -117,13 +117,15 @@ def tried(found):
 def test_variables_pin_their_settings_and_fp8_is_opt_in():
     assert tried(experiment()) == {
         "dtype",
+        "weight_format",
         "replicas",
         "front_end_cores",
         "batch_tokens",
         "max_num_seqs",
         "enforce_eager",
     }
-    pinned = experiment(dtype="bfloat16", replicas=1, concurrency=4, enforce_eager=False, tune_fp8_cache=True)
+    numbers = {"dtype": "bfloat16", "weight_format": "native"}
+    pinned = experiment(**numbers, replicas=1, concurrency=4, enforce_eager=False, tune_fp8_cache=True)
     assert tried(pinned) == {"front_end_cores", "batch_tokens", "kv_cache_dtype"}
 
 

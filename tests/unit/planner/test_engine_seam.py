@@ -28,6 +28,9 @@ class Pages(CacheLayout):
 
 
 class AbacusSetup(Setup):
+    def weight_format(self, _dtype):
+        return "int8"
+
     def splits(self):
         return Splits([1, 2], "its two rods")
 
@@ -81,6 +84,8 @@ class Abacus:
             eager=True,
             max_model_len=wishes.wanted.max_model_len or 2000,
             api="completion",
+            speculation="off",
+            held_back=False,
             cache_is_exact=True,
         )
 

@@ -77,12 +77,15 @@ def test_quotas_and_slow_cores_limit_the_threads():
     assert instance(host(cores=6, efficiency_cpus=[4, 5])).cpus == [0, 1, 2, 3]
 
 
-def test_float32_is_for_small_models_on_cpus_without_bf16_and_is_given_up_first():
-    assert service(host(isa="avx2"), SMALL).dtype == "float32"
+NATIVE = {"weight_format": "native"}
+
+
+def test_with_vllms_own_kernels_float32_is_for_small_models_on_cpus_without_bf16_and_is_given_up_first():
+    assert service(host(isa="avx2"), SMALL, **NATIVE).dtype == "float32"
     assert service(host(isa="avx512", native_bf16=True), SMALL).dtype == "bfloat16"
-    assert service(host(isa="avx2"), model(shapes.THREE_B)).dtype == "float32"
-    assert service(host(isa="avx2"), EIGHT_B).dtype == "bfloat16"
-    squeezed = service(host(7.1, 4, "avx2"), SMALL, kv_cache_space=4)
+    assert service(host(isa="avx2"), model(shapes.THREE_B), **NATIVE).dtype == "float32"
+    assert service(host(isa="avx2"), EIGHT_B, **NATIVE).dtype == "bfloat16"
+    squeezed = service(host(7.1, 4, "avx2"), SMALL, kv_cache_space=4, **NATIVE)
     assert (squeezed.dtype, squeezed.instances[0].kv_cache_bytes) == ("bfloat16", 4 * GIB)
 
 
@@ -96,7 +99,7 @@ def test_float32_is_for_small_models_on_cpus_without_bf16_and_is_given_up_first(
     ],
 )
 def test_a_lone_request_gets_float32_only_where_its_prompt_outweighs_its_answer(served, workload, dtype):
-    options = {"goal": "latency", "workload": workload}
+    options = {"goal": "latency", "workload": workload, **NATIVE}
     assert service(host(isa="avx2"), served, **options).dtype == dtype
     assert "slow_dtype" not in codes(host(isa="avx2"), served, **options)
 
@@ -104,7 +107,7 @@ def test_a_lone_request_gets_float32_only_where_its_prompt_outweighs_its_answer(
 def test_memory_leaves_out_repacking_only_where_the_cpu_is_known_not_to_repack():
     def planned(flags, dtype="bfloat16"):
         options = {"dtype": dtype, "kv_cache_space": 1, "enforce_eager": True, "extra_args": ["--skip-tokenizer-init"]}
-        return plan(host(24, 2, "avx2", cpu_flags=flags), model(shapes.ONE_B), **options).memory_bytes >> 20
+        return plan(host(24, 2, "avx2", cpu_flags=flags), model(shapes.ONE_B), **options, **NATIVE).memory_bytes >> 20
 
     # The real engine's peaks: 4626 MiB on plain AVX2, and 9235 in float32.
     assert 4626 <= planned(["avx2"]) <= 4626 + 768
@@ -113,9 +116,9 @@ def test_memory_leaves_out_repacking_only_where_the_cpu_is_known_not_to_repack()
 
 
 def test_a_slow_dtype_is_obeyed_with_a_warning():
-    assert "slow_dtype" in codes(host(isa="avx2"), SMALL, dtype="bfloat16")
+    assert "slow_dtype" in codes(host(isa="avx2"), SMALL, dtype="bfloat16", **NATIVE)
     assert "slow_dtype" in codes(served=SMALL, dtype="float32")
-    assert "slow_dtype" not in codes(host(isa="avx2"), SMALL)
+    assert "slow_dtype" not in codes(host(isa="avx2"), SMALL, **NATIVE)
 
 
 def test_a_refusal_shows_the_sum_and_the_ram_needed():

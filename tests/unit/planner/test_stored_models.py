@@ -20,7 +20,7 @@ def stored(folder, revision):
 
 
 def found(tmp_path, info, endpoint=None, bundle=None):
-    survey = {"record": {"models": {"default": info}}}
+    survey = {"record": {"models": {"default": info}, "uses": {"default": {"model": "/srv/stored"}}}}
     install = Install(download_env={"HF_ENDPOINT": endpoint} if endpoint else {})
     return ModelFinder(install, survey, {}, RunCache(str(tmp_path)), bundle).find(ServiceChoice(model=NAME))
 

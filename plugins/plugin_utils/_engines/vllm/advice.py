@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._plan.engine import Advice
 from ..._plan.placement import Placed
+from .support.quantization import scheme_names
 from .versions import MEASURED_VERSIONS, known_versions, release
 from .wishes import VllmWishes
 
@@ -37,6 +38,12 @@ def service_advice(wishes: VllmWishes, service: Placed) -> Advice:
     if model.task == "generate" and wishes.task == "embed" and wishes.traffic.embedding:
         yield "not_an_embedding_model", f"{model.name} was made to generate text, and will serve embeddings instead."
     yield from _dtype_advice(service)
+    if service.setup.held_back:
+        text = "The service gets the faster float16 kernel when it next changes."
+        yield "held_back", f"{text} To restart it with that now, set vllm_weight_format to float16."
+    if wishes.host.lacks_16_bit_kernels and "INT8 W8A8" in scheme_names(model):
+        text = "With AVX2 alone, vLLM's kernel for INT8 W8A8 checkpoints writes answers many times slower than float32."
+        yield "slow_quantization", f"{text} Choose the unquantised model, and set vllm_weight_format to int8."
 
 
 def _dtype_advice(service: Placed) -> Advice:
@@ -50,7 +57,7 @@ def _dtype_advice(service: Placed) -> Advice:
         return  # these CPUs compute it natively
     elif dtype == "float32" and host.has_bf16:
         yield "slow_dtype", "float32 is the slow dtype on a CPU with native bf16, and doubles weights and KV."
-    elif dtype != "float32" and not host.has_bf16:
+    elif dtype != "float32" and not host.has_bf16 and service.setup.weight_format(dtype) == "native":
         if service.setup.try_float32:
             yield "slow_dtype", "The CPU has no native bf16. float32 would be faster, but does not fit."
         elif wishes.wanted.dtype:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ....module_utils._contracts.plan import WeightFormat
 from ..._base.refusal import Refusal
 from ..._base.units import round_up
 from ..._plan.wishes import Key
@@ -22,7 +23,7 @@ FLOAT32_PROMPT_RATIO = 2
 LONG_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 
-def choose_dtype(wishes: VllmWishes, host: Host, kv_cache_dtype: str) -> tuple[str, bool]:
+def choose_dtype(wishes: VllmWishes, host: Host, kv_cache_dtype: str, weight_format: WeightFormat) -> tuple[str, bool]:
     """The dtype to place the service in, and whether float32 should replace it if there is room."""
     if wishes.wanted.dtype:
         problem = dtype_problem(wishes.wanted.dtype, wishes, host)
@@ -33,6 +34,12 @@ def choose_dtype(wishes: VllmWishes, host: Host, kv_cache_dtype: str) -> tuple[s
         wishes.credit("dtype")
         return wishes.wanted.dtype, False
     reason = _reason_for_bfloat16(wishes, host, kv_cache_dtype)
+    # float32 still serves experts, which stay with vLLM, and embeddings, which must match those already stored.
+    gains_from_float32 = not (reason or wishes.wanted.weight_format) and (
+        wishes.model.experts or wishes.task != "generate"
+    )
+    if weight_format != "native" and not gains_from_float32:
+        reason = f"The products are done by the {weight_format} kernel, so all else can stay in bfloat16."
     if host.lacks_arm_bf16:
         dtype = best_dtype(wishes, host)
         wishes.explain("dtype", "rule", f"This Arm CPU has no BF16 instructions, and the model can run in {dtype}.")

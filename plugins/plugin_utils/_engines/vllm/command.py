@@ -10,6 +10,7 @@ from ..._plan.engine import Launch, Replica
 from ..._plan.layouts import Seat
 from ..._plan.placement import Placed
 from .memory import shared_memory
+from .speed import speculation, weight_format
 from .support.tasks import would_generate_unasked
 from .wishes import BIND_VARIABLE, KV_VARIABLE, PROCESSES_VARIABLE
 
@@ -68,6 +69,7 @@ def _arguments(setup: VllmSetup, service: Placed, replica: Replica) -> list[str]
         "--enable-chunked-prefill": setup.chunked_prefill if chunking_chosen else None,
         "--enforce-eager": setup.eager or None,
         "--tool-call-parser": wishes.wanted.tool_parser if generates else None,
+        "--speculative-config": speculation.configuration(setup.speculation, requests),
         **{flag: value for flag, value in replaceable.items() if flag not in wishes.other_args},
     }
     words = [_word(flag, value) for flag, value in planned.items() if value is not None]
@@ -94,6 +96,7 @@ def _environment(setup: VllmSetup, service: Placed, seats: list[Seat], step_time
         env |= _own_binding(seats[0].compute_cpus)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)
+    env |= weight_format.environment(setup.weight_format(service.sizing.dtype), setup.wishes)
     return env | setup.wishes.other_env
 
 

@@ -12,6 +12,7 @@ from .advice import version_advice
 from .choices import BLOCK_SIZE
 from .interface import interface_for
 from .setup import set_up
+from .speed.weight_format import trial_arguments
 from .support.limits import check_host
 from .tuning import tuning_axes
 from .wishes import read_wishes
@@ -36,3 +37,6 @@ class Vllm:
 
     def tuning_axes(self, untuned: Service, has_latency_targets: bool, may_use_fp8_cache: bool) -> list[list[Tuned]]:
         return tuning_axes(untuned, has_latency_targets, may_use_fp8_cache)
+
+    def trial(self, service: Service, model_folder: str) -> list[str] | None:
+        return trial_arguments(service, model_folder)

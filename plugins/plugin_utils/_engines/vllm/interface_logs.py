@@ -19,12 +19,17 @@ CAUSES = (
     (r"Failed to infer device type|libcuda\.so", "cuda_build", "this is a CUDA build of vLLM. Install the CPU build"),
     (r"_OpNamespace' '_C|libnuma\.so", "kernels_missing", "vLLM's CPU kernels did not load"),
     (r"InvalidCxxCompiler|Python\.h: No such file", "compiler", "g++ or Python's headers are missing"),
+    (r"kernel failed its test", "kernel_test",
+     "the kernel of its weight format failed its test on this CPU. Set vllm_weight_format to auto"),
     (r"trust_remote_code=True", "remote_code",
      "the model ships its own code. If you trust it, add --trust-remote-code to vllm_extra_args"),
 )  # fmt: skip
 SLOW_SIGNS = {
     r"([gs]et_mempolicy|numa_set_membind).*(not permitted|errno: 1\b)": (
         "NUMA calls are blocked, so its memory may lie on a far node. A container needs CAP_SYS_NICE."
+    ),
+    r"kernel is not used, so vLLM's own is": (
+        "the float16 kernel failed its test, so it fell back to vLLM's own. Try vllm_weight_format: native."
     ),
     r"Compiling model again due to a load failure": "it could not load its compiled model, so restarts are slow.",
 }

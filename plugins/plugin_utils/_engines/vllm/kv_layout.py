@@ -53,9 +53,13 @@ class KvLayout(CacheLayout):
         return sum(groups.count * (tokens // groups.tokens_per_block) for groups in keeping)
 
 
-def kv_layout(model: Model, options: CacheOptions) -> KvLayout:
+def kv_layout(model: Model, options: CacheOptions, draft: Model | None = None) -> KvLayout:
     if not model.has_cache:
         return KvLayout(options.block_size, 0, NULL_BLOCKS, ())
+    if draft:
+        # Both have full attention alone, so all their layers form one group.
+        layers = sum(cache.layers * _token_bytes(cache, options) for cache in (*model.caches, *draft.caches))
+        return KvLayout(options.block_size, options.block_size * layers, NULL_BLOCKS, (Groups(1, options.block_size),))
     token_bytes = [_token_bytes(cache, options) for cache in model.caches]
     state_bytes = _state_bytes(model, options)
     block_size = options.block_size

@@ -11,6 +11,8 @@ from ..._plan.machine import Machine
 from ..._plan.placement import Placed
 from ..._settings.model import Model
 from .arguments.flags import Passed
+from .speed.speculation import GUESSES
+from .speed.weights import rank_weights
 from .wishes import VllmWishes
 
 if TYPE_CHECKING:
@@ -27,6 +29,10 @@ THREAD = 4 * MIB
 TOKENIZER_PER_ENTRY = 3 * 1024
 # Top-p sampling sorts the float32 logits, and keeps several copies while it does.
 SAMPLER_PER_LOGIT = 32
+# Numba compiles the n-gram search, and a draft is a second model to compile.
+SPECULATOR = {"off": 0, "ngram": 150 * MIB, "draft": 200 * MIB}
+# Our kernels take and give float32, and int8 also sums in 32-bit integers.
+PRODUCT_BYTES = {"native": 0, "float16": 2, "int8": 5}
 # Padding of packed weights, and allocator slack.
 WEIGHT_SLACK = 0.02
 # vLLM's default processor cache for images and audio, which fills only under such traffic.
@@ -36,37 +42,32 @@ MEDIA_CACHE = 4 * GIB
 def rank_footprint(setup: VllmSetup, shape: Shape, dtype: str, length: int, requests: int) -> Footprint:
     model, flags, parallel = setup.wishes.model, setup.wishes.other_args, shape.parallel
     element = DTYPE_BYTES[dtype]
-    embedding = model.vocab_size * model.hidden_size * element
-    generates = model.task == "generate"
-    repacks = dtype == "float32" or bool(model.quantization) or not setup.wishes.host.lacks_16_bit_kernels
-    # The output layer is repacked for the matrix kernels, so a tied embedding is held twice.
-    repacked = embedding if repacks and model.tied_embeddings and generates else 0
-    weights = ceil_div(model.float_parameters * element + model.quantized_bytes + repacked, parallel)
-    # Repacking frees the largest matrix's first copy, and tcmalloc keeps what is freed.
-    largest_matrix = max(embedding if generates else 0, 2 * model.feed_forward_size * model.hidden_size * element)
+    generates, weight_format, draft = model.task == "generate", setup.weight_format(dtype), setup.wishes.settings.draft
+    models = [rank_weights(one, setup.wishes.host, element, weight_format, parallel) for one in (model, draft) if one]
+    weights = sum(one.serving for one in models)
+    sampled_tokens = requests + (0 if setup.speculation == "off" else 2 * GUESSES)
     per_token = 3 * model.feed_forward_size // parallel + 6 * model.hidden_size
     front_end = (
         API_SERVER
         + (0 if flags.is_on("--skip-tokenizer-init") else TOKENIZER_PER_ENTRY * model.vocab_size)
         + (_media_cache(flags) if model.multimodal else 0)
     )
-    shared = (
-        front_end * max(1, int(flags.number("--api-server-count") or 1))
-        + (0 if setup.is_one_process(shape) else SCHEDULER)
-        + (largest_matrix if repacks else 0)
-    )
+    servers = max(1, int(flags.number("--api-server-count") or 1))
+    shared = front_end * servers + (0 if setup.is_one_process(shape) else SCHEDULER)
     runtime = (
         ceil_div(shared, parallel)
+        + sum(one.leftover for one in models)
         + WORKER
+        + SPECULATOR[setup.speculation]
         + (0 if setup.eager else COMPILER)
         + (PARALLEL_RANK if parallel > 1 else 0)
         + THREAD * shape.threads
         + int(WEIGHT_SLACK * weights)
-        + setup.batch_tokens(length, parallel) * per_token * element
+        + setup.batch_tokens(length, parallel) * per_token * (element + PRODUCT_BYTES[weight_format])
         + _image_elements(model, flags) * element
-        + (requests * model.vocab_size * SAMPLER_PER_LOGIT if generates else 0)
+        + (sampled_tokens * model.vocab_size * SAMPLER_PER_LOGIT if generates else 0)
     )
-    return Footprint(weights, runtime)
+    return Footprint(weights, runtime, max(one.loading for one in models))
 
 
 def check_memory_share(wishes: VllmWishes, service: Placed, machine: Machine) -> None:

@@ -14,6 +14,8 @@ from .versions import version_table
 
 PINS = ROLES / "vllm" / "files" / "pins"
 PACKAGE = ROLES / "vllm" / "files" / "cpuserve_vllm"
+# The files that a patch needs besides its own.
+COMPANIONS = {"linear": ["kernels.py", "trial.py", "quality.py", "sample.txt"]}
 # What the official wheels run on.
 WHEEL_ARCHES = ("x86_64", "aarch64")
 WHEEL_GLIBC = (2, 34)
@@ -42,7 +44,7 @@ def plugin(version: str) -> dict[str, str]:
     """Path -> text: the self-test, and the patches that this version needs, each declared as a plugin of vLLM's."""
     points = (f"cpuserve_{patch} = {PACKAGE.name}.{patch}:register\n" for patch in _patches(version))
     return {
-        **{f"{PACKAGE.name}/{module}.py": _source(module) for module in ("__init__", "self_test", *_patches(version))},
+        **{f"{PACKAGE.name}/{name}": _source(name) for name in ("__init__.py", "self_test.py", *_patch_files(version))},
         f"{PACKAGE.name}-1.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {PACKAGE.name}\nVersion: 1\n",
         f"{PACKAGE.name}-1.dist-info/entry_points.txt": f"[vllm.general_plugins]\n{''.join(points)}",
     }
@@ -54,8 +56,12 @@ def _patches(version: str) -> list[str]:
     return table.install.patches if table else []
 
 
-def _source(module: str) -> str:
-    return (PACKAGE / f"{module}.py").read_text(encoding="utf-8")
+def _patch_files(version: str) -> list[str]:
+    return [name for patch in _patches(version) for name in (f"{patch}.py", *COMPANIONS.get(patch, ()))]
+
+
+def _source(name: str) -> str:
+    return (PACKAGE / name).read_text(encoding="utf-8")
 
 
 def install_notes(install: Install, arch: str) -> list[str]:
@@ -71,7 +77,8 @@ def install_notes(install: Install, arch: str) -> list[str]:
 
 
 def additions(version: str) -> Additions:
-    return Additions(pins(version), [code_in(_source(patch)) for patch in _patches(version)])
+    code = [code_in(_source(name)) for name in _patch_files(version) if name.endswith(".py")]
+    return Additions(pins(version), code)
 
 
 def additions_in_0_1(version: str) -> Additions:
@@ -101,6 +108,7 @@ def runtime_origin(install: Install) -> Origin:
         "release_sha256": install.release_sha256,
         "torch_index_url": install.torch_index_url,
         "packages": install.pip_packages,
+        "extra_packages": install.extra_packages,
         "wheel_glibc": table.install.wheel_glibc if table else ".".join(map(str, WHEEL_GLIBC)),
         "advice": f" vllm_torch_index_url must have torch {table.install.torch}+cpu." if table and from_mirror else "",
         "plugin": plugin(install.version),

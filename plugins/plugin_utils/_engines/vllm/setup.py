@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ....module_utils._contracts.interface import Api
+from ....module_utils._contracts.plan import WeightFormat
 from ..._plan.engine import Advice, Footprint, Launch, Replica, Setup, Shape, Splits
 from ..._plan.machine import Machine
 from ..._plan.placement import Placed
 from . import advice, choices, command, memory
 from .arguments.passed_flags import check_passed_flags
 from .kv_layout import CacheOptions, KvLayout, kv_layout
+from .speed.speculation import choose_speculation, parallel_sizes_with
+from .speed.weight_format import choose_weight_format, format_in, gains_from_kernels
 from .support import limits
 from .support.architectures import check_architecture
 from .support.quantization import check_quantization, split_unit
@@ -25,12 +28,17 @@ class VllmSetup(Setup):
     wishes: VllmWishes
     chunked_prefill: bool
     may_be_one_process: bool
+    format_in_16_bits: WeightFormat
+
+    def weight_format(self, dtype: str) -> WeightFormat:
+        return format_in(dtype, self.format_in_16_bits, self.wishes)
 
     def splits(self) -> Splits:
-        model = self.wishes.model
+        model, draft = self.wishes.model, self.wishes.settings.draft
         unit = split_unit(model)
         groups = f" and its quantisation groups of {unit}" if unit > 1 else ""
-        return Splits(limits.parallel_sizes(model), f"its {model.attention_heads} heads{groups}")
+        drafts = f" and its draft's {draft.attention_heads}" if draft else ""
+        return Splits(parallel_sizes_with(model, draft), f"its {model.attention_heads} heads{drafts}{groups}")
 
     def cache_layout(self, dtype: str, parallel: int) -> KvLayout:
         options = CacheOptions(
@@ -41,7 +49,7 @@ class VllmSetup(Setup):
             prefix_caching=self.prefix_caching,
             float32_state=self.wishes.host.has_avx512 and self.wishes.host.has_bf16,
         )
-        return kv_layout(self.wishes.model, options)
+        return kv_layout(self.wishes.model, options, self.wishes.settings.draft)
 
     def batch_tokens(self, length: int, parallel: int) -> int:
         """Without chunked prefill, a whole prompt must fit one step."""
@@ -76,12 +84,16 @@ def set_up(wishes: VllmWishes) -> VllmSetup:
     wishes.task = served_task(model, wishes.other_args, wishes.release.table.models, wishes.traffic.embedding)
     check_passed_flags(wishes)
     kv_cache_dtype = choices.choose_kv_cache_dtype(wishes, host)
-    dtype, try_float32 = choices.choose_dtype(wishes, host, kv_cache_dtype)
+    weight_format = choose_weight_format(wishes)
+    dtype, try_float32 = choices.choose_dtype(wishes, host, kv_cache_dtype, weight_format)
     block_size = choices.choose_block_size(wishes, host)
     return VllmSetup(
         wishes=wishes,
         dtype=dtype,
         try_float32=try_float32,
+        format_in_16_bits=weight_format,
+        held_back=wishes.held_back and gains_from_kernels(wishes),
+        speculation=choose_speculation(wishes),
         kv_cache_dtype=kv_cache_dtype,
         block_size=block_size,
         prefix_caching=choices.choose_feature(wishes, "prefix_caching", wishes.wanted.prefix_caching),

@@ -21,6 +21,7 @@ PROCESSES_VARIABLE = "VLLM_ENABLE_V1_MULTIPROCESSING"
 RESERVED_ENV = {
     "VLLM_API_KEY": "use vllm_api_keys",
     "HF_TOKEN": "the service runs offline. Use vllm_hf_token",
+    "CPUSERVE_WEIGHT_FORMAT": "use vllm_weight_format",
     "CPU_VISIBLE_MEMORY_NODES": f"it follows from the placement. Name CPUs with {BIND_VARIABLE}",
 }
 SPELLINGS: dict[Key, str] = {key: flag for flag, key in (VALUE_FLAGS | SWITCHES).items()}
@@ -60,6 +61,7 @@ def read_wishes(request: ServiceRequest) -> VllmWishes:
         model=model,
         host=request.host,
         traffic=traffic,
+        held_back=request.held_back,
         spellings=SPELLINGS,
         release=version,
         other_args=other_args,

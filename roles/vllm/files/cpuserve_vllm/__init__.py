@@ -1,1 +1,1 @@
-"""What cpuserve.llm runs inside vLLM: patches, which vLLM loads as plugins, and a self-test."""
+"""What cpuserve.llm runs inside vLLM: patches, which vLLM loads as plugins, faster products, and their tests."""

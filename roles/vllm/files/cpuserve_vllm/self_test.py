@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import importlib.util
 import json
 import os
+import platform
 import tempfile
 from pathlib import Path
 
@@ -60,6 +62,16 @@ def answer_one_request() -> None:
         raise RuntimeError(f"it answered with {tokens} tokens, not {ANSWER_TOKENS}")
 
 
+def try_the_float16_kernel() -> None:
+    """An engine makes the same test as it starts. This tells the operator before any has been restarted."""
+    if platform.machine() != "x86_64" or not all(map(importlib.util.find_spec, ("torch", f"{__package__}.kernels"))):
+        return
+    from .kernels import problem_with
+
+    if problem := problem_with("float16"):
+        print(f"self-test-note The weight format auto will fall back to native, as float16 failed its test: {problem}.")
+
+
 def main() -> None:
     # If memory runs out, the kernel must take this process and not an engine that is serving.
     Path("/proc/self/oom_score_adj").write_text("1000")
@@ -68,6 +80,7 @@ def main() -> None:
     print("\nself-test", json.dumps({"version": importlib.metadata.version("vllm"), "cpu": cpu}), flush=True)
     if cpu:
         answer_one_request()
+        try_the_float16_kernel()
 
 
 if __name__ == "__main__":

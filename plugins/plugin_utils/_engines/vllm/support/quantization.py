@@ -7,7 +7,7 @@ from ...._settings.host import Host
 from ...._settings.model import Model, Quantization, Scheme
 from ..wishes import VllmWishes
 
-FIX = "Choose the unquantised model, or an INT8 W8A8 one."
+FIX = "Choose the unquantised model. On x86-64, vllm_weight_format: int8 then makes it smaller."
 GPU_ONLY_METHODS = ("bitsandbytes", "gguf", "exl2", "exl3", "hqq", "aqlm", "marlin", "eetq")
 # Of these, the schemes in the checkpoint tell which kernels vLLM will choose.
 UNDERSTOOD_METHODS = ("awq", "gptq", "compressed-tensors", "auto-round", "modelopt", "fp8", "mxfp4", "mxfp8", "quark")
@@ -134,6 +134,7 @@ def _kernel_problem(wishes: VllmWishes, quantization: Quantization, host: Host) 
             if host.isa in isas or not (isas or wishes.release.is_known):
                 continue
             runnable = sorted(scheme for scheme, found in kernels[part].items() if host.isa in found)
+            runnable = [] if host.isa == "avx2" else runnable  # INT8 W8A8 runs there, but crawls
             fix = f"Choose the unquantised model{', or one in ' if runnable else ''}{' or '.join(runnable)}."
             if not isas:
                 return f"{wishes.release} has no CPU kernel for {name} {part}. {fix}"

@@ -1,0 +1,90 @@
+"""Which kernels multiply a model's weights: vLLM's own, or those in roles/vllm/files/cpuserve_vllm/kernels.py."""
+
+from __future__ import annotations
+
+from .....module_utils._contracts.plan import Service, WeightFormat
+from ...._base.refusal import Refusal
+from ..versions import MEASURED_VERSIONS
+from ..wishes import VllmWishes
+
+VARIABLE = "CPUSERVE_WEIGHT_FORMAT"
+PATCH = "linear"
+# In nats for each token, against the model's own weights. Rounding to bfloat16 alone comes to about 0.001.
+MOST_INT8_KL = 0.02
+
+
+def choose_weight_format(wishes: VllmWishes) -> WeightFormat:
+    """For a service that computes in 16 bits. ``format_in`` gives the one for the dtype that it ends up with."""
+    wanted, obstacle = wishes.wanted.weight_format, _obstacle(wishes)
+    if wanted:
+        obstacle = obstacle or (_int8_obstacle(wishes) if wanted == "int8" else None)
+        if obstacle and wanted != "native":
+            text = f"{wishes.origin('weight_format')} asks for {wanted}, but {obstacle}."
+            raise Refusal("unsupported_feature", text, [{"weight_format": "auto"}])
+        wishes.credit("weight_format")
+        return wanted
+    reason = obstacle or _reason_for_native(wishes)
+    if reason:
+        wishes.explain("weight_format", "rule", f"vLLM's own kernels are used, because {reason}.")
+        return "native"
+    if wishes.held_back:
+        text = "The service stays as an earlier release planned it, so that the upgrade restarts nothing."
+        wishes.explain("weight_format", "rule", text)
+        return "native"
+    text = "The CPU has no native bf16, so weights stay in 16 bits and are multiplied in float32, unless the dtype is."
+    wishes.explain("weight_format", "rule", text)
+    return "float16"
+
+
+def format_in(dtype: str, chosen: WeightFormat, wishes: VllmWishes) -> WeightFormat:
+    """A float32 checkpoint would lose digits in 16 bits, which only the operator may ask for."""
+    return "native" if dtype == "float32" and not wishes.wanted.weight_format else chosen
+
+
+def gains_from_kernels(wishes: VllmWishes) -> bool:
+    return not (wishes.wanted.weight_format or _obstacle(wishes) or _reason_for_native(wishes))
+
+
+def environment(weight_format: WeightFormat, wishes: VllmWishes) -> dict[str, str]:
+    """Only a format that the planner chose may fall back."""
+    if weight_format == "native":
+        return {}
+    return {VARIABLE: weight_format if wishes.is_exact("weight_format") else f"{weight_format},native"}
+
+
+def trial_arguments(service: Service, model_folder: str) -> list[str] | None:
+    """A format with nothing to fall back on is tried before the host is touched."""
+    first = service["instances"][0]
+    weight_format = first["env"].get(VARIABLE)
+    if weight_format not in ("float16", "int8"):
+        return None
+    options = [f"--most-kl={MOST_INT8_KL}"] if weight_format == "int8" else []
+    # vLLM takes any abbreviation of the flag.
+    options += ["--trust-remote-code"] * any(word.replace("_", "-").startswith("--trust-r") for word in first["args"])
+    return ["-m", "cpuserve_vllm.trial", str(weight_format), *options, model_folder]
+
+
+def _obstacle(wishes: VllmWishes) -> str | None:
+    if wishes.host.arch != "x86_64":
+        return f"the faster kernels are for x86-64, and this CPU is {wishes.host.arch}"
+    if wishes.model.quantization:
+        return f"{wishes.model.name} is quantised already"
+    if not wishes.release.is_known or PATCH not in wishes.release.table.install.patches:
+        return f"the collection has no plugin for {wishes.release}"
+    return None
+
+
+def _int8_obstacle(wishes: VllmWishes) -> str | None:
+    if wishes.task != "generate":
+        return "its effect on answers can be measured only for a model that generates text"
+    if wishes.model.experts:
+        return "nearly all weights of this model are experts, which stay with vLLM's own kernels"
+    return None
+
+
+def _reason_for_native(wishes: VllmWishes) -> str | None:
+    if wishes.host.has_bf16:
+        return "the CPU computes bfloat16 natively"
+    if wishes.release.version not in MEASURED_VERSIONS:
+        return f"the faster ones have not been run on {wishes.release}"
+    return None
