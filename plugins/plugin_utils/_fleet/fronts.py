@@ -11,7 +11,7 @@ from ...module_utils._contracts.deployment import GatewayIntent, HostPlan, Outco
 from ...module_utils._contracts.gateway import FleetGatewayView, GatewayState, Member
 from .._base.certificates import tidy_pem
 from .._gateway import checks
-from .._gateway.members import Membership, former_names, served_names, way_to
+from .._gateway.members import Membership, former_names, served_names, still_dismissed, way_to
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Front:
     def former_names(self) -> dict[str, str]:
         return former_names(self.state["members"], self.outcomes)
 
-    @property
+    @cached_property
     def dismissed(self) -> list[str]:
-        return self.intent["removed_hosts"] if self.intent else self.state.get("removed_hosts", [])
+        return self.intent["removed_hosts"] if self.intent else still_dismissed(self.state, self.outcomes)
 
     def recorded(self, host: str) -> Member | None:
         return self.state["members"].get(self.former_names.get(host, host))

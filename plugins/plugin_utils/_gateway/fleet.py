@@ -25,7 +25,7 @@ from .checks import Problems, refuse_first
 from .files import memory_for
 from .gateway import Gateway
 from .listener import url_at
-from .members import Membership, served_names
+from .members import Membership, served_names, still_dismissed
 from .memory import memory_budget
 from .pools import Pool, address_from, fleet_pools
 from .proofs import Question, opens, usable_key
@@ -67,7 +67,7 @@ def fleet_gateway(host: str, address: str, survey: Survey, run: FleetRun) -> Gat
     state = _kept_state(deployed) if secrets is None else _new_state(own)
     listener = secrets.listener() if secrets else deployed_state(survey)["listener"]
     recorded = deployed["members"] if deployed else {}
-    dismissed = own.removed_hosts if secrets else state.get("removed_hosts", [])
+    dismissed = own.removed_hosts if secrets or not deployed else still_dismissed(deployed, run.outcomes)
     membership = Membership(run.pattern, run.assigned, run.outcomes, dismissed)
     members = membership.applied_to(recorded)
     updated = {name: member for name, member in members.items() if name in run.outcomes}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from ...module_utils._contracts.deployment import HostPlan, Outcome
-from ...module_utils._contracts.gateway import Listener, Member, Offer
+from ...module_utils._contracts.gateway import GatewayState, Listener, Member, Offer
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.record import State, States
 from ...module_utils._system.names import is_address
@@ -79,6 +79,12 @@ def former_names(recorded: Mapping[str, Member], outcomes: Mapping[str, Outcome]
     unseen = {_place(*way_to(member)[:2]): name for name, member in recorded.items() if name not in outcomes}
     newcomers = ((name, place) for name in outcomes if name not in recorded for place in outcomes[name]["places"])
     return {name: unseen[place] for name, place in newcomers if place in unseen}
+
+
+def still_dismissed(state: GatewayState, outcomes: Mapping[str, Outcome]) -> list[str]:
+    """An earlier run's vllm_gateway_removed_hosts keeps those hosts out, but not a member that takes such a name."""
+    members = {*state["members"], *former_names(state["members"], outcomes)}
+    return [name for name in state.get("removed_hosts", []) if name not in members]
 
 
 def _place(address: str, port: int) -> str:

@@ -39,6 +39,18 @@ def test_a_renamed_host_replaces_its_former_name():
     assert members("ac", {"c": renamed | {"member": None}}) == ["a"]
 
 
+def test_a_name_that_was_once_dismissed_keeps_a_newcomer_out_but_not_a_member_that_takes_it():
+    def rerouted(state, reached):
+        found = survey(gateways={"gateway": None, "fleet-gateway": state})
+        interim = fleet_gateway("gate", "gate", found, FleetRun("vllm", {"a", "c"}, reached, is_interim=True))
+        return state | interim.fleet_state
+
+    dismissed, reached = STATE | {"removed_hosts": ["c"]}, outcomes({"c": B})
+    assert list(rerouted(dismissed, reached)["members"]) == ["a", "b"]
+    renamed = rerouted(dismissed, {"c": reached["c"] | {"places": ["192.0.2.2 8000"]}})
+    assert list(renamed["members"]) == list(rerouted(renamed, {})["members"]) == ["a", "c"]
+
+
 def test_a_removal_and_a_deploy_in_one_run_count_in_their_order():
     plans = {"a": {"outcome": outcomes({"a": A})["a"]}}
     assert outcomes_so_far(plans, {"a": True}, looking_ahead=False)["a"]["member"] is None

@@ -106,6 +106,11 @@ class Operations(RuleBasedStateMachine):
             if name not in names and member["listener"]["port"] != (listener and listener["port"])
         ]
 
+    def idle_names(self):
+        """Names that nothing has now. An operator may leave them dismissed, and later give one to a host."""
+        taken = {entry.name for entry in self.site.hosts.values()} | set((self.fleet.state or {}).get("members", ()))
+        return [name for address in ADDRESSES for name in (address, f"{address}-renamed") if name not in taken]
+
     def members(self):
         recorded = self.fleet.state["members"] if self.fleet.state else {}
         return {member["address"] for name, member in recorded.items() if name not in self.lost_names()}
@@ -128,7 +133,9 @@ class Operations(RuleBasedStateMachine):
                 yield
 
         stamp, sets_up = str(next(self.stamps)), with_gateway and playbook == "deploy"
-        run = Run(self.fleet, playbook, inventory, limit, sets_up, watcher, stamp, self.lost_names())
+        run = Run(
+            self.fleet, playbook, inventory, limit, sets_up, watcher, stamp, self.lost_names() + self.idle_names()
+        )
         stopped = run.play()
         note(f"{playbook}: { {host: plan.get('change') for host, plan in run.plans.items()} } -> {stopped}")
         for machine in self.fleet.machines.values():
