@@ -18,7 +18,7 @@ VARYING = (
     (r'"content": "[^"].*', '"content": ANSWER'),
     (r"\bchanged=0\b", "unchanged"),
     (r"\b(avx2|avx512|amx|neon|sve)\b", "ISA"),
-    (r"\b(b?float16|float32)\b", "DTYPE"),
+    (r"\b(b?float16|float32)( \+ float16)?\b", "DTYPE"),
     (r"\b[MG]iB\b", "UNIT"),
     (r"\bcores\b", "core"),
     (r"\d+(\.\d+)*", "#"),
