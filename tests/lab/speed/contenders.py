@@ -8,7 +8,7 @@ import os
 import random
 import subprocess
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from functools import partial
 from itertools import takewhile
@@ -69,18 +69,22 @@ def on_the_engines_python(script, model, given=None):
 
 
 def race(servers, heats_loads, texts):
-    """By load and contender: the speed in each round, and the last answer."""
+    """By load and contender: the speed in each round, and the last answer. And by contender, its memory."""
     rates, answers, chance = defaultdict(lambda: defaultdict(list)), defaultdict(dict), random.Random(0)
+    peaks = Counter()
     for turn in range(ROUNDS):
         for kind, load in heats_loads.items():
             if turn >= intervals.FEWEST and all(intervals.mean(one).margin <= SETTLED for one in rates[kind].values()):
                 continue
             for name in chance.sample(list(servers), len(servers)):
+                # The kernel may have dropped mapped weights while it was the others' turn.
+                loads.send(servers[name], loads.Load(1, 2, 2).bodies(texts, 0))
                 replies, rate = loads.send(servers[name], load.bodies(texts, turn))
                 rates[kind][name].append(rate)
+                peaks[name] = max(peaks[name], servers[name].memory())
                 answers[kind][name] = replies[0]["choices"][0].get("text")
                 print(f"  {time.strftime('%T')} round {turn + 1}, {kind}, {name}: {rate:.2f}", flush=True)
-    return rates, answers
+    return rates, answers, peaks
 
 
 def run_heat(heat, model, texts):
@@ -88,16 +92,16 @@ def run_heat(heat, model, texts):
     heats_loads, contenders = HEATS[heat]
     with ExitStack() as stack:
         servers = {name: stack.enter_context(start(model)) for name, start in contenders.items()}
-        # This also warms each up.
+        # Either of these warms each up.
         judged = {name: loads.answers_for_quality(one, texts) for name, one in servers.items() if heats_loads is BOTH}
-        for server in servers.values():
-            loads.send(server, loads.Load(1, 32, 8).bodies(texts, 0))
-        rates, answers = race(servers, heats_loads, texts)
+        for server in servers.values() if heats_loads is TASKS else ():
+            loads.send(server, loads.Load(1, 16, 16).bodies(texts, 0))
+        rates, answers, peaks = race(servers, heats_loads, texts)
         print(f"\nHeat {heat}, in output tokens a second, with 95% intervals")
         for name, server in servers.items():
             speeds = "; ".join(f"{kind} {intervals.mean(rates[kind][name])}" for kind in heats_loads)
             planned = f" of {server.planned_bytes / GIB:.2f} planned" if server.planned_bytes else ""
-            print(f"{name:20} {speeds}; {server.memory() / GIB:.2f} GiB{planned}")
+            print(f"{name:20} {speeds}; {peaks[name] / GIB:.2f} GiB{planned}")
     report_ratios(rates)
     for kind, by_name in answers.items() if heats_loads is TASKS else ():
         for name, answer in by_name.items():

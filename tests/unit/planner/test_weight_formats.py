@@ -77,7 +77,7 @@ def test_int8_halves_the_layers_but_needs_room_for_them_in_16_bits_while_it_load
 
 
 def test_the_room_for_loading_becomes_cache_and_the_accounts_add_up():
-    tight = plan(host(20, 8, "avx2"), weight_format="int8", workload="long_context")
+    tight = plan(host(19.5, 8, "avx2"), weight_format="int8", workload="long_context")
     (replica,), (node,) = tight.services["default"].instances, tight.nodes
     assert replica.kv_cache_bytes >= 6 * GIB
     assert node.weights_bytes + node.runtime_bytes + node.kv_cache_bytes == replica.memory_bytes == tight.memory_bytes

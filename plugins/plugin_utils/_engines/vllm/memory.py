@@ -47,6 +47,7 @@ def rank_footprint(setup: VllmSetup, shape: Shape, dtype: str, length: int, requ
     weights = sum(one.serving for one in models)
     sampled_tokens = requests + (0 if setup.speculation == "off" else 2 * GUESSES)
     per_token = 3 * model.feed_forward_size // parallel + 6 * model.hidden_size
+    activations = setup.batch_tokens(length, parallel) * per_token * (element + PRODUCT_BYTES[weight_format])
     front_end = (
         API_SERVER
         + (0 if flags.is_on("--skip-tokenizer-init") else TOKENIZER_PER_ENTRY * model.vocab_size)
@@ -63,11 +64,12 @@ def rank_footprint(setup: VllmSetup, shape: Shape, dtype: str, length: int, requ
         + (PARALLEL_RANK if parallel > 1 else 0)
         + THREAD * shape.threads
         + int(WEIGHT_SLACK * weights)
-        + setup.batch_tokens(length, parallel) * per_token * (element + PRODUCT_BYTES[weight_format])
+        + activations
         + _image_elements(model, flags) * element
         + (sampled_tokens * model.vocab_size * SAMPLER_PER_LOGIT if generates else 0)
     )
-    return Footprint(weights, runtime, max(one.loading for one in models))
+    # No step runs while the weights load, so their conversion has that memory too.
+    return Footprint(weights, runtime, max(0, *(one.loading - activations for one in models)))
 
 
 def check_memory_share(wishes: VllmWishes, service: Placed, machine: Machine) -> None:
