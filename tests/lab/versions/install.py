@@ -31,6 +31,14 @@ def _slot_mapping_gets_the_wrong_arguments(tree):
     return _parameters(fallbacks, "_compute_slot_mapping_kernel_impl") != kernel
 
 
+def _sampling_settings_are_lost(tree):
+    """The fallback that repeats them for each guessed token fills a copy of its output."""
+    fallbacks = tree / "vllm/utils/cpu_triton_utils.py"
+    return fallbacks.exists() and bool(
+        re.search(r"expand_kernel_impl\(\s*_ensure_int64\(output", fallbacks.read_text())
+    )
+
+
 def _chooses_linear_kernels_in_one_place(tree):
     """Its layers import that function at each use, and so find ours. It has no kernel for 16 bits with AVX2 alone."""
     layers, name = tree / "vllm/model_executor/layers", "dispatch_cpu_unquantized_gemm"
@@ -49,5 +57,6 @@ def _parameters(path, name):
 PATCHES = {
     "restart": _cannot_load_its_compiled_model,
     "slot_mapping": _slot_mapping_gets_the_wrong_arguments,
+    "guess_sampling": _sampling_settings_are_lost,
     "linear": _chooses_linear_kernels_in_one_place,
 }

@@ -51,6 +51,7 @@ def test_ranks_must_suit_the_draft_too():
         (EIGHT_B, {"speculation": ENCODER}, "generates from text alone"),
         (EIGHT_B, {"speculation": model(shapes.SLIDING, vocab_size=128256)}, "full attention in every layer"),
         (model(shapes.MAMBA_HYBRID), {"speculation": "ngram"}, "recurrent layers"),
+        (SMALL, {"speculation": "ngram", "version": "0.99.0"}, "no plugin for vLLM 0.99.0"),
         (SMALL, {"speculation": "ngram", "extra_args": ["--spec-method=suffix"]}, "--spec-method sets speculation too"),
     ],
 )

@@ -56,6 +56,8 @@ def _problem(wishes: VllmWishes) -> str | None:
     for flag in wishes.other_args:
         if flag.startswith(("--speculative-config", "--spec-")):
             return f"the extra argument {flag} sets speculation too"
+    if not wishes.release.is_known:
+        return f"the collection has no plugin for {wishes.release}, which may need its patch to sample correctly"
     if wishes.task != "generate":
         return f"{model.name} generates no text here"
     if model.recurrent_state or model.latent:
