@@ -57,7 +57,7 @@ def test_a_load_has_the_workloads_shape_within_the_length():
 
 
 def test_the_page_states_its_conditions_plots_the_loads_and_keeps_text_as_text():
-    about = describe_service(after(deploy(facts=host(isa="avx2", cpu_model="<script>")))["record"], "default")
+    about = describe_service(after(deploy(facts=host(cpu_model="<script>"), dtype="float32"))["record"], "default")
     engine = {
         "prefix_hit_share": 0.5,
         "preemptions": 7,

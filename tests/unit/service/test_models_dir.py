@@ -30,7 +30,7 @@ def run_with(model, source="hub"):
     config = paths.fingerprint([str(model)])[:12]
     record = {
         "format_version": 1,
-        "plan": {"services": {"default": {"model": {"source": source}}}},
+        "models": {"default": {"source": source}},
         "uses": {"default": {"model": str(model), "runtime": "runtime", "cache": "cache"}},
     }
     write_text(paths.CONFIGS / config / configs.RECORD, to_json(record))
