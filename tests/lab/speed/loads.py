@@ -31,7 +31,7 @@ class Task(NamedTuple):
         return [{"prompt": texts["tasks"][self.name], "max_tokens": 64}]
 
 
-LOADED, ALONE, FOR_QUALITY = Load(AT_ONCE, 64, 64), Load(1, 32, 32), Load(AT_ONCE, 16, 32)
+LOADED, ALONE, FOR_QUALITY = Load(AT_ONCE, 32, 32), Load(1, 32, 32), Load(AT_ONCE, 16, 32)
 
 
 def send(server, bodies):

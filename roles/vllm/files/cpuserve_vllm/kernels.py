@@ -122,7 +122,8 @@ class Int8Product(Product):
         return super().multiply(rotated / scales) * scales
 
     def _rotate(self, rows: Tensor) -> Tensor:
-        squares = rows.reshape(-1, self.down.shape[0], self.across.shape[0]) @ self.across
+        # As one flat product, because the compiler would first copy a stack of squares, a number at a time.
+        squares = (rows.reshape(-1, self.across.shape[0]) @ self.across).view(-1, len(self.down), len(self.across))
         return torch.bmm(self.down.expand(squares.shape[0], -1, -1), squares).view(-1, self.inputs)
 
 
