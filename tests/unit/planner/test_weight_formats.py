@@ -6,8 +6,22 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import PACKAGE
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.speed import weight_format, weights
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import Tuned
 from lab import shapes
-from support.planning import EIGHT_B, ENCODER, GIB, SMALL, codes, host, instance, model, plan, refusal, service
+from support.planning import (
+    EIGHT_B,
+    ENCODER,
+    GIB,
+    SMALL,
+    codes,
+    host,
+    instance,
+    model,
+    plan,
+    plan_host,
+    refusal,
+    service,
+)
 from support.setups import W8A8, quantised
 
 AVX2 = host(isa="avx2", cpu_flags=["avx2"])
@@ -37,6 +51,13 @@ def test_the_choice(machine, served, options, chosen):
     assert (planned.dtype, planned.weight_format) == chosen
     assert (weight_format.VARIABLE in planned.instances[0].env) == (chosen[1] != "native")
     assert "slow_dtype" not in codes(machine, served, **options)
+
+
+def test_a_tuning_result_does_not_narrow_the_weights_of_a_service_that_was_given_float32():
+    options, tuned = {"host": host(), "model": SMALL}, {"default": Tuned(weight_format="float16")}
+    free, given = (plan_host(options | more, tuned=tuned).services["default"] for more in ({}, {"dtype": "float32"}))
+    assert (free.weight_format, given.weight_format) == ("float16", "native")
+    assert "because the dtype is float32" in given.reasons.weight_format.text
 
 
 def test_only_the_planners_own_choice_may_fall_back():

@@ -65,6 +65,8 @@ class VllmSetup(Setup):
 
     def review(self, service: Placed, machine: Machine) -> None:
         memory.check_memory_share(self.wishes, service, machine)
+        if self.weight_format(service.sizing.dtype) != self.format_in_16_bits:
+            self.wishes.explain("weight_format", "rule", "vLLM's own kernels are used, because the dtype is float32.")
         if self.is_one_process(service.sizing.shape):
             text = "No core is left to the front end, so the scheduler runs inside the worker."
             self.wishes.explain("processes", "rule", text)

@@ -31,14 +31,14 @@ def choose_weight_format(wishes: VllmWishes) -> WeightFormat:
         text = "The service stays as an earlier release planned it, so that the upgrade restarts nothing."
         wishes.explain("weight_format", "rule", text)
         return "native"
-    text = "The CPU has no native bf16, so weights stay in 16 bits and are multiplied in float32, unless the dtype is."
+    text = "The CPU has no native bf16, so weights stay in 16 bits and are multiplied in float32."
     wishes.explain("weight_format", "rule", text)
     return "float16"
 
 
 def format_in(dtype: str, chosen: WeightFormat, wishes: VllmWishes) -> WeightFormat:
     """A float32 checkpoint would lose digits in 16 bits, which only the operator may ask for."""
-    return "native" if dtype == "float32" and not wishes.wanted.weight_format else chosen
+    return "native" if dtype == "float32" and not wishes.is_exact("weight_format") else chosen
 
 
 def gains_from_kernels(wishes: VllmWishes) -> bool:
