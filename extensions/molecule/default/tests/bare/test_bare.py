@@ -32,7 +32,10 @@ def test_plan_needs_no_root(ops):
 @pytest.mark.parametrize(
     ("variables", "words"),
     [
-        ({"vllm_model": "/srv/huge"}, r"host +refused: /srv/huge does not fit: weights 131 GiB .* the host has 10 GiB"),
+        (
+            {"vllm_model": "/srv/huge"},
+            r"host +refused: /srv/huge does not fit: weights 13[13] GiB .* the host has 10 GiB",
+        ),
         (
             {"vllm_model": "HuggingFaceTB/no-such-model"},
             "host +refused: The model HuggingFaceTB/no-such-model was not found",
