@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -27,17 +27,18 @@ ROUNDS = min(intervals.MOST, max(intervals.FEWEST, int(os.environ.get("ROUNDS") 
 SETTLED = 0.05
 GIB = 1 << 30
 BOTH = {"loaded": loads.LOADED, "alone": loads.ALONE}
-TASKS = {name: loads.Task(name) for name in ("rag", "code", "summary", "story")}
-# Each heat's loads and contenders. One contender is in twice, which shows what the noise alone makes of a ratio.
+TASKS = {name: loads.Task(name) for name in ("rag", "code", "summary")}
+# It stays up from one heat to the next.
+DEFAULT = "our default"
+# Each heat's loads and contenders, which must fit in 24 GiB together. One contender is in twice, to show the noise.
 HEATS = {
     "16-bit": (
         BOTH,
         {
-            "our default": ours,
+            DEFAULT: ours,
             "bare vLLM": bare_vllm,
             "llama.cpp f16": partial(llama.server, precision="f16"),
             "llama.cpp f16 again": partial(llama.server, precision="f16"),
-            "OpenVINO f16": partial(openvino.server, precision="f16"),
         },
     ),
     "8-bit": (
@@ -49,15 +50,16 @@ HEATS = {
             "OpenVINO int8": partial(openvino.server, precision="int8"),
         },
     ),
-    "speculation": (
+    "ngram": (
         TASKS,
         {
-            "our default": ours,
+            DEFAULT: ours,
             "our ngram": partial(ours, speculation="ngram"),
-            "our draft": lambda model: ours(model, draft=downloaded(CHAT_MODEL)),
             "llama.cpp f16 ngram": partial(llama.server, precision="f16", ngram=True),
         },
     ),
+    "openvino": (BOTH, {DEFAULT: ours, "OpenVINO f16": partial(openvino.server, precision="f16")}),
+    "draft": (TASKS, {DEFAULT: ours, "our draft": lambda model: ours(model, draft=downloaded(CHAT_MODEL))}),
 }
 
 
@@ -87,13 +89,17 @@ def race(servers, heats_loads, texts):
     return rates, answers, peaks
 
 
-def run_heat(heat, model, texts):
+def run_heat(heat, model, texts, default):
     """Returns each contender's answers, for the judging of their quality."""
     heats_loads, contenders = HEATS[heat]
     with ExitStack() as stack:
-        servers = {name: stack.enter_context(start(model)) for name, start in contenders.items()}
+        servers = {
+            name: default() if name == DEFAULT else stack.enter_context(start(model))
+            for name, start in contenders.items()
+        }
         # Either of these warms each up.
         judged = {name: loads.answers_for_quality(one, texts) for name, one in servers.items() if heats_loads is BOTH}
+        judged.pop("llama.cpp f16 again", None)
         for server in servers.values() if heats_loads is TASKS else ():
             loads.send(server, loads.Load(1, 16, 16).bodies(texts, 0))
         rates, answers, peaks = race(servers, heats_loads, texts)
@@ -105,7 +111,7 @@ def run_heat(heat, model, texts):
     report_ratios(rates)
     for kind, by_name in answers.items() if heats_loads is TASKS else ():
         for name, answer in by_name.items():
-            shared = len(list(takewhile(bool, map(str.__eq__, answer, by_name["our default"]))))
+            shared = len(list(takewhile(bool, map(str.__eq__, answer, by_name[DEFAULT]))))
             print(f"{kind}, {name}: the first {shared} of {len(answer)} characters are those of our default")
     return judged
 
@@ -130,15 +136,21 @@ def report_limits(model):
         print(f"Its limit at {bits} bits: {'; '.join(shown)}")
 
 
+def report_quality(model, judged):
+    for name, found in on_the_engines_python("reference.py", model, judged).items() if judged else ():
+        divergence = "not reported" if found["mean_kl"] is None else f"{found['mean_kl']:.4f}"
+        agreement = f"{found['same_top_token']:.1%} of {found['tokens']}"
+        print(f"{name:20} KL {divergence}; same top token {agreement}", flush=True)
+
+
 def main(heats):
     install_engine()
-    model, judged = downloaded(MODEL), {}
+    model = downloaded(MODEL)
     llama.build()
     openvino.prepare(model)
     texts = on_the_engines_python("texts.py", model)
     report_limits(model)
-    for heat in heats or HEATS:
-        judged |= run_heat(heat, model, texts)
-    for name, found in on_the_engines_python("reference.py", model, judged).items() if judged else ():
-        divergence = "not reported" if found["mean_kl"] is None else f"{found['mean_kl']:.4f}"
-        print(f"{name:20} KL {divergence}; same top token {found['same_top_token']:.1%} of {found['tokens']}")
+    with ExitStack() as stack:
+        default = cache(lambda: stack.enter_context(ours(model)))
+        for heat in heats or HEATS:
+            report_quality(model, run_heat(heat, model, texts, default))

@@ -33,7 +33,6 @@ TASKS = {
     "rag": f"{passage('global')}\n\nWhat does the text say of names listed in that statement? Quote it.",
     "code": f"Rename the function to to_yiq. Reply with the code alone.\n\n{inspect.getsource(colorsys.rgb_to_yiq)}",
     "summary": f"{passage('objects')}\n\nSummarise this text.",
-    "story": "Write a story about a lighthouse keeper.",
 }
 running_text = " ".join(prose(topic) for topic in ("objects", "execmodel", "compound", "import", "types", "calls"))
 stream = tokenizer(running_text, verbose=False).input_ids
