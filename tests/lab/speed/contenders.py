@@ -14,12 +14,11 @@ from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from lab import CHAT_MODEL
 from lab.engine import VENV, downloaded, install_engine
-from lab.speed import intervals, limits, llama, loads, openvino
+from lab.speed import intervals, isa, limits, llama, loads, openvino
 from lab.speed.servers import bare_vllm, ours
 
 MODEL = os.environ.get("MODEL") or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -31,6 +30,7 @@ TASKS = {name: loads.Task(name) for name in ("rag", "code", "summary")}
 # It stays up from one heat to the next.
 DEFAULT = "our default"
 # Each heat's loads and contenders, which must fit in 24 GiB together. One contender is in twice, to show the noise.
+# zentorch runs only on request, since it needs an AMD CPU with AVX-512.
 HEATS = {
     "16-bit": (
         BOTH,
@@ -59,6 +59,7 @@ HEATS = {
         },
     ),
     "openvino": (BOTH, {DEFAULT: ours, "OpenVINO f16": partial(openvino.server, precision="f16")}),
+    "zentorch": (BOTH, {DEFAULT: ours, "our zentorch": partial(ours, zentorch=True)}),
     "draft": (TASKS, {DEFAULT: ours, "our draft": lambda model: ours(model, draft=downloaded(CHAT_MODEL))}),
 }
 
@@ -107,7 +108,7 @@ def run_heat(heat, model, texts, default):
         for name, server in servers.items():
             speeds = "; ".join(f"{kind} {intervals.mean(rates[kind][name])}" for kind in heats_loads)
             planned = f" of {server.planned_bytes / GIB:.2f} planned" if server.planned_bytes else ""
-            print(f"{name:20} {speeds}; {peaks[name] / GIB:.2f} GiB{planned}")
+            print(f"{name:20} {speeds}; {peaks[name] / GIB:.2f} GiB{planned}", *server.kernel_libraries())
     report_ratios(rates)
     for kind, by_name in answers.items() if heats_loads is TASKS else ():
         for name, answer in by_name.items():
@@ -126,7 +127,7 @@ def report_ratios(rates):
 
 
 def report_limits(model):
-    dtype = "bfloat16" if read_host()["native_bf16"] else "float32"
+    dtype = "bfloat16" if isa.host()["native_bf16"] else "float32"
     operations, bandwidth = limits.measure(dtype)
     print(f"This machine: {operations / 1e9:.0f} GFLOP/s in {dtype}, and {bandwidth / 1e9:.1f} GB/s.")
     # An instruction does twice as much in int8.
@@ -152,5 +153,5 @@ def main(heats):
     report_limits(model)
     with ExitStack() as stack:
         default = cache(lambda: stack.enter_context(ours(model)))
-        for heat in heats or HEATS:
+        for heat in heats or [heat for heat in HEATS if heat != "zentorch"]:
             report_quality(model, run_heat(heat, model, texts, default))

@@ -4,6 +4,7 @@ import json
 import subprocess
 
 from lab.engine import VENV
+from lab.speed import isa
 
 PROBE = """
 import json, sys, time, torch
@@ -22,7 +23,7 @@ print(json.dumps([2 * 2048**3 / best(lambda: square @ square), 4 * len(large) / 
 
 def measure(dtype):
     """Operations a second, and bytes read a second."""
-    return json.loads(subprocess.check_output([VENV / "bin/python", "-c", PROBE, dtype]))
+    return json.loads(subprocess.check_output([VENV / "bin/python", "-c", PROBE, dtype], env=isa.held({})))
 
 
 def best_rate(model, load, operations, bandwidth, weight_bytes):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from lab import BUILD
 from lab.engine import VENV
+from lab.speed import isa
 from lab.speed.servers import AT_ONCE, LENGTH, Server, serving
 from support.local import free_port
 
@@ -19,6 +20,7 @@ FOLDER = BUILD / "llama"
 SOURCE = FOLDER / PACKAGE / "vendor/llama.cpp"
 SERVER = FOLDER / "build/bin/llama-server"
 QUANTISER = SERVER.with_name("llama-quantize")
+AVX2_KERNELS = FOLDER / "build-avx2/bin"
 SWITCHED_OFF = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "USE_PREBUILT_UI", "OPENSSL")
 
 
@@ -38,17 +40,23 @@ def fetch_source():
 
 
 def build():
-    if SERVER.exists() and QUANTISER.exists():
-        return
+    if not (SERVER.exists() and QUANTISER.exists()):
+        _compile(SERVER.parents[1], ["-DGGML_NATIVE=ON"], SERVER.name, QUANTISER.name)
+    if isa.HELD and not (AVX2_KERNELS / "libggml-cpu.so").exists():
+        switches = [f"-DGGML_{name}=ON" for name in ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C")]
+        _compile(AVX2_KERNELS.parent, ["-DGGML_NATIVE=OFF", *switches], "ggml-cpu")
+
+
+def _compile(folder, switches, *targets):
     print("Compiling llama.cpp, which takes some minutes.", flush=True)
     if not SOURCE.exists():
         fetch_source()
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *(f"-DLLAMA_{name}=OFF" for name in SWITCHED_OFF)]
-    cmake, folder = ["uv", "tool", "run", "--system-certs", "cmake"], SERVER.parents[1]
-    with (FOLDER / "build.log").open("w") as log:
+    options = ["-DCMAKE_BUILD_TYPE=Release", *switches, *(f"-DLLAMA_{name}=OFF" for name in SWITCHED_OFF)]
+    cmake = ["uv", "tool", "run", "--system-certs", "cmake"]
+    with folder.with_suffix(".log").open("w") as log:
         for step in (
             ["-S", SOURCE, "-B", folder, *options],
-            ["--build", folder, "-t", SERVER.name, QUANTISER.name, f"-j{os.cpu_count()}"],
+            ["--build", folder, "-t", *targets, f"-j{os.cpu_count()}"],
         ):
             subprocess.run([*cmake, *step], check=True, stdout=log, stderr=log)
 
@@ -77,5 +85,6 @@ def server(model, precision, ngram=False):
         # Its default looks up 12 tokens, which short answers seldom repeat.
         options |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": 3, "--spec-ngram-simple-size-m": 5}
     command = [SERVER, *(str(word) for option in options.items() for word in option)]
-    with serving(f"llama-{precision}", command, port, {}) as session:
+    env = {"LD_LIBRARY_PATH": str(AVX2_KERNELS)} if isa.HELD else {}
+    with serving(f"llama-{precision}", command, port, env) as session:
         yield Server(port, session, lambda: {"cache_prompt": False}, {"logprobs": 20})

@@ -52,6 +52,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def serve(folder, port):
+    print("It computes in", openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT"), flush=True)
     scheduler = genai.SchedulerConfig()
     scheduler.cache_size, scheduler.max_num_batched_tokens = 1, 512
     engine = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU")

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
@@ -20,12 +19,13 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway imp
 from lab import BUILD
 from lab.engine import PLUGIN, VENV, engine_environment
 from lab.oracle import session_processes
+from lab.speed import isa
 from support import local
 from support.planning import plan_host
 
 SERVED, AT_ONCE, LENGTH = "model", 8, 512
 # Compiled models stay here from one run to the next.
-HOME = BUILD / "bench"
+HOME = BUILD / ("bench-avx2" if isa.HELD else "bench")
 
 
 @dataclass
@@ -46,6 +46,11 @@ class Server:
             own, mapped = own + sizes["Pss_Anon"] + sizes["Pss_Shmem"], max(mapped, sizes["RssFile"])
         return own + mapped
 
+    def kernel_libraries(self):
+        """Those that it has loaded, where there is one for each instruction set."""
+        maps = "".join((process / "maps").read_text() for process in session_processes(self.session))
+        return sorted(set(re.findall(r"vllm/_C\w*|libzentorch|[\w-]+/bin/libggml-cpu", maps)))
+
 
 def wait_until_healthy(port, process):
     while Endpoint.local(port).request("/health")[0] != 200:
@@ -57,7 +62,7 @@ def wait_until_healthy(port, process):
 @contextmanager
 def serving(name, command, port, env):
     HOME.mkdir(exist_ok=True)
-    streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+    streams, env = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}, isa.held(env)
     with (HOME / f"{name}.log").open("w") as log, local.running(command, env=env, stdout=log, **streams) as process:
         wait_until_healthy(port, process)
         yield process.pid
@@ -84,10 +89,18 @@ def bare_vllm(model):
         yield _vllm_server(port, session)
 
 
+def _zentorch():
+    """In a folder of its own, since vLLM uses it wherever it can import it."""
+    folder = BUILD / "zentorch"
+    install = ["uv", "pip", "install", "--quiet", "--system-certs", "--no-deps", f"--python={VENV}"]
+    subprocess.run([*install, f"--target={folder}", "zentorch==2.13.0.1", "deprecated", "wrapt"], check=True)
+    return folder
+
+
 @contextmanager
-def ours(model, draft=None, **settings):
+def ours(model, draft=None, zentorch=False, **settings):
     variables = {"port": local.free_port()}
-    options = {"host": read_host(), "model": describe(Folder(model)), "served_names": [SERVED], **variables}
+    options = {"host": isa.host(), "model": describe(Folder(model)), "served_names": [SERVED], **variables}
     options |= {"max_model_len": LENGTH, "concurrency": AT_ONCE, "kv_cache_space": 1}
     options |= {"speculation": describe(Folder(draft))} if draft else {}
     plan = plan_host(options | settings, deployed=Deployed(ports={"default-0": local.free_port()}))
@@ -97,6 +110,8 @@ def ours(model, draft=None, **settings):
     listener = GatewaySettings(**variables).listener()
     planned = {"plan": plan, "states": {}, "listener": listener, "address": "here", "keeps_gateway": False}
     name, env = f"{service.weight_format}-{service.speculation}", engine_environment(HOME) | replica.env
+    if zentorch:
+        name, env["PYTHONPATH"] = f"{name}-zentorch", os.pathsep.join([env["PYTHONPATH"], str(_zentorch())])
     with (
         serving(name, command, replica.port, env) as session,
         tempfile.TemporaryDirectory() as folder,
