@@ -15,7 +15,8 @@ export LC_ALL := C.UTF-8
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
 .PHONY: test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
 .PHONY: test-watching test-install test-engine test-quantised sanity versions
-.PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size docs pins clean tools system prometheus
+.PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
+.PHONY: docs pins clean tools system prometheus
 
 demo: tools system ## Serve a small model from a throw-away container
 	ANSIBLE_DISPLAY_SKIPPED_HOSTS=false python -m lab.demo $(OPTIONS)
@@ -111,6 +112,12 @@ bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 
 bench-fleet-size: tools ## The controller's time and memory for a rolling deploy on 50 and on 500 pretended hosts
 	python -m lab.speed fleet-size $(HOSTS)
+
+bench-prediction: tools system ## Predicted speeds against real vLLM, after a calibration
+	python -m lab.speed prediction
+
+bench-published: tools ## Fit the speed model to published results, and leave each out in turn
+	python -m lab.speed published
 
 docs: tools ## Write the reference of variables and modules
 	python -m lab.reference

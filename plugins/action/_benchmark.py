@@ -7,11 +7,13 @@ from typing import TypedDict, cast
 
 from ..module_utils._base import paths
 from ..module_utils._contracts.gateway import Listener
+from ..module_utils._contracts.host import HostFacts
 from ..module_utils._contracts.load import BenchmarkResult, CapacityResult
 from ..module_utils._contracts.raw import RawJson
 from ..module_utils._contracts.record import State
 from ..module_utils._contracts.reports import HostBenchmark
 from ..module_utils._contracts.survey import Survey
+from ..module_utils._load.meter import planned_requests
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 from ..plugin_utils._engines.vllm.interface import assumed_interfaces
 
@@ -19,6 +21,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._analysis.conditions import benchmarked_service, describe_service
     from ..plugin_utils._analysis.measurable import measurable_services
     from ..plugin_utils._base.refusal import Refusal
+    from ..plugin_utils._deploy.speed import calibration_orders, conditions_of, predictor_of
     from ..plugin_utils._fleet.batches import kind_of
     from ..plugin_utils._gateway.listener import url_of
     from ..plugin_utils._reports.runbook import runbook_page
@@ -27,12 +30,15 @@ if HAS_PYDANTIC:
 
 class Arguments(TypedDict):
     variables: RawJson
+    facts: HostFacts
     survey: Survey
 
 
 class ActionModule(Action[Arguments]):
     def act(self, args: Arguments) -> Mapping[str, object]:
         variables, survey = read_variables(args["variables"]), args["survey"]
+        if variables.measuring.benchmark_mode == "calibrate":
+            return self._calibrate(survey, args["facts"])
         capacity = variables.measuring.benchmark_mode == "capacity"
         # A drained service takes no requests through the gateway, but a capacity run goes straight to a replica.
         states: list[State] = ["present", "drained"] if capacity else ["present"]
@@ -45,11 +51,14 @@ class ActionModule(Action[Arguments]):
         if not gateway:
             raise Refusal("not_deployed", "Its gateway is not set up. Run deploy first.")
         options = self._options(variables, gateway["listener"])
-        measured: HostBenchmark = {"services": {}, "capacities": {}, "targets": variables.measuring.targets}
+        measured: HostBenchmark = {"services": {}, "capacities": {}, "targets": variables.targets()}
         for name in names:
-            result = self.run_job(
-                "_benchmark", options | {"service": name}, once={"assumed_interfaces": assumed_interfaces()}
-            )
+            own = {"service": name, "targets": variables.targets(name)}
+            once = {
+                "assumed_interfaces": assumed_interfaces(),
+                "conditions": conditions_of(record, name, args["facts"]),
+            }
+            result = self.run_job("_benchmark", options | own, once)
             if result.get("failed"):
                 return result
             if capacity:
@@ -58,8 +67,22 @@ class ActionModule(Action[Arguments]):
                 measured["capacities"][name] = {"capacity": found, "page": page}
             else:
                 loads = cast(BenchmarkResult, result)["loads"]
-                measured["services"][name] = benchmarked_service(describe_service(record, name), loads)
+                predictor = predictor_of(record, name, args["facts"], with_benchmark=False)
+                limit = planned_requests(record["plan"]["services"][name])
+                predicted = predictor.speed(load["concurrency"] for load in loads if load["concurrency"] <= limit)
+                measured["services"][name] = benchmarked_service(describe_service(record, name), loads, predicted)
         return {"changed": capacity, **measured}
+
+    def _calibrate(self, survey: Survey, facts: HostFacts) -> Mapping[str, object]:
+        record = survey["record"]
+        if not record:
+            raise Refusal("not_deployed", "Nothing is deployed here. Run deploy, which calibrates a new host.")
+        orders = calibration_orders(record, record["plan"]["services"], facts)
+        if not orders:
+            raise Refusal("nothing_to_measure", "A quantised checkpoint cannot be calibrated. Run a load benchmark.")
+        if self._task.check_mode:
+            return {"changed": True, "msg": f"It would calibrate {', '.join(order['service'] for order in orders)}."}
+        return self.run_job("_calibration", {"is_asked_for": True}, once={"orders": orders})
 
     def _options(self, variables: Variables, listener: Listener) -> dict[str, object]:
         wanted = variables.gateway
@@ -73,7 +96,6 @@ class ActionModule(Action[Arguments]):
             "url": url_of(listener),
             "api_key": wanted.api_keys[known[0]] if known else None,
             "levels": variables.measuring.benchmark_concurrency,
-            "targets": variables.measuring.targets,
             "drain_timeout": variables.operation.drain_timeout,
             "start_timeout": variables.operation.start_timeout,
         }

@@ -10,7 +10,7 @@ from ..module_utils._contracts.reports import HostBenchmark
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._reports.benchmark import benchmark_files, benchmark_text
+    from ..plugin_utils._reports.benchmark import benchmark_files, benchmark_text, calibrations_text
     from ..plugin_utils._reports.output import file_stem, write_reports
 
 
@@ -28,6 +28,8 @@ class ActionModule(Action[Arguments]):
         if loaded := {host: result["services"] for host, result in results.items() if result.get("services")}:
             files = benchmark_files(loaded, results[next(iter(loaded))]["targets"])
             say(f"\n{benchmark_text(loaded)}\n{write_reports(args['folder'], files)}")
+        if timed := {host: result["calibrations"] for host, result in results.items() if result.get("calibrations")}:
+            say(f"\n{calibrations_text(timed)}")
         for host, result in results.items():
             for name, report in result.get("capacities", {}).items():
                 stem = f"capacity-{file_stem(host)}-{name}"

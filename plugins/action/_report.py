@@ -21,6 +21,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._reports.document import fleet_document, summary
     from ..plugin_utils._reports.output import write_reports
     from ..plugin_utils._reports.page import fleet_page
+    from ..plugin_utils._reports.speed import Outlook, fleet_outlook, outlook_text
     from ..plugin_utils._reports.table import fleet_table, planned_hosts, remarks
     from ..plugin_utils._settings.gateway import GatewaySettings
     from ..plugin_utils._settings.served_names import DECIDING_VARIABLES, names_in_inventory
@@ -60,9 +61,12 @@ class ActionModule(Action[Arguments]):
         for name, refusal in schedule.refusals.items():
             hosts[name] = {"change": "none", "facts": hosts[name]["facts"], "refusal": refusal}
         say("\n".join(["", fleet_table(hosts), *(["", *remarks(hosts)] if remarks(hosts) else [])]))
+        outlook = fleet_outlook(hosts)
+        if outlook.models and (args["folder"] or outlook.demand):
+            say(f"\n{outlook_text(outlook)}")
         self._warn_of_misspellings(args)
         if args["folder"]:
-            self._write(args["folder"], hosts)
+            self._write(args["folder"], hosts, outlook)
         unfit = (name for name, host in hosts.items() if not _is_fit(host) and host["change"] != "unknown")
         blocking = [name for name in unfit if hosts[name].get("problem") != "unreachable"]
         return {
@@ -111,9 +115,12 @@ class ActionModule(Action[Arguments]):
         for name, warning in misspellings(native(list(owners))).items():
             self.warn([warning], owners[name])
 
-    def _write(self, folder: str, hosts: Mapping[str, HostPlan]) -> None:
+    def _write(self, folder: str, hosts: Mapping[str, HostPlan], outlook: Outlook) -> None:
         gateways = {name: self._gateway_listener(name) for name in self.task_vars["groups"].get("vllm_gateway", [])}
-        files = {"plan.html": fleet_page(hosts, gateways), "plan.json": to_json(fleet_document(hosts, gateways))}
+        files = {
+            "plan.html": fleet_page(hosts, gateways, outlook),
+            "plan.json": to_json(fleet_document(hosts, gateways, outlook)),
+        }
         say(f"\n{write_reports(folder, files)}")
 
     def _gateway_listener(self, name: str) -> Socket:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TypedDict, cast
 
 from ..module_utils._base import paths
 from ..module_utils._contracts.deployment import HostPlan
+from ..module_utils._contracts.host import HostFacts
 from ..module_utils._contracts.raw import RawJson
 from ..module_utils._contracts.record import Record
 from ..module_utils._contracts.reports import HostReport, ServiceReport
@@ -20,7 +22,10 @@ if HAS_PYDANTIC:
     from ..plugin_utils._analysis import health
     from ..plugin_utils._analysis.gateway_health import expired, expiring
     from ..plugin_utils._analysis.recommendation import recommend
+    from ..plugin_utils._analysis.slowness import slowness
+    from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._deploy.replanning import Replanner
+    from ..plugin_utils._deploy.speed import predictor_of
     from ..plugin_utils._settings.variables import read_variables
     from ..plugin_utils._settings.workloads_file import load_catalogue
 
@@ -51,7 +56,14 @@ class ActionModule(Action[Arguments]):
             problems=[*health.problems(status, services), *health.damage(survey), *expired(gateway)],
             drift=list(health.drift(services, record, survey, planned["facts"], planned)),
         )
-        return {**report, "soon": expiring(gateway)}
+        return {**report, "soon": [*expiring(gateway), *self._slowness(record, services, planned["facts"])]}
+
+    def _slowness(self, record: Record, services: dict[str, ServiceReport], facts: HostFacts) -> list[str]:
+        said: list[str] = []
+        for name, service in record["plan"]["services"].items():
+            with suppress(Refusal):  # facts that cannot be planned from are reported as drift
+                said += slowness(name, service, services[name], predictor_of(record, name, facts))
+        return list(dict.fromkeys(said))
 
     def _recommend(self, args: Arguments, record: Record, services: dict[str, ServiceReport]) -> None:
         variables = read_variables(args["variables"])

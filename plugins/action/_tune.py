@@ -57,7 +57,7 @@ class ActionModule(Action[Arguments]):
                 "service": name,
                 "goal": experiment["goal"],
                 "axes": experiment["axes"],
-                "targets": measuring.targets,
+                "targets": variables.targets(name),
                 "seconds": 60 * measuring.tune_minutes // len(own),
                 "drain_timeout": operation.drain_timeout,
                 "start_timeout": operation.start_timeout,

@@ -8,6 +8,7 @@ from ..module_utils._contracts.raw import RawJson
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
+    from ..plugin_utils._analysis.supply import demand_verdicts, kinds_by_model
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._engines.registry import find_engine
     from ..plugin_utils._plan.planner import NOTHING_DEPLOYED
@@ -31,4 +32,4 @@ class ActionModule(Action[RawJson]):
             )
         except Refusal as refusal:
             return {"failed": True, "msg": f"{self.host}: {refusal.text}", "refusal": refusal.as_dict()}
-        return {"plan": plan}
+        return {"plan": plan, "demand": demand_verdicts(kinds_by_model({self.host: plan}))}

@@ -19,7 +19,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base import job
 from ..module_utils._base.outcome import Answer, finish
-from ..module_utils._load.benchmark import benchmark
+from ..module_utils._host.measured import keep_benchmark
+from ..module_utils._load.benchmark import benchmark, undisturbed_levels
 from ..module_utils._load.capacity import record_capacity
 from ..module_utils._service import configs
 from ..module_utils._service.rollout import Rollout
@@ -38,9 +39,10 @@ def main() -> None:
             "drain_timeout": {"type": "int", "required": True},
             "start_timeout": {"type": "int", "required": True},
             "assumed_interfaces": {"type": "dict"},
+            "conditions": {"type": "dict"},
             **job.ARGUMENTS,
         },
-        required_if=[("job_started", False, ["assumed_interfaces"])],
+        required_if=[("job_started", False, ["assumed_interfaces", "conditions"])],
     )
     params, assumed = module.params, module.params.pop("assumed_interfaces")
 
@@ -50,7 +52,10 @@ def main() -> None:
         # An earlier run's prompts may still be in the prefix cache.
         seed = int(time.time())
         if params["mode"] == "load":
-            return benchmark(record, name, gateway, params["levels"], params["targets"], seed, progress, assumed)
+            result = benchmark(record, name, gateway, params["levels"], params["targets"], seed, progress, assumed)
+            if levels := undisturbed_levels(record["plan"]["services"][name], result["loads"]):
+                keep_benchmark(params["conditions"], levels)
+            return result
         rollout = Rollout({}, {}, params["drain_timeout"], params["start_timeout"], progress, assumed)
         return record_capacity(record, name, gateway, seed, rollout)
 

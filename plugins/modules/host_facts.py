@@ -51,6 +51,7 @@ ansible_facts:
         isolated_cpus: {description: CPUs that the kernel keeps out of scheduling., type: list, elements: int}
         efficiency_cpus: {description: The slow CPUs of a hybrid processor., type: list, elements: int}
         huge_pages_bytes: {description: Memory reserved as huge pages., type: int}
+        measured_speed: {description: "Its calibrations and benchmarks, if it has any.", type: dict}
         total_memory_bytes: {description: The kernel's C(MemTotal)., type: int}
 """
 

@@ -17,6 +17,8 @@ options:
     description:
       - The fact C(cpuserve_host) from M(cpuserve.llm.host_facts).
       - A hand-written host needs only C(arch), C(isa), C(physical_cores) and C(memory_bytes).
+      - The catalogue completes one that gives a C(cpu_model), or a cloud's instance type there, and C(sockets).
+      - C(memory_bandwidth) is the whole host's rated bytes a second, or a rate such as V(460GB/s).
       - A key that is not understood is refused.
     type: dict
     required: true
@@ -30,6 +32,10 @@ options:
   caching_mode: {description: "V(baseline), V(production), or one from the file.", type: str}
   goal: {description: What to favour., type: str, choices: [throughput, latency], default: throughput}
   concurrency: {description: Requests to serve at once on the host., type: int}
+  latency_targets:
+    description: Any of C(first_token_ms), C(per_token_ms) and C(request_ms). They may lower C(max_requests).
+    type: dict
+  demand: {description: "C(requests_per_minute), or C(people) and C(requests_per_hour).", type: dict}
   kv_cache_space: {description: "KV cache for the whole service, such as V(16GiB).", type: raw}
   max_model_len: {description: "The most tokens in a request, or V(auto).", type: raw}
   block_size: {description: Tokens in a KV block., type: int}
@@ -60,6 +66,7 @@ options:
       - The number of physical cores to leave to other software on the host.
       - They are the first cores of the NUMA nodes, chosen so that the nodes stay as equal as they can.
     type: int
+  host_price: {description: What the host costs for an hour., type: float}
   port: {description: "The clients' port, which no engine may take.", type: int, default: 8000}
   drain_timeout: {description: Seconds that a stopping engine gives its requests., type: int, default: 300}
   version: {description: The version of vLLM that the plan is checked against., type: str, default: 0.32.0}
@@ -102,6 +109,19 @@ plan:
         kv_capacity_requests: {description: Typical requests that its caches hold; null for an encoder., type: int}
         kv_exact: {description: False if the block count is not known exactly., type: bool}
         api: {description: The kind of request for M(cpuserve.llm.probe)., type: str}
+        speed:
+          description: The predicted speed on this host.
+          type: dict
+          contains:
+            basis: {description: "V(benchmark), V(calibration), V(catalogue) or V(guess).", type: str}
+            uncertainty: {description: "A factor. V(1.3) means from x / 1.3 to 1.3 x.", type: float}
+            origin: {description: The basis in words., type: str}
+            levels:
+              description:
+                - Each has C(requests), C(tokens_per_second), C(first_token_ms), C(per_token_ms) and C(request_ms).
+                - One request and the planned number are among them.
+              type: list
+              elements: dict
         reasons: {description: Setting -> C(source) and C(text)., type: dict}
         instances:
           description: One for each replica.
@@ -117,6 +137,12 @@ plan:
             max_requests: {description: Requests that it serves at once., type: int}
             args: {description: What follows the model in C(vllm serve)., type: list, elements: str}
             env: {description: "Its environment, less the secret variables that C(secret_env) names.", type: dict}
+demand:
+  description:
+    - For each served name that has a O(demand), whether this host meets it, as C(met).
+    - In its C(kinds), C(needed) is the number of such hosts that would, from C(fewest) to C(most); null if none would.
+  returned: success
+  type: dict
 refusal:
   description: Why there is no plan.
   returned: failure

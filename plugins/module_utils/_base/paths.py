@@ -22,6 +22,7 @@ STATES = ETC / "states.json"
 LAST_CHANGE = ETC / "last-change.json"
 DAMAGED = ETC / "damaged.json"
 CAPACITY = ETC / "capacity"
+SPEED = ETC / "speed.json"
 UNITS = Path("/etc/systemd/system")
 OPT = Path("/opt/cpuserve")
 RUNTIMES = OPT / "runtimes"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TypedDict
 
 FORMAT_VERSION = 1
+# Of speed.json.
+SPEED_FORMAT_VERSION = 1
 # The logical CPUs of one physical core.
 Core = list[int]
 
@@ -31,7 +33,69 @@ class CgroupFacts(TypedDict):
     memory_bytes: int | None
 
 
-class HostFacts(Processor):
+class CalibrationSetting(TypedDict):
+    """What a calibration holds for."""
+
+    cpu: str
+    kernels: str
+    # Of one rank's matrices: the hidden size and the feed-forward size.
+    widths: list[int]
+    threads: int
+
+
+class Calibration(CalibrationSetting):
+    date: str
+    # In products with the weights. Reading and computing overlap, so that a product takes this p-norm of their times.
+    bytes_per_second: float
+    operations_per_second: float
+    overlap: float
+    # In attention.
+    attention_operations_per_second: float
+    cache_bytes_per_second: float
+
+
+class CalibrationProgram(TypedDict):
+    """For the engine's Python, which prints "calibration" and the rates as JSON."""
+
+    arguments: list[str]
+    env: dict[str, str]
+
+
+class CalibrationOrder(CalibrationProgram):
+    service: str
+    runtime: str
+    setting: CalibrationSetting
+
+
+class BenchmarkedLevel(TypedDict):
+    """The times are medians."""
+
+    requests: int
+    tokens_per_second: float
+    first_token_ms: float
+    per_token_ms: float
+
+
+class StoredBenchmark(TypedDict):
+    conditions: dict[str, str]
+    date: str
+    levels: list[BenchmarkedLevel]
+
+
+class MeasuredSpeed(TypedDict):
+    """speed.json."""
+
+    format_version: int
+    calibrations: list[Calibration]
+    benchmarks: list[StoredBenchmark]
+
+
+class MeasuredFacts(TypedDict, total=False):
+    # Only on a host that has been calibrated or benchmarked.
+    measured_speed: MeasuredSpeed
+
+
+class HostFacts(Processor, MeasuredFacts):
     format_version: int
     logical_cpus: int | None
     physical_cores: int | None

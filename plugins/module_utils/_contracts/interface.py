@@ -36,7 +36,12 @@ class NumbersAnswer(TypedDict):
     numbers_at: str
 
 
-class MetricNames(TypedDict):
+class _LaterMetricNames(TypedDict, total=False):
+    # How many steps the engine has computed.
+    steps: str
+
+
+class MetricNames(_LaterMetricNames):
     """What each figure is called on the engine's metrics page. A histogram is named without its _bucket."""
 
     prompt_tokens: str

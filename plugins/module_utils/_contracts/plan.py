@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from .interface import Api, Interface
+from .load import LatencyTargets
 from .model import ModelName
 
 FORMAT_VERSION = 1
@@ -12,6 +13,7 @@ Source = Literal["variable", "extra", "tuning", "workload", "formula", "tier", "
 Goal = Literal["throughput", "latency"]
 WeightFormat = Literal["native", "float16", "int8"]
 Speculation = Literal["off", "ngram", "draft"]
+Basis = Literal["benchmark", "calibration", "catalogue", "guess"]
 
 
 class Reason(TypedDict):
@@ -62,6 +64,35 @@ class FirstTurn(TypedDict):
     shared_prefixes: int
 
 
+class Level(TypedDict):
+    """The predicted medians with this many requests at once on the whole host."""
+
+    requests: int
+    # Of answers; or of prompts, where nothing is generated.
+    tokens_per_second: float
+    first_token_ms: float
+    per_token_ms: float
+    request_ms: float
+
+
+class Speed(TypedDict):
+    basis: Basis
+    # A factor: 1.3 means from x / 1.3 to 1.3 x.
+    uncertainty: float
+    # The basis in words.
+    origin: str
+    levels: list[Level]
+
+
+class _Forecast(TypedDict, total=False):
+    """Only a service that has just been planned has these. Hosts do not store them."""
+
+    speed: Speed
+    latency_targets: LatencyTargets
+    # The demand on the whole fleet.
+    requests_per_minute: float
+
+
 class _ServiceEngine(TypedDict, total=False):
     """Plans that release 0.1.0 stored lack these, and mean vLLM with its own kernels and no speculation."""
 
@@ -70,11 +101,11 @@ class _ServiceEngine(TypedDict, total=False):
     weight_format: WeightFormat
     speculation: Speculation
     draft: ModelName | None
-    # Whether it keeps the slower kernels that release 0.1.0 gave it. It does until something else restarts it.
+    # Whether it keeps the kernels and the share of cores that release 0.1.0 gave it, until something else restarts it.
     held_back: bool
 
 
-class Service(_ServiceEngine):
+class Service(_ServiceEngine, _Forecast):
     model: ModelName
     served_names: list[str]
     api: Api
@@ -125,7 +156,12 @@ class Hardware(TypedDict):
     memory_bytes: int
 
 
-class Plan(TypedDict):
+class _Priced(TypedDict, total=False):
+    # For an hour. Hosts do not store it.
+    host_price: float
+
+
+class Plan(_Priced):
     format_version: int
     tier: int | None
     memory_bytes: int

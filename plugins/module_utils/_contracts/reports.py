@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from .host import HostFacts
+from .host import Calibration, HostFacts
 from .load import CapacityRecord, LatencyTargets, MeasuredLoad
 from .model import ModelName
-from .plan import Plan
+from .plan import Plan, Speed
 from .record import State, States
 from .status import CapacityAge, GatewayFigures, ReplicaStatus
 from .survey import Failure
@@ -41,7 +41,34 @@ class PublicHostPlan(TypedDict, total=False):
     ports: list[NamedSocket]
 
 
-class PlanFile(TypedDict):
+class KindCount(TypedDict):
+    """How many hosts of one kind would meet a demand by themselves. None means that no number would."""
+
+    hosts: list[str]
+    hardware: str
+    needed: int | None
+    # At the fast and the slow end of the prediction's range.
+    fewest: int | None
+    most: int | None
+    # Of the hosts that are needed, and of the demand's output tokens.
+    cost_per_hour: float | None
+    cost_per_million_tokens: float | None
+
+
+class DemandVerdict(TypedDict):
+    requests_per_minute: float
+    hosts: int
+    met: bool
+    met_with_one_down: bool
+    kinds: list[KindCount]
+
+
+class _LaterPlanFile(TypedDict, total=False):
+    # By served name. Release 0.1.0 did not write it.
+    demand: dict[str, DemandVerdict]
+
+
+class PlanFile(_LaterPlanFile):
     format_version: int
     fleet_gateways: dict[str, Socket]
     hosts: dict[str, PublicHostPlan]
@@ -153,7 +180,12 @@ class ReportedLoad(MeasuredLoad):
     conditions: dict[str, str]
 
 
-class BenchmarkedService(ServiceDescription):
+class _Predicted(TypedDict, total=False):
+    # For the same levels, from what was known besides any benchmark. Release 0.1.0 did not write it.
+    predicted: Speed
+
+
+class BenchmarkedService(ServiceDescription, _Predicted):
     loads: list[ReportedLoad]
 
 
@@ -171,10 +203,11 @@ class CapacityReport(TypedDict):
 
 
 class HostBenchmark(TypedDict, total=False):
-    """What benchmark registers for one host. By its mode, it has either services or capacities."""
+    """What benchmark registers for one host. By its mode, it has services, capacities or calibrations."""
 
     services: dict[str, BenchmarkedService]
     capacities: dict[str, CapacityReport]
+    calibrations: dict[str, Calibration]
     targets: LatencyTargets
 
 

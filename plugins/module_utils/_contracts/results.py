@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from .deployment import Difference
+from .host import Calibration
 
 
 class CacheSize(TypedDict, total=False):
@@ -50,4 +51,11 @@ class RemovalResult(TypedDict):
     removed: list[str]
     # Whether the host's other gateway remains, and so still needs the user that the two share.
     gateway_left: bool
+    notes: list[str]
+
+
+class CalibrationResult(TypedDict):
+    changed: bool
+    # By service.
+    calibrations: dict[str, Calibration]
     notes: list[str]

@@ -23,6 +23,9 @@ class Traffic(TypedDict):
     bad_requests: int
     prompt_tokens: Histogram
     answer_tokens: Histogram
+    # The time between two tokens of an answer, and the requests in a step.
+    token_seconds: Histogram
+    mean_batch: float
 
 
 class ReplicaStatus(Traffic):

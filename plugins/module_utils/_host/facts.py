@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from .._base.errors import OperatorError
-from .._contracts.host import FORMAT_VERSION, HostFacts, NodeFacts
+from .._contracts.host import FORMAT_VERSION, HostFacts, MeasuredFacts, NodeFacts
 from . import topology
 from .cgroups import Limits, read_limits
 from .isa import read_isa
+from .measured import read_measured
 from .memory import Memory, host_memory, node_memory, transparent_huge_pages
 from .tree import Tree
 
@@ -23,8 +24,11 @@ def read_host(root: str = "/") -> HostFacts:
     memory = host_memory(tree)
     nodes = _nodes(tree, usable, isolated, memory, limits)
     confined = bool(limits.memory_nodes and topology.node_cpus(tree).keys() - limits.memory_nodes)
+    measured = read_measured(tree)
+    if_measured: MeasuredFacts = {"measured_speed": measured} if measured else {}
     return {
         "format_version": FORMAT_VERSION,
+        **if_measured,
         **read_isa(tree),
         "logical_cpus": len(usable) if online else None,
         "physical_cores": len(topology.cores(tree, usable)) if online else None,

@@ -18,6 +18,10 @@ TIMED_OUT, NOT_EXECUTABLE, NOT_FOUND = 124, 126, 127
 Ending = tuple[int, list[str]]
 
 
+def environment_of(runtime: Path) -> dict[str, str]:
+    return dict(line.split("=", 1) for line in (runtime / "runtime.env").read_text().splitlines())
+
+
 def run_as_service_user(venv: Path, env: Mapping[str, str], arguments: Sequence[str], seconds: int) -> Ending:
     user = pwd.getpwnam(paths.USER)
     # Where the engines compile, so that a file system which forbids that is found out now.

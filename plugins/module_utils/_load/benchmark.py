@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from .._base.errors import OperatorError
 from .._base.job import Progress
+from .._contracts.host import BenchmarkedLevel
 from .._contracts.interface import AssumedInterfaces
-from .._contracts.load import BenchmarkResult, LatencyTargets
+from .._contracts.load import BenchmarkResult, LatencyTargets, MeasuredLoad
+from .._contracts.plan import Service
 from .._contracts.record import Record
 from .._service import configs
 from .._system.endpoint import Endpoint
@@ -44,3 +46,20 @@ def benchmark(
             if not any(load["completed"] for load in loads):
                 raise OperatorError(f"No request completed: {loads[0]['first_error']}. Run status to see why.")
     return {"loads": loads}
+
+
+def undisturbed_levels(service: Service, loads: Sequence[MeasuredLoad]) -> list[BenchmarkedLevel]:
+    """Those in which nothing failed, nobody else was served, and nothing queued at the gateway."""
+    levels: list[BenchmarkedLevel] = []
+    for load in loads:
+        first, each = load["first_token_ms"] or load["request_ms"], load["per_token_ms"]
+        if first and not (load["failed"] or load["other_requests"] or load["concurrency"] > planned_requests(service)):
+            levels.append(
+                {
+                    "requests": load["concurrency"],
+                    "tokens_per_second": load["tokens_per_second"],
+                    "first_token_ms": first["p50"],
+                    "per_token_ms": each["p50"] if each else 0,
+                }
+            )
+    return levels

@@ -88,6 +88,7 @@ def _replica(
 def _traffic(metrics: Metrics, interface: Interface) -> Traffic:
     names, labelled = interface["metrics"], interface["labelled_metrics"]
     cut_short, bad = labelled["ended_by_length"], labelled["bad_requests"]
+    steps = metrics.total(names.get("steps", ""))
     return {
         "kv_used_share": round(metrics.total(names["kv_used_share"]), 3),
         "serving": int(metrics.total(names["running"])),
@@ -99,4 +100,6 @@ def _traffic(metrics: Metrics, interface: Interface) -> Traffic:
         "bad_requests": int(metrics.total(bad["name"], **bad["labels"])),
         "prompt_tokens": metrics.buckets(names["prompt_lengths"]),
         "answer_tokens": metrics.buckets(names["answer_lengths"]),
+        "token_seconds": metrics.buckets(names["per_token_seconds"]),
+        "mean_batch": round(metrics.total(names["generated_tokens"]) / steps, 2) if steps else 0,
     }

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ...module_utils._contracts.load import MeasuredLoad
+from ...module_utils._contracts.plan import Speed
 from ...module_utils._contracts.record import Record
-from ...module_utils._contracts.reports import BenchmarkedService, ServiceDescription
+from ...module_utils._contracts.reports import BenchmarkedService, ReportedLoad, ServiceDescription
 from .._base.units import DTYPE_BYTES, format_size
 
 
@@ -31,8 +32,9 @@ def describe_service(record: Record, name: str) -> ServiceDescription:
     }
 
 
-def benchmarked_service(about: ServiceDescription, loads: list[MeasuredLoad]) -> BenchmarkedService:
-    return {**about, "loads": [{**load, "conditions": load_conditions(about, load)} for load in loads]}
+def benchmarked_service(about: ServiceDescription, loads: list[MeasuredLoad], predicted: Speed) -> BenchmarkedService:
+    reported: list[ReportedLoad] = [{**load, "conditions": load_conditions(about, load)} for load in loads]
+    return {**about, "loads": reported, "predicted": predicted}
 
 
 def load_conditions(service: ServiceDescription, load: MeasuredLoad) -> dict[str, str]:

@@ -22,7 +22,7 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> Ex
     untuned = replanner.plan(name)
     base = untuned["services"][name]
     _require_the_same_kernels(base, replanner.record["plan"]["services"][name], name)
-    axes = search_axes(base, measuring)
+    axes = search_axes(base, measuring, bool(replanner.variables.targets(name)))
     candidates: dict[str, Candidate] = {}
     seen = set()
     # Fewest changes first, so that a setting which a variable overrides, and which so changes nothing, drops out.
@@ -44,8 +44,8 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> Ex
     }
 
 
-def search_axes(base: Service, measuring: Measuring) -> list[list[Settings]]:
-    axes = engine_of(base).tuning_axes(base, bool(measuring.targets), measuring.tune_fp8_cache)
+def search_axes(base: Service, measuring: Measuring, has_targets: bool) -> list[list[Settings]]:
+    axes = engine_of(base).tuning_axes(base, has_targets, measuring.tune_fp8_cache)
     return [[change.model_dump(exclude_none=True) for change in axis] for axis in axes]
 
 

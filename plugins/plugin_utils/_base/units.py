@@ -37,6 +37,13 @@ def format_size(size: int) -> str:
     return f"{size / GIB:.{0 if size % GIB == 0 or size >= 100 * GIB else 1}f} GiB"
 
 
+def format_time(milliseconds: float) -> str:
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f} ms"
+    seconds = milliseconds / 1000
+    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.{0 if seconds >= 20 else 1}f} s"
+
+
 def ceil_div(number: int, divisor: int) -> int:
     return -(-number // divisor)
 

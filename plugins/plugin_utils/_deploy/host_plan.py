@@ -24,6 +24,7 @@ from .._gateway.checks import listener_problems, refuse_first
 from .._gateway.gateway import host_memory
 from .._gateway.pools import host_pools
 from .._plan.planner import Deployed, is_held_back
+from .._plan.speed.forecast import without_forecast
 from .._plan.tuning import plan_tuned
 from .._settings.tuning import TuningFile
 from .._settings.variables import Variables
@@ -74,9 +75,8 @@ class HostPlanner:
         ports = {name: instance["port"] for name, (_service, instance) in configs.instances_of(before).items()}
         held_back = {name for name in models if name in deployed and is_held_back(deployed[name])}
         on_host = Deployed(kept, ports, preflight.foreign_ports(survey), held_back)
-        runtime, configuration = self._configuration(models, on_host, survey)
-        record = configuration["record"]
-        plan, needed = record["plan"], [*models.values(), *self._drafts(models).values()]
+        plan, runtime, configuration = self._configuration(models, on_host, survey)
+        record, needed = configuration["record"], [*models.values(), *self._drafts(models).values()]
         if runtime and all(record["uses"][name]["runtime"] != runtime["id"] for name in models):
             runtime = as_release_0_1_built_it(runtime, variables.install)  # no service moves, so nothing is built
         downloads = due_downloads(survey, needed, variables.neighbours.models_dir)
@@ -97,6 +97,7 @@ class HostPlanner:
         damaged = [path for path in survey["damaged"] if any(map(Path(path).is_relative_to, in_use))]
         files = configuration["files"]
         result = describe_activation(configuration["id"], record, states, survey, variables, files, bool(damaged))
+        result["plan"] = plan
         result["notes"] += [
             f"{path} failed its checksum, so it is fetched again, and the engines restart." for path in damaged
         ]
@@ -119,15 +120,16 @@ class HostPlanner:
 
     def _configuration(
         self, models: dict[str, ModelInfo], deployed: Deployed, survey: Survey
-    ) -> tuple[Runtime | None, Configuration]:
+    ) -> tuple[Plan, Runtime | None, Configuration]:
         """A service is held back only to spare it a restart. One that must restart anyway gets today's rules."""
         plan, install = self._plan(models, deployed), self.variables.install
         runtime = runtime_spec(install, survey["platform"], plan["host"]["arch"], self.bundle) if models else None
-        configuration = build_configuration(plan, models, self._drafts(models), runtime, self.variables, survey)
+        stored = without_forecast(plan)
+        configuration = build_configuration(stored, models, self._drafts(models), runtime, self.variables, survey)
         uses = configuration["record"]["uses"]
         staying = {name for name in deployed.held_back if runtime and uses[name]["runtime"] != runtime["id"]}
         if staying == deployed.held_back:
-            return runtime, configuration
+            return plan, runtime, configuration
         return self._configuration(models, replace(deployed, held_back=staying), survey)
 
     def _plan(self, models: dict[str, ModelInfo], deployed: Deployed) -> Plan:

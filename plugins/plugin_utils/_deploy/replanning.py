@@ -45,4 +45,4 @@ class Replanner:
         deployed = Deployed(kept, ports, preflight.foreign_ports(self.survey), held_back)
         engine = engine_of(record["plan"]["services"][name])
         options |= overlay(options, name, changes or {})
-        return plan_host(engine, options, self.catalogue, deployed, {name: tuned} if tuned else None)
+        return plan_host(engine, options, self.catalogue, deployed, {name: tuned} if tuned else None, forecast=False)

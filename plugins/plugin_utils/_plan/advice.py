@@ -32,6 +32,8 @@ def _length_advice(service: Placed) -> Advice:
     limit = service.wishes.model.max_context
     if service.wishes.task != "generate":
         return
+    if traffic.request_tokens == length and traffic.is_plain_preset and not service.wishes.wanted.max_model_len:
+        return
     if traffic.request_tokens == length:
         roomier = round_up(length + 1, 128)
         fix = f"Set vllm_max_model_len to {roomier}." if roomier <= limit else f"{roomier} is beyond this model."

@@ -59,7 +59,7 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
         goal=wishes.settings.goal,
         dtype=sizing.dtype,
         weight_format=setup.weight_format(sizing.dtype),
-        held_back=setup.held_back,
+        held_back=setup.held_back or (wishes.held_back and service.sharing == "equally"),
         speculation=setup.speculation,
         draft=_named(draft) if draft else None,
         kv_cache_dtype=setup.kv_cache_dtype,
@@ -212,6 +212,8 @@ def _explain_layout(service: Placed) -> None:
         wishes.credit("front_end_cores", "cores")
     elif wishes.settings.cores:
         wishes.explain("cores", "variable", f"vllm_cores is {wishes.settings.cores}. {rule}")
+    elif service.sharing == "by work":
+        wishes.explain("cores", "rule", f"Services share the cores by the work that is predicted for them. {rule}")
     else:
         wishes.explain("cores", "rule", rule)
 

@@ -11,10 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from ...module_utils._contracts.host import CalibrationProgram
 from ...module_utils._contracts.interface import Api, Interface
 from ...module_utils._contracts.plan import Service, Speculation, WeightFormat
+from .._hardware.cpus import Cpu
 from .._settings.host import Host
+from .._settings.model import Model
 from .._settings.service import Tuned
+from .speed.rates import Kernels
 from .wishes import ServiceRequest, Wishes
 
 if TYPE_CHECKING:
@@ -48,6 +52,19 @@ class Engine(Protocol):
 
     def trial(self, service: Service, model_folder: str) -> list[str] | None:
         """Arguments for the engine's Python, if the service has a setting that only a test on the host can allow."""
+
+    def kernels(
+        self, host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: WeightFormat, eager: bool
+    ) -> Kernels:
+        """What it makes of the CPU's peak rates, for the prediction of speed."""
+
+    def step_tokens(self, service: Service) -> int:
+        """The most tokens that a planned service computes in one step."""
+
+    def offers_int8(self, wishes: Wishes) -> bool: ...
+
+    def calibration(self, service: Service, model: Model) -> CalibrationProgram | None:
+        """What times the service's kernels on the host, if anything can."""
 
 
 @dataclass(frozen=True)

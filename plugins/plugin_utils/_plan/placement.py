@@ -7,7 +7,9 @@ So a host that is short of memory gives up float32 first, then some cache, and o
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from .._base.refusal import Refusal, blamed_on
 from .._base.units import GIB, ceil_div, format_size, round_up
@@ -29,6 +31,8 @@ class Placed:
     sizing: Sizing
     # For each rank.
     kv_bytes: int
+    # How it shares the host's cores with others, if it does.
+    sharing: Literal["by work", "equally"] | None = None
 
     @property
     def wishes(self) -> Wishes:
@@ -39,16 +43,26 @@ class Placed:
         return self.sizing.footprint.peak_with(self.kv_bytes)
 
 
-def place_services(setups: list[Setup], machine: Machine) -> list[Placed]:
+def shares_cores(setup: Setup) -> bool:
+    return not (setup.wishes.wanted.binding or setup.wishes.settings.cores)
+
+
+def place_services(setups: list[Setup], machine: Machine, work: Mapping[str, float] | None = None) -> list[Placed]:
+    """Services without cores of their own share the rest by their ``work``, or else equally."""
     placed = []
-    pinned = [setup for setup in setups if setup.wishes.wanted.binding or setup.wishes.settings.cores]
+    pinned = [setup for setup in setups if not shares_cores(setup)]
     pinned.sort(key=lambda setup: not setup.wishes.wanted.binding)
-    sharing = [setup for setup in setups if not any(setup is other for other in pinned)]
+    sharing = [setup for setup in setups if shares_cores(setup)]
     # The largest goes first, while it can still choose its nodes.
     sharing.sort(key=lambda setup: -setup.wishes.model.parameters)
     for index, setup in enumerate(pinned + sharing):
         with blamed_on(setup.wishes.name):
-            placed.append(_place(setup, machine, _core_share(setup, machine, len(setups) - index)))
+            cores = _core_share(setup, machine, len(setups) - index)
+            if work and shares_cores(setup):
+                cores = _share_by_work(sharing[index - len(pinned) :], work, machine.free_core_count)
+            placed.append(_place(setup, machine, cores))
+            if shares_cores(setup) and len(sharing) > 1:
+                placed[-1].sharing = "by work" if work else "equally"
     growing = sorted(placed, key=lambda service: service.sizing.budget.wanted - service.kv_bytes)
     for index, service in enumerate(growing):
         rivals = sum(_share_a_node(service, other) for other in growing[index:])
@@ -72,6 +86,13 @@ def _core_share(setup: Setup, machine: Machine, services_left: int) -> int:
         text = f"cores is {wanted}, but only {free} physical core(s) are free for it."
         raise Refusal("cores", text, [{"cores": max(1, free - services_left + 1)}])
     return wanted or max(1, ceil_div(free, services_left))
+
+
+def _share_by_work(left: list[Setup], work: Mapping[str, float], free: int) -> int:
+    """The cores of the first of those that are left to place. Each keeps one for every rank that it must have."""
+    least = [(setup.wishes.wanted.replicas or 1) * (setup.wishes.wanted.tensor_parallel_size or 1) for setup in left]
+    share = work[left[0].wishes.name] / sum(work[setup.wishes.name] for setup in left)
+    return max(1, min(free - sum(least[1:]), max(least[0], round(free * share))))
 
 
 def _place(setup: Setup, machine: Machine, cores: int) -> Placed:

@@ -16,9 +16,11 @@ from .assembly import assemble_service, node_accounts
 from .engine import Engine, Setup
 from .kv_budget import tier_of
 from .machine import Machine
-from .placement import Placed, place_services
+from .placement import Placed, place_services, shares_cores
 from .ports import Ports
 from .reservation import reserve_cores, reserve_memory, reserved_cores_note
+from .speed.forecast import add_forecast
+from .speed.shares import work_shares
 from .suggestions import describe, workable_changes
 from .wishes import ServiceRequest
 
@@ -49,13 +51,17 @@ def plan_host(
     catalogue: Catalogue = PRESETS_ONLY,
     deployed: Deployed = NOTHING_DEPLOYED,
     tuned: Mapping[str, Tuned] | None = None,
+    forecast: bool = True,
 ) -> Plan:
-    """Raises Refusal, whose suggestions can each be laid over ``options``."""
+    """Raises Refusal, whose suggestions can each be laid over ``options``.
+
+    Without ``forecast``, services have no speed, and latency targets do not lower their limits.
+    """
     request = validated(Request, options)
     if request.custom_workloads:
         catalogue = catalogue.extended({"workloads": request.custom_workloads}, "custom_")
     try:
-        return _plan(engine, request, options, catalogue, deployed, tuned or {})
+        return _plan(engine, request, options, catalogue, deployed, tuned or {}, forecast)
     except Refusal as refusal:
         if not tuned:  # a tuning result that is refused is dropped, so nobody would read its suggestions
             _add_suggestions(engine, refusal, request, options, catalogue, deployed)
@@ -78,12 +84,10 @@ def _plan(
     catalogue: Catalogue,
     deployed: Deployed,
     tuned: Mapping[str, Tuned],
+    forecast: bool,
 ) -> Plan:
     engine.check_host(request.host)
-    machine = Machine(request.host)
-    _charge_kept(deployed.kept, machine)
-    reserve_memory(machine, request.reserved_memory)
-    reserve_cores(machine, request.reserved_cores)
+    machine = _free_machine(request, deployed)
     setups = []
     for name in sorted(request.services) or [DEFAULT_SERVICE]:
         with blamed_on(name):
@@ -100,12 +104,18 @@ def _plan(
             setups.append(engine.set_up(asked))
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
     services = dict(deployed.kept)
-    for placed in _placed_by_name(setups, machine):
+    placements = _placed_by_work(engine, setups, machine)
+    if placements is None:
+        machine = _free_machine(request, deployed) if len(setups) > 1 else machine
+        placements = _placed_equally(setups, machine)
+    for placed in sorted(placements, key=lambda placed: placed.wishes.name):
         with blamed_on(placed.wishes.name):
             placed.setup.review(placed, machine)
-            services[placed.wishes.name] = assemble_service(engine, placed, ports, request.drain_timeout)
+            services[placed.wishes.name] = service = assemble_service(engine, placed, ports, request.drain_timeout)
+            if forecast:
+                add_forecast(engine, service, placed.wishes, request.version)
     _check_names(services)
-    return Plan(
+    plan = Plan(
         format_version=FORMAT_VERSION,
         tier=tier_of(machine.memory),
         memory_bytes=sum(node.used for node in machine.nodes),
@@ -117,11 +127,33 @@ def _plan(
             *(Warning(code=code, text=text, service=None) for code, text in host_advice(engine, request, machine)),
         ],
     )
+    if forecast and request.host_price:
+        plan["host_price"] = request.host_price
+    return plan
 
 
-def _placed_by_name(setups: list[Setup], machine: Machine) -> list[Placed]:
+def _free_machine(request: Request, deployed: Deployed) -> Machine:
+    machine = Machine(request.host)
+    _charge_kept(deployed.kept, machine)
+    reserve_memory(machine, request.reserved_memory)
+    reserve_cores(machine, request.reserved_cores)
+    return machine
+
+
+def _placed_by_work(engine: Engine, setups: list[Setup], machine: Machine) -> list[Placed] | None:
+    """None where services must share equally: release 0.1.0 deployed one of them so, or nothing else fits."""
+    sharing = [setup for setup in setups if shares_cores(setup)]
+    if len(sharing) < 2 or any(setup.wishes.held_back for setup in sharing):
+        return None
     try:
-        return sorted(place_services(setups, machine), key=lambda placed: placed.wishes.name)
+        return place_services(setups, machine, work_shares(engine, sharing))
+    except Refusal:
+        return None
+
+
+def _placed_equally(setups: list[Setup], machine: Machine) -> list[Placed]:
+    try:
+        return place_services(setups, machine)
     except Refusal as refusal:
         if refusal.code == "cores":
             refusal.text += reserved_cores_note(machine)
@@ -188,16 +220,23 @@ def _add_suggestions(
     if name is None:
         return
 
-    def accepts(change: Change) -> bool:
+    def planned(change: Change) -> Plan | None:
         changed = options | overlay(options, name, change)
         try:
-            _plan(engine, validated(Request, changed | {"host": request.host}), changed, catalogue, deployed, {})
+            again = validated(Request, changed | {"host": request.host})
+            return _plan(engine, again, changed, catalogue, deployed, {}, forecast=False)
         except Refusal:
-            return False
-        return True
+            return None
+
+    def serves_the_workload(change: Change) -> bool:
+        plan = planned(change) if change.get("max_model_len") else None
+        if not (plan and (model := _settings(request, options, name).model)):
+            return True
+        service = plan["services"][name]
+        return service["max_model_len"] >= min(catalogue.traffic(service["workload"]).request_tokens, model.max_context)
 
     settings = _settings(request, options, name) if refusal.code == "does_not_fit" else None
-    changes = workable_changes(refusal, settings, accepts)
+    changes = workable_changes(refusal, settings, lambda change: bool(planned(change)), serves_the_workload)
     refusal.suggestions = [overlay(options, name, change) for change in changes]
     if changes:
         refusal.text += f" It would be accepted with {', or with '.join(map(describe, changes))}."

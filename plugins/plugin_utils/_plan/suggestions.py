@@ -14,17 +14,21 @@ LENGTH_STEP = 128
 LOOSENED = ("kv_cache_space", "concurrency", "dtype", "speculation", "replicas", "tensor_parallel_size", "cores")
 
 
-def workable_changes(refusal: Refusal, settings: ServiceSettings | None, accepts: Accepts) -> list[Change]:
+def workable_changes(
+    refusal: Refusal, settings: ServiceSettings | None, accepts: Accepts, is_useful: Accepts
+) -> list[Change]:
+    """A change that is accepted may still be of no use, as a length is that the workload's requests exceed."""
     if refusal.code != "does_not_fit" or settings is None or settings.model is None:
-        return [hint for hint in refusal.hints if accepts(hint)]
+        return [hint for hint in refusal.hints if accepts(hint) and is_useful(hint)]
     unset: Change = {key: None for key in LOOSENED if getattr(settings, key)}
     if not accepts({**unset, "max_model_len": min(LENGTH_STEP, settings.model.max_context)}):
         return []  # the weights alone are too large, and no search will help
     longest = settings.model.max_context // LENGTH_STEP
-    changes = list(_single_changes(settings, longest, accepts))
+    changes = list(filter(is_useful, _single_changes(settings, longest, accepts)))
     if not changes and accepts(unset):
         return [unset]
-    return changes or list(_largest(longest, lambda steps: {**unset, "max_model_len": steps * LENGTH_STEP}, accepts))
+    shorter = _largest(longest, lambda steps: {**unset, "max_model_len": steps * LENGTH_STEP}, accepts)
+    return changes or list(filter(is_useful, shorter))
 
 
 def describe(change: Change) -> str:

@@ -35,9 +35,11 @@ def plan_tuned(
     engine: Engine, options: RawJson, catalogue: Catalogue, deployed: Deployed, file: TuningFile | None
 ) -> Plan:
     """A result that does not match, or no longer fits, is passed over with a warning."""
-    plan = untuned = plan_host(engine, options, catalogue, deployed)
+    plan = plan_host(engine, options, catalogue, deployed)
     if file is None:
         return plan
+    # A result holds whatever limit the latency targets lead to.
+    untuned = plan_host(engine, options, catalogue, deployed, forecast=False)
     tuned: dict[str, Tuned] = {}
     stale: dict[str, str] = {}
     for name in sorted(untuned["services"].keys() - deployed.kept.keys()):

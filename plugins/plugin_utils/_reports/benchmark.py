@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ...module_utils._base.system import to_json
+from ...module_utils._contracts.host import Calibration
 from ...module_utils._contracts.load import BENCHMARK_FORMAT_VERSION, LatencyTargets, MeasuredLoad
 from ...module_utils._contracts.reports import BenchmarkedService, BenchmarkFile
 from .._base.templates import render
@@ -15,6 +16,8 @@ from .output import columns, service_label
 from .plots import Plot, line_plot
 
 HEADINGS = ("AT ONCE", "IN:OUT", "DONE", "TOKENS/S", "FIRST TOKEN MS", "PER TOKEN MS", "REQUEST MS", "GOOD/S", "MEMORY")
+PREDICTED_HEADINGS = ("AT ONCE", "TOKENS/S", "FIRST TOKEN MS", "PER TOKEN MS")
+CALIBRATION_HEADINGS = ("HOST", "KERNELS", "THREADS", "READS GB/S", "COMPUTES GOP/S")
 Timing = Literal["first_token_ms", "per_token_ms", "request_ms"]
 PLOTS: dict[Timing, str] = {
     "first_token_ms": "Time to first token, ms",
@@ -34,6 +37,8 @@ class Section:
     vllm_version: str
     dtype: str
     rows: list[list[str]]
+    predictions: list[list[str]]
+    origin: str
     conditions: dict[str, str]
     remarks: list[str]
     plots: list[Plot]
@@ -44,6 +49,9 @@ def benchmark_text(results: Results) -> str:
     for label, service in _services(results).items():
         parts += [f"{label}: {service['hardware']}; vLLM {service['vllm_version']}, {service['dtype']}"]
         parts += [columns(HEADINGS, [load_cells(load) for load in service["loads"]], HEADINGS)]
+        if predictions := _predictions(service):
+            parts += [f"Predicted, and how far that is from the above. {service['predicted']['origin']}"]
+            parts += [columns(PREDICTED_HEADINGS, predictions[1:], PREDICTED_HEADINGS)]
         parts += [*(f"  {name}: {text}" for name, text in _conditions(service).items()), *_remarks(service), ""]
     return "\n".join([*parts, "Times are the median / the 95th percentile. GOOD/S counts requests within the targets."])
 
@@ -57,6 +65,8 @@ def benchmark_files(results: Results, targets: LatencyTargets) -> dict[str, str]
             vllm_version=service["vllm_version"],
             dtype=service["dtype"],
             rows=[load_cells(load) for load in service["loads"]],
+            predictions=_predictions(service),
+            origin=service["predicted"]["origin"] if "predicted" in service else "",
             conditions=_conditions(service),
             remarks=_remarks(service),
             plots=_plots(service["loads"], targets),
@@ -67,6 +77,21 @@ def benchmark_files(results: Results, targets: LatencyTargets) -> dict[str, str]
         "benchmark.html": render("vllm", "benchmark.html.j2", headings=HEADINGS, services=views, targets=targets),
         "benchmark.json": to_json(document),
     }
+
+
+def calibrations_text(results: Mapping[str, Mapping[str, Calibration]]) -> str:
+    rows = [
+        [
+            service_label(host, name),
+            found["kernels"],
+            str(found["threads"]),
+            f"{found['bytes_per_second'] / 1e9:.1f}",
+            f"{found['operations_per_second'] / 1e9:.0f}",
+        ]
+        for host, services in results.items()
+        for name, found in services.items()
+    ]
+    return columns(CALIBRATION_HEADINGS, rows, CALIBRATION_HEADINGS[2:]) + "\nRun plan to see the speeds that follow."
 
 
 def load_cells(load: MeasuredLoad) -> list[str]:
@@ -80,6 +105,20 @@ def load_cells(load: MeasuredLoad) -> list[str]:
         "-" if good is None else f"{good:.2f}",
         format_size(load["peak_memory_bytes"]),
     ]
+
+
+def _predictions(service: BenchmarkedService) -> list[list[str]]:
+    """A table with its headings; or nothing, where no load was within the gateway's limit."""
+    levels = {level["requests"]: level for level in service["predicted"]["levels"]} if "predicted" in service else {}
+    rows = []
+    for load in (load for load in service["loads"] if load["concurrency"] in levels and load["completed"]):
+        level = levels[load["concurrency"]]
+        pairs = [(level["tokens_per_second"], load["tokens_per_second"])]
+        for key in ("first_token_ms", "per_token_ms"):
+            pairs.append((level[key], times["p50"] if (times := load[key]) else 0))
+        cells = (f"{ours:.1f} ({ours / found - 1:+.0%})" if found else "-" for ours, found in pairs)
+        rows.append([str(load["concurrency"]), *cells])
+    return [list(PREDICTED_HEADINGS), *rows] if rows else []
 
 
 def _services(results: Results) -> dict[str, BenchmarkedService]:

@@ -15,12 +15,14 @@ from ...module_utils._contracts.reports import (
     ServiceHeadline,
     Socket,
 )
+from .speed import Outlook
 from .table import Hosts
 
 
-def fleet_document(hosts: Hosts, gateways: Mapping[str, Socket]) -> PlanFile:
+def fleet_document(hosts: Hosts, gateways: Mapping[str, Socket], outlook: Outlook) -> PlanFile:
     return {
         "format_version": PLAN_FILE_FORMAT_VERSION,
+        "demand": outlook.demand,
         "fleet_gateways": dict(gateways),
         "hosts": {name: _public_part(host) for name, host in hosts.items()},
     }

@@ -31,7 +31,7 @@ def grouped(texts_by_host: Mapping[str, Sequence[str]]) -> list[str]:
     for name, texts in texts_by_host.items():
         for text in texts:
             said.setdefault(text, []).append(name)
-    return [f"{_some(names)}: {text}" for text, names in said.items()]
+    return [f"{some_hosts(names)}: {text}" for text, names in said.items()]
 
 
 def service_label(host: str, service: str) -> str:
@@ -57,6 +57,6 @@ def write_reports(folder: str | Path, files: Mapping[str, str]) -> str:
     return f"Wrote {' and '.join(files)} in {place}."
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - MOST_HOSTS_NAMED
-    return ", ".join(names[:MOST_HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")
+def some_hosts(names: list[str], most: int = MOST_HOSTS_NAMED) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

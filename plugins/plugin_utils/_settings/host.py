@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, WrapValidator, model_validator
 
 from ...module_utils._base.cpulist import format_list
 from ...module_utils._contracts.host import FORMAT_VERSION
 from .._base.refusal import Refusal, closest
 from .._base.units import parse_size
+from .._hardware.completion import MOST_CORES, MOST_SOCKETS, completed
+from .._hardware.measured import Measured, or_nothing
 
 ARCH_ALIASES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 Isa = Literal["amx", "avx512", "avx2", "sve", "neon", "rvv", "vsx", "vxe", "none"]
@@ -18,6 +21,17 @@ Isa = Literal["amx", "avx512", "avx2", "sve", "neon", "rvv", "vsx", "vxe", "none
 
 def _bytes(value: object) -> object:
     return parse_size(value) if isinstance(value, str) and not value.isdecimal() else value
+
+
+def _bandwidth(value: object) -> object:
+    """Unlike sizes, bandwidths are quoted in powers of 1000."""
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?(?:e\+?\d\d?)?)\s*(?:([gt])(i)?b(?:/s)?)?", str(value).strip().lower())
+    rate = float(match[1]) * (1024 if match[3] else 1000) ** {"g": 3, "t": 4}.get(match[2], 0) if match else 0
+    if not 1e9 <= rate <= 1e15:
+        raise ValueError("write the whole host's bytes a second, or a rate such as 460GB/s")
+    return rate
 
 
 def _plain_name(value: object) -> object:
@@ -52,7 +66,7 @@ class Facts(BaseModel):
             return values
         for key in values:
             if key not in cls.model_fields and key not in cls.unused_keys:
-                meant = closest(key, cls.model_fields.keys() - values.keys() - {"format_version"})
+                meant = closest(key, cls.model_fields.keys() - values.keys() - {"format_version", "measured_speed"})
                 guess = f" Did you mean {meant}?" if meant else ""
                 raise ValueError(f"{key!s:.60} is not a known key.{guess} Write it as in {cls.example}")
         return values
@@ -78,7 +92,9 @@ class Host(Facts):
     native_bf16: bool | None = None
     cpu_flags: list[str] | None = None
     cpu_model: str | None = None
-    physical_cores: int | None = Field(None, ge=0, le=8192)
+    sockets: int | None = Field(None, ge=1, le=MOST_SOCKETS)
+    memory_bandwidth: Annotated[float | None, BeforeValidator(_bandwidth)] = None
+    physical_cores: int | None = Field(None, ge=0, le=MOST_CORES)
     memory_bytes: Bytes | None = None
     numa_nodes: list[NumaNode] | None = None
     isolated_cpus: list[int] | None = None
@@ -89,6 +105,14 @@ class Host(Facts):
     governor: str | None = None
     energy_preference: str | None = None
     transparent_huge_pages: str | None = None
+    measured_speed: Annotated[Measured, WrapValidator(or_nothing)] = Field(default_factory=Measured)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _completed(cls, values: object) -> object:
+        if isinstance(values, dict) and (values.get("cpu_model") or values.get("sockets")):
+            return completed(values)
+        return values
 
     @model_validator(mode="after")
     def _distinct_ids(self) -> Host:
@@ -109,6 +133,9 @@ class Host(Facts):
                 "/proc/cmdline shows. In facts by hand, give each node its own CPUs.",
             )
         raise ValueError(f"numa_nodes names CPU {twice} twice. Each CPU belongs to one core of one node")
+
+    def unmeasured(self) -> Host:
+        return self.model_copy(update={"measured_speed": Measured()})
 
     @property
     def has_bf16(self) -> bool:

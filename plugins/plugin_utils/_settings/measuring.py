@@ -1,15 +1,16 @@
-"""What an operator may ask of benchmark and tune."""
+"""The speed that an operator needs, and what they may ask of benchmark and tune."""
 
 from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from ...module_utils._contracts.load import LatencyTargets
 from .._base.validation import Count, Input
 
 Milliseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Amount = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False)]
 
 
 def _levels(value: object) -> object:
@@ -22,14 +23,30 @@ class Targets(Input):
     per_token_ms: Milliseconds | None = None
     request_ms: Milliseconds | None = None
 
+    def as_dict(self) -> LatencyTargets:
+        return {name: limit for name, limit in vars(self).items() if limit is not None}
+
+
+class Demand(Input):
+    """On the whole fleet, in its busiest hour."""
+
+    requests_per_minute: Amount | None = None
+    people: Amount | None = None
+    requests_per_hour: Amount | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Demand:
+        if bool(self.people) != bool(self.requests_per_hour) or (self.people and self.requests_per_minute):
+            raise ValueError("give either requests_per_minute, or both people and the requests_per_hour of each")
+        return self
+
+    @property
+    def per_minute(self) -> float | None:
+        return self.requests_per_minute or (self.people or 0) * (self.requests_per_hour or 0) / 60 or None
+
 
 class Measuring(Input):
-    latency_targets: Targets = Targets()
-    benchmark_mode: Literal["load", "capacity"] = "load"
+    benchmark_mode: Literal["load", "capacity", "calibrate"] = "load"
     benchmark_concurrency: Annotated[list[Annotated[Count, Field(le=4096)]], BeforeValidator(_levels)] = []
     tune_minutes: Count = 60
     tune_fp8_cache: bool = False
-
-    @property
-    def targets(self) -> LatencyTargets:
-        return self.latency_targets.model_dump(exclude_none=True)

@@ -12,6 +12,7 @@ from ...module_utils._contracts.raw import RawJson
 from .._base.units import parse_engine_number, parse_size
 from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, matching
 from .host import Host
+from .measuring import Amount, Demand, Targets
 from .model import Model
 
 TESTED_VERSION = "0.32.0"
@@ -99,6 +100,8 @@ class ServiceSettings(EngineSettings):
     speculation: Annotated[Literal["off", "ngram"] | Model | None, BeforeValidator(_speculation)] = None
     concurrency: Count | None = None
     kv_cache_space: Size | None = None
+    latency_targets: Targets = Targets()
+    demand: Demand = Demand()
     cores: Count | None = None
     replicas: Annotated[Count, Field(le=MOST_REPLICAS)] | None = None
     extra_args: Annotated[list[Line], OneOrMany] = []
@@ -132,6 +135,7 @@ class Request(ServiceSettings):
     # What the plan leaves to other software on the host.
     reserved_memory: Annotated[int, BeforeValidator(_size_or_zero)] = 0
     reserved_cores: Whole = 0
+    host_price: Amount | None = None
     port: Annotated[Count, Field(le=65535)] = 8000
     drain_timeout: Whole = 300
     version: Version = TESTED_VERSION

@@ -10,12 +10,13 @@ from pydantic import BeforeValidator, Field
 
 from ...module_utils._base.paths import fingerprint
 from ...module_utils._contracts.install import InstallSource
+from ...module_utils._contracts.load import LatencyTargets
 from ...module_utils._contracts.model import ModelInfo
 from ...module_utils._contracts.raw import RawJson
 from .._base.refusal import Refusal, did_you_mean
 from .._base.validation import Count, Input, Line, OneOrMany, Whole, matching, validated
 from .gateway import GatewaySettings
-from .measuring import Measuring
+from .measuring import Measuring, Targets
 from .neighbours import Neighbours
 from .service import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version, speculation_word
 
@@ -98,6 +99,7 @@ class Variables:
             "custom_workloads": self.raw.get("custom_workloads"),
             "reserved_memory": self.raw.get("reserved_memory"),
             "reserved_cores": self.raw.get("reserved_cores"),
+            "host_price": self.raw.get("host_price"),
             "port": self.gateway.port,
             "drain_timeout": self.operation.drain_timeout,
             "version": self.install.version,
@@ -119,13 +121,19 @@ class Variables:
 
     def digests(self) -> dict[str, str]:
         """Of each variable that shapes the engines and is set, so that a later run can tell what an edit changed."""
-        names = {*ServiceSettings.model_fields, "model_revision", "services", "custom_workloads", "version"} - {"state"}
+        names = {*ServiceSettings.model_fields, "model_revision", "services", "custom_workloads", "version"}
+        names -= {"state", "demand", "latency_targets"}
         names |= {"reserved_memory", "reserved_cores", "unit_overrides"}
         names |= set() if self.neighbours.models_dir == Neighbours().models_dir else {"models_dir"}
         given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
         if given.get("weight_format") == "auto":
             del given["weight_format"]
         return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
+
+    def targets(self, service: str | None = None) -> LatencyTargets:
+        """A service's, or the host's own."""
+        given = self.overrides(service or "").get("latency_targets", self.raw.get("latency_targets"))
+        return validated(Targets, given or {}, "vllm_latency_targets.").as_dict()
 
     def has_extra_args(self, service: str) -> bool:
         return bool(self.overrides(service).get("extra_args", self.raw.get("extra_args")))

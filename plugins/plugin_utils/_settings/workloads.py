@@ -88,6 +88,10 @@ class Traffic:
         return EMBEDDING in labels or self.definition.backend == "openai-embeddings"
 
     @property
+    def is_plain_preset(self) -> bool:
+        return self.name in PRESETS and self.longest_request == sum(PRESETS[self.name][:2])
+
+    @property
     def request_tokens(self) -> int:
         return self._last_turn(self.input_tokens, self.output_tokens)
 

@@ -87,8 +87,12 @@ vllm_remove_models: false
 vllm_host_facts: null
 vllm_report_dir: vllm-report
 
-# Measurement
+# The speed that is needed
 vllm_latency_targets: {}
+vllm_demand: {}
+vllm_host_price: null
+
+# Measurement
 vllm_benchmark_mode: load
 vllm_benchmark_concurrency: []
 vllm_tune_minutes: 60

@@ -324,15 +324,25 @@ argument_specs:
         type: dict
         default: {}
         description: >-
-          The times that a request should stay within, for benchmark and tune. The keys are first_token_ms, per_token_ms
-          and request_ms, and each is optional.
+          The times that a request should stay within. The keys are first_token_ms, per_token_ms and request_ms, and
+          each is optional. The gateway lets in no more requests at once than are predicted to meet them, and plan,
+          benchmark and tune judge by them.
+      vllm_demand:
+        type: dict
+        default: {}
+        description: >-
+          The busiest hour's traffic on the whole fleet, as requests_per_minute, or as people and the requests_per_hour
+          of each. plan then says whether the fleet meets it, and how many hosts of each kind would.
+      vllm_host_price:
+        type: float
+        description: What the host costs for an hour, in any currency. plan then gives the cost of a million tokens.
       vllm_benchmark_mode:
         type: str
-        choices: [load, capacity]
+        choices: [load, capacity, calibrate]
         default: load
         description: >-
-          Whether benchmark measures through the gateway (load), or takes a replica out of service and records its
-          limits (capacity).
+          Whether benchmark measures through the gateway (load), takes a replica out of service and records its limits
+          (capacity), or times the engine's kernels on a drained host for a few seconds (calibrate).
       vllm_benchmark_concurrency:
         type: raw
         default: []

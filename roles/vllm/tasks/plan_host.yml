@@ -38,11 +38,5 @@
   run_once: true
   register: __vllm_history
 
-- name: Plan the host
-  cpuserve.llm._host_plan:
-    intent: "{{ __vllm_intent }}"
-    variables: "{{ __vllm_variables }}"
-    facts: "{{ ansible_facts['cpuserve_host'] if __vllm_connects else vllm_host_facts }}"
-    survey: "{{ __vllm_survey }}"
-    history: "{{ __vllm_history }}"
-  register: __vllm_plan
+- name: Decide what the host should run
+  ansible.builtin.import_tasks: decide.yml

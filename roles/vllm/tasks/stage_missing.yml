@@ -31,6 +31,16 @@
     label: "{{ item.service }}"
   when: not ansible_check_mode
 
+- name: Time the engine's kernels, while the host serves nobody yet
+  cpuserve.llm._calibration:
+    planned: "{{ __vllm_plan }}"
+  register: __vllm_calibration
+  when: __vllm_survey.record is none and not ansible_check_mode
+
+- name: Hold the gateway's limit to the latency targets at that speed
+  ansible.builtin.include_tasks: replan.yml
+  when: __vllm_calibration.outdates_the_plan | default(false)
+
 - name: Store the configuration
   cpuserve.llm._configuration:
     configuration: "{{ __vllm_plan.stage.configuration }}"

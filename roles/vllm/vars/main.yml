@@ -86,6 +86,8 @@ __vllm_variables:
   metrics_port: "{{ vllm_metrics_port }}"
   metrics_bind_address: "{{ vllm_metrics_bind_address }}"
   latency_targets: "{{ vllm_latency_targets }}"
+  demand: "{{ vllm_demand }}"
+  host_price: "{{ vllm_host_price }}"
   benchmark_mode: "{{ vllm_benchmark_mode }}"
   benchmark_concurrency: "{{ vllm_benchmark_concurrency }}"
   tune_minutes: "{{ vllm_tune_minutes }}"

@@ -1,8 +1,10 @@
-"""python -m lab.speed contenders [HEAT ...] | grid | dtypes | no-change | planner | fleet-size [HOSTS ...]"""
+"""python -m lab.speed contenders [HEAT ...] | grid | dtypes | no-change | planner | fleet-size [HOSTS ...]
+| prediction | published
+"""
 
 import sys
 
-from lab.speed import contenders, dtypes, fleet_size, grid, no_change, planner
+from lab.speed import contenders, dtypes, fleet_size, grid, no_change, planner, prediction
 
 match sys.argv[1:]:
     case ["contenders", *heats]:
@@ -17,5 +19,9 @@ match sys.argv[1:]:
         planner.main()
     case ["fleet-size", *sizes]:
         fleet_size.main(list(map(int, sizes)) or [50, 500])
+    case ["prediction"]:
+        prediction.against_the_engine()
+    case ["published"]:
+        prediction.against_published_results()
     case _:
         sys.exit(__doc__)

@@ -93,7 +93,7 @@ def _environment(setup: VllmSetup, service: Placed, seats: list[Seat], step_time
         "THP_MEM_ALLOC_ENABLE": "1",
     }
     if setup.is_one_process(service.sizing.shape):
-        env |= _own_binding(seats[0].compute_cpus)
+        env |= own_binding(seats[0].compute_cpus)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)
     env |= weight_format.environment(setup.weight_format(service.sizing.dtype), setup.wishes)
@@ -110,7 +110,7 @@ def _step_timeout(setup: VllmSetup, service: Placed, threads: int) -> int:
     return max(ENGINE_STEP_TIMEOUT, round_up(int(operations / rate), 60))
 
 
-def _own_binding(cpus: list[int]) -> dict[str, str]:
+def own_binding(cpus: list[int]) -> dict[str, str]:
     """The binding that vLLM would give a worker process. norespect lets it leave the one CPU that it inherits."""
     return {
         PROCESSES_VARIABLE: "0",

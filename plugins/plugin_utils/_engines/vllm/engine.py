@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from ....module_utils._contracts.host import CalibrationProgram
 from ....module_utils._contracts.interface import Api, Interface
-from ....module_utils._contracts.plan import Service
+from ....module_utils._contracts.plan import Service, WeightFormat
+from ..._hardware.cpus import Cpu
 from ..._plan.engine import Advice, Setup
-from ..._plan.wishes import ServiceRequest
+from ..._plan.speed.rates import Kernels
+from ..._plan.wishes import ServiceRequest, Wishes
 from ..._settings.host import Host
+from ..._settings.model import Model
 from ..._settings.service import Tuned
 from .advice import version_advice
 from .choices import BLOCK_SIZE
 from .interface import interface_for
 from .setup import set_up
-from .speed.weight_format import trial_arguments
+from .speed.calibration import calibration_program
+from .speed.kernels import kernels_for, step_tokens
+from .speed.weight_format import offers_int8, trial_arguments
 from .support.limits import check_host
 from .tuning import tuning_axes
-from .wishes import read_wishes
+from .wishes import VllmWishes, read_wishes
 
 
 class Vllm:
@@ -40,3 +46,17 @@ class Vllm:
 
     def trial(self, service: Service, model_folder: str) -> list[str] | None:
         return trial_arguments(service, model_folder)
+
+    def kernels(
+        self, host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: WeightFormat, eager: bool
+    ) -> Kernels:
+        return kernels_for(host, cpu, model, dtype, weight_format, eager)
+
+    def step_tokens(self, service: Service) -> int:
+        return step_tokens(service)
+
+    def offers_int8(self, wishes: Wishes) -> bool:
+        return isinstance(wishes, VllmWishes) and offers_int8(wishes)
+
+    def calibration(self, service: Service, model: Model) -> CalibrationProgram | None:
+        return calibration_program(service, model)

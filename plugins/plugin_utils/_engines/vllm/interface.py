@@ -27,6 +27,7 @@ METRICS: MetricNames = {
     "prompt_tokens": "vllm:prompt_tokens_total",
     "generated_tokens": "vllm:generation_tokens_total",
     "finished_requests": "vllm:request_success_total",
+    "steps": "vllm:iteration_tokens_total_count",
     "running": "vllm:num_requests_running",
     "waiting": "vllm:num_requests_waiting",
     "kv_used_share": "vllm:kv_cache_usage_perc",

@@ -45,6 +45,10 @@ def gains_from_kernels(wishes: VllmWishes) -> bool:
     return not (wishes.wanted.weight_format or _obstacle(wishes) or _reason_for_native(wishes))
 
 
+def offers_int8(wishes: VllmWishes) -> bool:
+    return not (_obstacle(wishes) or _int8_obstacle(wishes))
+
+
 def environment(weight_format: WeightFormat, wishes: VllmWishes) -> dict[str, str]:
     """Only a format that the planner chose may fall back."""
     if weight_format == "native":

@@ -1,0 +1,78 @@
+"""How much of a CPU's peak vLLM reaches, by number format. `make bench-published` fits the first constants."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .....module_utils._contracts.plan import Service, WeightFormat
+from ...._hardware.cpus import Cpu
+from ...._plan.speed.rates import Kernels
+from ...._settings.host import Host
+from ...._settings.model import Model
+from ..support.quantization import scheme_names
+from .weights import PACKED_BYTES
+
+
+class Fitted(NamedTuple):
+    # Of what a core can read, and of what the memory is rated for.
+    core_draw: float = 0.63
+    shared_draw: float = 0.8
+    # Of the peak of vector instructions, and of AMX's tiles.
+    vector_share: float = 0.6
+    tile_share: float = 0.11
+    layer_seconds: float = 0.0003
+
+
+FITTED = Fitted()
+STEP_SECONDS, REQUEST_SECONDS = 0.001, 0.00005
+# Without compilation, Python calls each small operation.
+EAGER_LAYER_FACTOR = 2
+EXCHANGE_BYTES_PER_SECOND = 2.5e9
+# Attention computes in float32 vectors, or in tiles, at this share of the rate of a plain product.
+ATTENTION_SHARE = 0.6
+# Inputs must first be scaled and rounded.
+INT8_SHARE = 0.8
+# Of float32's rate, where a CPU lacks bfloat16 and vLLM computes in it all the same.
+EMULATED_SHARE = {"avx2": 0.1, "avx512": 0.5}
+# With AVX2 alone, vLLM's own int8 kernel reads its weights this much more slowly.
+SLOW_INT8_DRAW = 0.025
+# Little has been published on Arm or on quantised checkpoints, and nothing on experts.
+DOUBT = 1.3
+
+
+def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: WeightFormat, eager: bool) -> Kernels:
+    family, fitted = cpu.family, FITTED
+    float32 = family.float32 * fitted.vector_share
+    has_tiles = host.isa == "amx" and dtype != "float32"
+    # Experts stay with vLLM, and are nearly all of such a model's weights.
+    weight_format = "native" if model.experts else weight_format
+    is_w8a8 = "INT8 W8A8" in scheme_names(model)
+    if weight_format == "int8" or (is_w8a8 and not has_tiles):
+        operations = family.int8 * fitted.vector_share * INT8_SHARE
+    elif weight_format == "float16" or dtype == "float32" or (dtype == "float16" and host.arch == "aarch64"):
+        operations = float32
+    elif has_tiles:
+        operations = family.bfloat16 * fitted.tile_share * (2 * INT8_SHARE if is_w8a8 else 1)
+    elif dtype == "bfloat16" and host.has_bf16:
+        operations = (family.bfloat16 or family.float32) * fitted.vector_share
+    else:
+        operations = float32 * EMULATED_SHARE.get(str(host.isa), EMULATED_SHARE["avx2"])
+    quantised = f" {model.quantization.method}" if model.quantization else ""
+    return Kernels(
+        name=f"vllm {dtype if weight_format == 'native' else 'packed ' + weight_format}{quantised}",
+        operations_per_cycle=operations,
+        attention_per_cycle=ATTENTION_SHARE * (family.bfloat16 * fitted.tile_share if has_tiles else float32),
+        core_draw=fitted.core_draw * (SLOW_INT8_DRAW if is_w8a8 and host.isa == "avx2" else 1),
+        shared_draw=fitted.shared_draw,
+        packed_bytes=PACKED_BYTES.get(weight_format),
+        step_seconds=STEP_SECONDS,
+        layer_seconds=fitted.layer_seconds * (EAGER_LAYER_FACTOR if eager else 1),
+        request_seconds=REQUEST_SECONDS,
+        exchange_bytes_per_second=EXCHANGE_BYTES_PER_SECOND,
+        doubt=DOUBT if host.arch != "x86_64" or model.quantization or model.experts or model.recurrent_state else 1,
+    )
+
+
+def step_tokens(service: Service) -> int:
+    flag = "--max-num-batched-tokens="
+    return next(int(word.removeprefix(flag)) for word in service["instances"][0]["args"] if word.startswith(flag))

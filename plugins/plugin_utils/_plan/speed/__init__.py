@@ -1,0 +1,1 @@
+"""Predicts how fast a planned service will be. docs/speed-model.md explains the model."""

@@ -1,0 +1,68 @@
+"""Adds its speed to a planned service, and holds its gateway's limit to the latency targets."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from typing import cast
+
+from ....module_utils._contracts.load import LatencyTargets
+from ....module_utils._contracts.plan import Level, Plan, Reason, Service
+from ..engine import Engine
+from ..wishes import Wishes
+from .predictor import Predictor
+from .remedies import out_of_reach
+
+FORECAST_KEYS = ("speed", "latency_targets", "requests_per_minute")
+FORECAST_WARNINGS = ("target_out_of_reach", "over_latency_targets")
+
+
+def add_forecast(engine: Engine, service: Service, wishes: Wishes, version: str) -> None:
+    predictor = Predictor(engine, service, wishes.model, wishes.host, version)
+    targets, most = wishes.settings.latency_targets.as_dict(), _requests(service)
+    if not predictor.prompt.answer_tokens:
+        targets = {name: limit for name, limit in targets.items() if name == "request_ms"}
+    if targets:
+        service["latency_targets"] = targets
+        _hold_to(targets, predictor, engine, service, wishes)
+    if wishes.settings.demand.per_minute:
+        service["requests_per_minute"] = wishes.settings.demand.per_minute
+    service["speed"] = predictor.speed([*(1 << power for power in range(most.bit_length())), _requests(service), most])
+
+
+def missed(level: Level, targets: LatencyTargets) -> list[str]:
+    times = cast(Mapping[str, float], level)
+    return [name for name, limit in targets.items() if times[name] > limit]
+
+
+def without_forecast(plan: Plan) -> Plan:
+    """What a host stores. A new measurement or a new demand must not make a deploy change anything by itself."""
+    services = {
+        name: {key: value for key, value in service.items() if key not in FORECAST_KEYS}
+        for name, service in plan["services"].items()
+    }
+    warnings = [warning for warning in plan["warnings"] if warning["code"] not in FORECAST_WARNINGS]
+    kept = {key: value for key, value in plan.items() if key != "host_price"}
+    return cast(Plan, kept | {"services": services, "warnings": warnings})
+
+
+def _requests(service: Service) -> int:
+    return sum(instance["max_requests"] for instance in service["instances"])
+
+
+def _hold_to(targets: LatencyTargets, predictor: Predictor, engine: Engine, service: Service, wishes: Wishes) -> None:
+    """The engine keeps its own limit, so that another target or a new measurement restarts nothing."""
+    most, instances = _requests(service), service["instances"]
+    within = bisect_left(range(1, most + 1), True, key=lambda count: bool(missed(predictor.level(count), targets)))
+    if not within:
+        name = missed(predictor.level(1), targets)[0]
+        wishes.warn("target_out_of_reach", out_of_reach(name, targets[name], predictor, engine, service, wishes))
+    elif within < most and (wishes.settings.concurrency or wishes.is_exact("max_num_seqs")):
+        asked = "vllm_concurrency" if wishes.settings.concurrency else wishes.origin("max_num_seqs")
+        text = f"{asked} lets in {most} requests at once, but only {within} are predicted to meet vllm_latency_targets."
+        wishes.warn("over_latency_targets", f"{text} Remove it, and the gateway lets in that many.")
+    elif within < most and wishes.sources.get("max_num_seqs") != "tuning":
+        for instance in instances:
+            instance["max_requests"] = min(instance["max_requests"], max(1, within // len(instances)))
+        text = f"The most that are predicted to meet vllm_latency_targets. Without those, the host would take {most}."
+        service["reasons"]["max_requests"] = Reason(source="variable", text=text)

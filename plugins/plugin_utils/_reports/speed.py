@@ -1,0 +1,161 @@
+"""Predicted speed and the hosts that a demand needs: for the terminal, and for the plan's page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import cast
+
+from ...module_utils._contracts.plan import Level
+from ...module_utils._contracts.reports import DemandVerdict, KindCount
+from .._analysis.supply import Kind, demand_verdicts, kinds_by_model
+from .._base.units import format_time
+from .output import columns, grouped, some_hosts
+from .plots import Plot, line_plot
+from .table import Hosts
+
+SPEED_HEADINGS = ("HOSTS", "BASIS", "AT ONCE", "TOKENS/S", "FIRST TOKEN", "PER TOKEN", "REQUEST", "COST/M TOKENS")
+COUNT_HEADINGS = ("HOSTS LIKE", "CPU", "NEEDED", "RANGE", "WITH A SPARE", "COST/HOUR", "COST/M TOKENS")
+TIMES = {"first_token_ms": "the first token", "per_token_ms": "each token", "request_ms": "the whole request"}
+LONG_WAIT_MS = 60_000
+
+
+@dataclass(frozen=True)
+class KindView:
+    hosts: str
+    hardware: str
+    origin: str
+    plots: list[Plot]
+
+
+@dataclass(frozen=True)
+class ModelView:
+    """One served model. A table is its headings and then its rows."""
+
+    name: str
+    speeds: list[list[str]]
+    remarks: list[str]
+    verdict: str | None
+    counts: list[list[str]]
+    kinds: list[Kind]
+
+    @property
+    def pictures(self) -> list[KindView]:
+        return [
+            KindView(some_hosts(list(kind.services)), kind.hardware, kind.service["speed"]["origin"], _plots(kind))
+            for kind in self.kinds
+        ]
+
+
+@dataclass(frozen=True)
+class Outlook:
+    models: list[ModelView]
+    demand: dict[str, DemandVerdict]
+
+
+def fleet_outlook(hosts: Hosts) -> Outlook:
+    kinds = kinds_by_model({name: plan for name, host in hosts.items() if (plan := host.get("plan"))})
+    verdicts = demand_verdicts(kinds)
+    return Outlook([_model(name, own, verdicts.get(name)) for name, own in kinds.items()], verdicts)
+
+
+def outlook_text(outlook: Outlook) -> str:
+    parts = []
+    for model in outlook.models:
+        parts += [f"Predicted speed of {model.name}, alone and at the gateway's limit:"]
+        parts += [columns(model.speeds[0], model.speeds[1:], SPEED_HEADINGS[2:]), *model.remarks, ""]
+        if model.verdict:
+            parts += [model.verdict, columns(model.counts[0], model.counts[1:], COUNT_HEADINGS[2:]), ""]
+    return "\n".join(parts).rstrip()
+
+
+def _model(name: str, kinds: list[Kind], verdict: DemandVerdict | None) -> ModelView:
+    speeds = [list(SPEED_HEADINGS), *(row for kind in kinds for row in _speed_rows(kind))]
+    counts = [list(COUNT_HEADINGS), *map(_count_row, verdict["kinds"])] if verdict else []
+    if not any("host_price" in kind.plan for kind in kinds):
+        speeds, counts = [row[:-1] for row in speeds], [row[:-2] for row in counts]
+    remarks = grouped({host: said for kind in kinds if (said := _remarks(kind)) for host in kind.services})
+    return ModelView(name, speeds, remarks, _verdict(verdict, kinds[0]) if verdict else None, counts, kinds)
+
+
+def _speed_rows(kind: Kind) -> list[list[str]]:
+    speed = kind.service["speed"]
+    names = [some_hosts(list(kind.services), 1), f"{speed['basis']}, within x{speed['uncertainty']:g}"]
+    shown = [level for level in speed["levels"] if level["requests"] in (1, kind.requests)]
+    return [
+        [
+            *(names if level is shown[0] else ["", ""]),
+            *level_cells(level),
+            _money(kind.cost_of_a_million(level["tokens_per_second"])) if level is shown[-1] else "",
+        ]
+        for level in shown
+    ]
+
+
+def level_cells(level: Level) -> list[str]:
+    answer = [format_time(level["first_token_ms"]), format_time(level["per_token_ms"])]
+    return [
+        str(level["requests"]),
+        f"{level['tokens_per_second']:.{0 if level['tokens_per_second'] >= 100 else 1}f}",
+        *(answer if level["per_token_ms"] else ["-", "-"]),
+        format_time(level["request_ms"]),
+    ]
+
+
+def _remarks(kind: Kind) -> list[str]:
+    service, speed = kind.service, kind.service["speed"]
+    wait, remarks = speed["levels"][0]["first_token_ms"], [speed["origin"]] * (speed["basis"] == "guess")
+    if wait > LONG_WAIT_MS and "latency_targets" not in service:
+        remarks.append(
+            f"Even alone, a {service['workload']} request waits about {format_time(wait)} for its first token. "
+            "Set vllm_latency_targets to see what would help."
+        )
+    if service["speculation"] != "off" and speed["basis"] != "benchmark":
+        remarks.append("The prediction leaves out speculation, whose gain depends on the text.")
+    return remarks
+
+
+def _verdict(verdict: DemandVerdict, kind: Kind) -> str:
+    targets = kind.service.get("latency_targets", {})
+    within = " and ".join(f"{TIMES[name]} within {format_time(limit)}" for name, limit in targets.items())
+    rate = round(verdict["requests_per_minute"], 2)
+    demand = f"The demand is {rate:g} requests a minute{', with ' * bool(within)}{within}."
+    count = verdict["hosts"]
+    if not verdict["met"]:
+        return f"{demand} {'This host does' if count == 1 else f'These {count} hosts do'} not meet it."
+    if count == 1:
+        return f"{demand} This host meets it, and nothing would if it were down."
+    spare = "and would with any one" if verdict["met_with_one_down"] else "but not with the fastest"
+    return f"{demand} These {count} hosts meet it, {spare} of them down."
+
+
+def _count_row(count: KindCount) -> list[str]:
+    needed, fewest, most = count["needed"], count["fewest"], count["most"]
+    ends = f"{fewest} to {most}" if most else f"{fewest} to never" if fewest else "-"
+    return [
+        count["hosts"][0],
+        count["hardware"],
+        str(needed or "never"),
+        str(most) if most and most == fewest else ends,
+        str(needed + 1) if needed else "-",
+        _money(count["cost_per_hour"]),
+        _money(count["cost_per_million_tokens"]),
+    ]
+
+
+def _money(amount: float | None) -> str:
+    return "-" if amount is None else f"{amount:.2f}" if amount >= 0.1 else f"{amount:.2g}"
+
+
+def _plots(kind: Kind) -> list[Plot]:
+    speed, targets = kind.service["speed"], kind.service.get("latency_targets", {})
+    levels = cast(list[Mapping[str, float]], speed["levels"])
+    keys = ["first_token_ms", "per_token_ms"] if levels[0]["per_token_ms"] else []
+    plots = []
+    for key in [*keys, *["request_ms"] * ("request_ms" in targets or not keys), "tokens_per_second"]:
+        in_seconds = key in TIMES and levels[-1][key] >= 2000
+        unit, target = 1000 if in_seconds else 1, targets.get(key)
+        title = f"Time for {TIMES[key]}, {'s' if in_seconds else 'ms'}" if key in TIMES else "Tokens a second"
+        line = {"predicted": [(int(level["requests"]), level[key] / unit) for level in levels]}
+        plots.append(line_plot(title, line, target / unit if target else None, speed["uncertainty"], kind.requests))
+    return plots

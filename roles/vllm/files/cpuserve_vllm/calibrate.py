@@ -1,0 +1,125 @@
+"""Times vLLM's own kernels for a few seconds, on made-up layers of a model's widths.
+
+python calibrate.py '{"cpus": [0, 1], "dtype": "bfloat16", "layers": 24, ...}'
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+SECONDS_EACH = 0.8
+# The weights must not fit in the CPU's caches, which grow with its cores.
+LEAST_BYTES, BYTES_PER_THREAD, MOST_BYTES = 1 << 28, 1 << 25, 1 << 31
+FEW_TOKENS, MANY_TOKENS = 8, 512
+BLOCK = 128
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    work()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < SECONDS_EACH:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def time_products(torch: Any, order: Any, budget: int) -> dict[str, float]:
+    dtype, hidden, wide, size = (
+        getattr(torch, order["dtype"]),
+        order["hidden"],
+        order["feed_forward"],
+        order["head_size"],
+    )
+    attended = order["heads"] * size
+    shapes = [(attended + 2 * order["kv_heads"] * size, hidden), (hidden, attended), (2 * wide, hidden), (hidden, wide)]
+    weights = sum(outputs * inputs for outputs, inputs in shapes)
+    packed = os.environ.get("CPUSERVE_WEIGHT_FORMAT", "").partition(",")[0]
+    weight_bytes = {"int8": 1, "float16": 2}.get(packed, dtype.itemsize)
+    count = max(1, min(order["layers"], budget // (weights * weight_bytes)))
+    choose_kernel = importlib.import_module("vllm.model_executor.layers.utils").dispatch_cpu_unquantized_gemm
+    layers = []
+    for outputs, inputs in shapes * count:
+        layer = torch.nn.Module()
+        rows = torch.randn(64, inputs).div(50).to(dtype).repeat(outputs // 64 + 1, 1)[:outputs].clone()
+        layer.weight = torch.nn.Parameter(rows, requires_grad=False)
+        choose_kernel(layer, True)
+        layers.append((layer, inputs))
+
+    def for_each_weight(tokens: int, used: int) -> float:
+        given = {inputs: torch.randn(tokens, inputs).to(dtype) for _outputs, inputs in shapes}
+        chosen = layers[: used * len(shapes)]
+        seconds = seconds_for(lambda: [layer.cpu_linear(given[inputs], layer.weight, None) for layer, inputs in chosen])
+        return seconds / (used * weights)
+
+    one, few, many = for_each_weight(1, count), for_each_weight(FEW_TOKENS, count), for_each_weight(MANY_TOKENS, 1)
+    reading, computing, overlap = separate(one, few, many)
+    return {"bytes_per_second": weight_bytes / reading, "operations_per_second": 2 / computing, "overlap": overlap}
+
+
+def separate(one: float, few: float, many: float) -> tuple[float, float, float]:
+    """The time to read a weight, to use it for one token, and the p for which their p-norm gives the three times."""
+
+    def fitted(power: float) -> tuple[float, float, float]:
+        computing = max(many**power - one**power, (many / 2) ** power) / (MANY_TOKENS**power - 1)
+        reading = max(one**power - computing, (one / 10) ** power)
+        return reading ** (1 / power), computing ** (1 / power), power
+
+    def error(fit: tuple[float, float, float]) -> float:
+        reading, computing, power = fit
+        return float(abs((reading**power + (FEW_TOKENS * computing) ** power) ** (1 / power) - few))
+
+    return min((fitted(step / 20) for step in range(16, 81)), key=error)
+
+
+def time_attention(torch: Any, order: Any, budget: int) -> dict[str, float]:
+    operations = importlib.import_module("vllm._custom_ops")
+    dtype, heads, kv_heads, size = getattr(torch, order["dtype"]), order["heads"], order["kv_heads"], order["head_size"]
+    isa = importlib.import_module("vllm.v1.attention.backends.cpu_attn")._get_attn_isa(dtype, BLOCK, size)
+    request_bytes = 2 * MANY_TOKENS * kv_heads * size * dtype.itemsize
+
+    def for_each_request(requests: int, tokens: int, layers: int) -> float:
+        blocks = requests * MANY_TOKENS // BLOCK
+        cache = torch.randn(1, kv_heads, 2 * BLOCK, size).to(dtype)
+        caches = [cache.repeat(blocks, 1, 1, 1).chunk(2, dim=2) for _ in range(layers)]
+        query = torch.randn(requests * tokens, heads, size).to(dtype)
+        starts = torch.arange(requests + 1, dtype=torch.int32) * tokens
+        lengths = torch.full((requests,), MANY_TOKENS, dtype=torch.int32)
+        table, output = torch.arange(blocks, dtype=torch.int32).view(requests, -1), torch.empty_like(query)
+        schedule = operations.cpu_attn_get_scheduler_metadata(
+            requests, heads, kv_heads, size, lengths, dtype, starts, True, -1, isa, True
+        )
+        rest = (output, starts, lengths, size**-0.5, True, None, -1, table, 0.0, schedule, None)
+        seconds = seconds_for(lambda: [operations.cpu_attention_with_kv_cache(query, *one, *rest) for one in caches])
+        return seconds / (requests * layers)
+
+    pair = 4 * heads * size
+    rate = pair * MANY_TOKENS**2 / 2 / for_each_request(1, MANY_TOKENS, 1)
+    answering = for_each_request(FEW_TOKENS, 1, max(1, budget // (FEW_TOKENS * request_bytes)))
+    reading = max(answering - pair * MANY_TOKENS / rate, answering / 5)
+    return {"attention_operations_per_second": rate, "cache_bytes_per_second": request_bytes / reading}
+
+
+def main() -> None:
+    order = json.loads(sys.argv[1])
+    # An idle engine may be beside this, and must not be the one killed for memory.
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    os.sched_setaffinity(0, order["cpus"])
+    torch = importlib.import_module("torch")
+    importlib.import_module("vllm.plugins").load_general_plugins()
+    budget = min(MOST_BYTES, max(LEAST_BYTES, BYTES_PER_THREAD * len(order["cpus"])))
+    with torch.inference_mode():
+        found = time_products(torch, order, budget) | time_attention(torch, order, budget)
+    print("\ncalibration", json.dumps({name: float(f"{value:.3g}") for name, value in found.items()}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,6 @@
+---
+- name: Read the hardware, with its calibration
+  cpuserve.llm.host_facts:
+
+- name: Plan with it
+  ansible.builtin.import_tasks: decide.yml

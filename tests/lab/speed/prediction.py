@@ -1,0 +1,72 @@
+"""Holds predicted speeds to real vLLM after a calibration, and to published results from the catalogue alone."""
+
+import json
+import subprocess
+
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.engine_python import reports_in
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.generator import Load, Target, generator_process
+from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import client_figures
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.speed import calibration_orders
+from lab.engine import VENV, downloaded, engine_environment, install_engine
+from lab.speed import isa
+from lab.speed.servers import AT_ONCE, HOME, SERVED, ours
+from support import planning, published
+
+# Nothing may be fitted to these cases.
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
+WORKLOADS, LEVELS = ((128, 128), (768, 32)), (1, AT_ONCE)
+SETTINGS = {"max_model_len": 1024, "concurrency": AT_ONCE, "kv_cache_space": 2}
+TOLERANCE = 0.25
+
+
+def calibrated_host(model):
+    host = isa.host()
+    record = {"plan": planning.plan(host, model, **SETTINGS), "models": {"default": model}}
+    (order,) = calibration_orders(record | {"uses": {"default": {"version": "", "runtime": ""}}}, ["default"], host)
+    env = isa.held(engine_environment(HOME) | order["env"])
+    output = subprocess.check_output([VENV / "bin/python", *order["arguments"]], env=env, text=True)
+    rates = json.loads(next(reports_in(output.splitlines(), "calibration")))
+    print(model["name"], rates, flush=True)
+    return host | {"measured_speed": {"calibrations": [order["setting"] | rates | {"date": "today"}]}}
+
+
+def errors_of(name, workloads, levels):
+    folder = downloaded(name)
+    model = describe(Folder(folder))
+    host = calibrated_host(model)
+    target = Target(planning.service(host, model, **SETTINGS).interface, str(folder), SERVED)
+    with ours(folder, **SETTINGS) as server, generator_process(VENV / "bin/python", target, 0) as generator:
+        url = f"http://127.0.0.1:{server.port}"
+        generator.run(url, Load(4, 4, 64, 8), lambda: None)
+        for prompt, answer in workloads:
+            custom = {"custom_workloads": {"case": {"isl": prompt, "osl": answer}}, "workload": "case"}
+            predicted = {one.requests: one for one in planning.service(host, model, **SETTINGS, **custom).speed.levels}
+            for level in levels:
+                found = client_figures(
+                    generator.run(url, Load(level, max(4, 2 * level), prompt, answer), lambda: None), {}
+                )
+                measured = {key: found[key]["p50"] if key.endswith("_ms") else found[key] for key in published.FIGURES}
+                errors = {key: predicted[level][key] / value - 1 for key, value in measured.items()}
+                shown = "; ".join(f"{key} {measured[key]:.1f} ({error:+.0%})" for key, error in errors.items())
+                print(f"{folder.name} {prompt}:{answer} x {level}: {shown}", flush=True)
+                yield max(map(abs, errors.values()))
+
+
+def against_the_engine(models=MODELS, workloads=WORKLOADS, levels=LEVELS):
+    install_engine()
+    HOME.mkdir(exist_ok=True)
+    print("Each figure is measured, and the prediction's error follows it.")
+    worst = [error for name in models for error in errors_of(name, workloads, levels)]
+    print(f"{sum(error <= TOLERANCE for error in worst)} of {len(worst)} cases have all within {TOLERANCE:.0%}.")
+
+
+def against_published_results():
+    cases = list(map(published.Case, published.RESULTS))
+    verdicts = published.left_out_in_turn(cases)
+    for case, (ratios, _doubt) in zip(cases, verdicts, strict=True):
+        print(*case.result[:5], "; ".join(f"{name} {ratio - 1:+.0%}" for name, ratio in ratios.items()))
+    error, within = published.summary(verdicts)
+    print(f"Each left out in turn: the median error is {error:.0%}, and the range holds {within:.0%} of the figures.")
+    print("Fitted to all:", published.fit(cases))
