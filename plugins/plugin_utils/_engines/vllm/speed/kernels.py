@@ -15,12 +15,12 @@ from .weights import PACKED_BYTES
 
 class Fitted(NamedTuple):
     # Of what a core can read, and of what the memory is rated for.
-    core_draw: float = 0.63
-    shared_draw: float = 0.8
+    core_draw: float = 0.92
+    shared_draw: float = 0.91
     # Of the peak of vector instructions, and of AMX's tiles.
-    vector_share: float = 0.6
-    tile_share: float = 0.11
-    layer_seconds: float = 0.0003
+    vector_share: float = 0.65
+    tile_share: float = 0.12
+    layer_seconds: float = 0.00048
 
 
 FITTED = Fitted()
