@@ -180,10 +180,11 @@ def test_each_example_inventory_plans(tmp_path, example):
         "Qwen/Qwen3-4B-Instruct-2507",
         "meta-llama/Llama-3.2-3B-Instruct",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     ):
         publish(tmp_path, name)
     publish(tmp_path, "sentence-transformers/all-MiniLM-L6-v2", config=shapes.ENCODER)
-    overrides = {"vllm_bundle": None} | ({} if example == "what-if" else {"vllm_host_facts": host()})
+    overrides = {"vllm_bundle": None} | ({} if example in ("what-if", "buying") else {"vllm_host_facts": host()})
     with serving(tmp_path) as mirror:
         command = [
             "ansible-playbook",

@@ -67,11 +67,14 @@ def test_the_page_states_its_conditions_plots_the_loads_and_keeps_text_as_text()
     }
     shape = {"input_tokens": 512, "output_tokens": 11, "shared_prefix_tokens": 256}
     loads = [client_figures(REPORT, {}) | engine | shape | {"concurrency": level} for level in (1, 4)]
-    results = {"a": {"default": benchmarked_service(about, loads)}}
+    level = {"requests": 4, "tokens_per_second": 1.5 * loads[1]["tokens_per_second"], "first_token_ms": 1}
+    predicted = {"origin": "A guess.", "levels": [level | {"per_token_ms": 1}]}
+    results = {"a": {"default": benchmarked_service(about, loads, predicted)}}
     page = benchmark_files(results, {"per_token_ms": 100})["benchmark.html"]
     assert (page.count("<svg"), page.count("<circle"), page.count('<line class="target"')) == (4, 14, 1)
     assert ("<script" in page, "<b>Too" in page) == (False, False)
-    for words in ("46080 KV bytes a token", "256 of 512 prompt tokens shared; 50% hit", "preemptions: 7", "of others"):
+    conditions = ("46080 KV bytes a token", "256 of 512 prompt tokens shared; 50% hit", "preemptions: 7", "of others")
+    for words in (*conditions, "A guess.", "(+50%)"):
         assert (words in page, words in benchmark_text(results)) == (True, True)
 
 

@@ -13,6 +13,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.engine import (
     Splits,
 )
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.speed.rates import Kernels
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.wishes import Wanted, Wishes
 from support.planning import EIGHT_B, GIB, SEVENTY_B, Refusal, host, service
 
@@ -95,6 +96,14 @@ class Abacus:
     def interface(self, api):
         return {"routes": [f"/{api}"]}
 
+    def kernels(self, _host, _cpu, _model, _dtype, _weight_format, _eager):
+        return Kernels(
+            "beads", 8, 8, 1, 1, 1, step_seconds=1, layer_seconds=0, request_seconds=0, exchange_bytes_per_second=1e9
+        )
+
+    def step_tokens(self, service):
+        return service["max_model_len"]
+
 
 def planned(machine=None, model=EIGHT_B, **options):
     return plan_host(Abacus(), {"host": machine or host(), "model": model, **options})
@@ -115,6 +124,10 @@ def test_the_engine_decides_weights_blocks_and_the_command():
     assert found["reasons"]["max_requests"]["text"] == "Set by the extra slots."
     assert [warning["code"] for warning in plan["warnings"]] == ["wooden"]
     assert "vllm" not in json.dumps(plan).lower().replace("vllm_kv_cache_space", "")
+
+
+def test_the_engines_own_overhead_is_in_the_predicted_speed():
+    assert 1000 < planned()["services"]["default"]["speed"]["levels"][0]["per_token_ms"] < 1200
 
 
 def test_any_engines_secrets_stay_out_of_the_plan():

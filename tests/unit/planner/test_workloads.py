@@ -106,8 +106,8 @@ def test_a_workload_is_cut_to_the_model():
     assert "length_cut" in codes(served=short, workload="rag")
 
 
-def test_rag_is_warned_of_its_exact_fit():
-    assert "8320" in plan(workload="rag").warnings[0].text
+def test_an_exact_fit_is_warned_of_where_the_operator_chose_it():
+    assert "8320" in plan(workload="rag", max_model_len=8192).warnings[0].text
     assert not codes(workload="rag", max_model_len=8320)
 
 

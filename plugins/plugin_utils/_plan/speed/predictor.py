@@ -128,7 +128,7 @@ class Predictor:
         answer = self.prompt.answer_tokens
         # A model that generates nothing is measured by the tokens that it reads.
         tokens = answer or self.prompt.new_tokens + self.prompt.cached_tokens
-        return finished * tokens, 1000 * first, 1000 * rest / (answer - 1) if answer > 1 else 0
+        return finished * tokens, 1000 * first, 1000 * rest / (answer - 1) if answer > 1 else 0.0
 
     def _rates(self, threads: int, ranks_on_node: int) -> Rates:
         if not self.calibration:
