@@ -54,6 +54,15 @@ def test_a_new_service_has_too_little_traffic_to_tell(ops, scraper):
     assert ("Too little traffic to tell" in output, service["replicas"]["default-0"]["health"]) == (True, "ok")
 
 
+def planned_speed(ops, **variables):
+    ops.play("plan", **variables)
+    return ops.report("plan.json")["hosts"]["measured"]["plan"]["services"]["default"]["speed"]
+
+
+def test_the_first_deploy_has_calibrated_the_host(ops):
+    assert planned_speed(ops)["basis"] == "calibration"
+
+
 def test_the_metrics_port_reaches_no_other_route():
     metrics = Endpoint.local(UNDERSIZED["vllm_metrics_port"])
     page = "/metrics/replicas/default-0"
@@ -115,6 +124,16 @@ def test_benchmark_with_the_key_and_with_targets(ops, advised):
     loads = ops.report("benchmark.json")["hosts"]["measured"]["default"]["loads"]
     contract.check_benchmark(loads, 32)
     assert all(load["good_share"] == 1 and load["peak_memory_bytes"] > 2 << 30 for load in loads)
+    speed = planned_speed(ops, **advised)
+    alone = pytest.approx(loads[0]["tokens_per_second"], rel=0.01)
+    assert (speed["basis"], speed["levels"][0]["tokens_per_second"]) == ("benchmark", alone)
+
+
+def test_a_calibration_waits_until_the_host_is_drained(ops, advised):
+    ops.fail("vllm_state=drained", "benchmark", vllm_benchmark_mode="calibrate")
+    ops.play("deploy", vllm_state="drained", **advised)
+    assert "READS GB/S" in ops.play("benchmark", vllm_benchmark_mode="calibrate").output
+    ops.play("deploy", **advised)
 
 
 def test_a_capacity_record_of_the_chat_preset_and_its_going_out_of_date(ops):
