@@ -97,6 +97,8 @@ def run_heat(heat, model, texts, default):
         servers = {
             name: default() if name == DEFAULT else stack.enter_context(start(model))
             for name, start in contenders.items()
+            # It chooses some kernels from the CPU's own flags, and fails when its oneDNN is held below them.
+            if not (isa.HELD and name.startswith("OpenVINO"))
         }
         # Either of these warms each up.
         judged = {name: loads.answers_for_quality(one, texts) for name, one in servers.items() if heats_loads is BOTH}
