@@ -14,7 +14,7 @@ export LC_ALL := C.UTF-8
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
 .PHONY: test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
-.PHONY: test-watching test-install test-engine test-quantised sanity versions
+.PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
 .PHONY: docs pins clean tools system prometheus
 
@@ -77,6 +77,11 @@ test-quantised: tools system ## INT8 and INT4 checkpoints made from a real model
 
 test-measuring: tools system prometheus ## benchmark, status and monitoring, on real vLLM and Prometheus
 	molecule test -s measuring
+
+test-company: tools system prometheus ## Teams, RAG clients, a browser, adapters, images and speech, on real vLLM
+	for tool in chromium espeak-ng; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
+		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$tool; }; done
+	molecule test -s company
 
 test-vm: tools system ## A real kernel in QEMU: NUMA, cgroup v2, SELinux, firewalls and a reboot. Not in CI
 	for tool in qemu-system-x86_64 socat mke2fs; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \

@@ -24,6 +24,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.speed import calibration_orders, conditions_of, predictor_of
     from ..plugin_utils._fleet.batches import kind_of
     from ..plugin_utils._gateway.listener import url_of
+    from ..plugin_utils._gateway.proofs import rules_of, usable_key
     from ..plugin_utils._reports.runbook import runbook_page
     from ..plugin_utils._settings.variables import Variables, read_variables
 
@@ -85,16 +86,16 @@ class ActionModule(Action[Arguments]):
         return self.run_job("_calibration", {"is_asked_for": True}, once={"orders": orders})
 
     def _options(self, variables: Variables, listener: Listener) -> dict[str, object]:
-        wanted = variables.gateway
-        known = [
-            label for label, key_id in wanted.listener()["key_ids"].items() if key_id in listener["key_ids"].values()
-        ]
-        if listener["key_ids"] and not known:
+        key = usable_key(variables.raw.get("api_keys"), listener)
+        if listener["key_ids"] and not key:
             raise Refusal("api_keys", "Its gateway knows none of the keys in vllm_api_keys. Give one that is deployed.")
+        if rules_of(key, listener).keys() - {"priority"}:
+            text = "Every key in vllm_api_keys has limits, which a benchmark would measure. Deploy one that has none."
+            raise Refusal("api_keys", text)
         return {
             "mode": variables.measuring.benchmark_mode,
             "url": url_of(listener),
-            "api_key": wanted.api_keys[known[0]] if known else None,
+            "api_key": key,
             "levels": variables.measuring.benchmark_concurrency,
             "drain_timeout": variables.operation.drain_timeout,
             "start_timeout": variables.operation.start_timeout,

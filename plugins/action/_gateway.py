@@ -67,7 +67,7 @@ class ActionModule(Action[Arguments]):
             if deployed and not args["planned"]["keeps_gateway"]:
                 kept: HostPlan = {**args["planned"], "keeps_gateway": True, "listener": deployed["listener"]}
                 self._set_up(host_gateway(kept, args["variables"]), args)
-        self.warn(gateway.notes)
+        self.warn(gateway.warnings())
         return {**result, "examples": gateway.examples(self.host)}
 
     def _fleet(self, args: Arguments) -> Gateway:

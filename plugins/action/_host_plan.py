@@ -24,10 +24,10 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.rollback import describe_rollback
     from ..plugin_utils._gateway.listener import is_loopback, is_wildcard
     from ..plugin_utils._gateway.members import certificate_name, outcome_of
-    from ..plugin_utils._settings.saved_facts import read_saved_facts
-    from ..plugin_utils._settings.tuning_file import load_tuning
+    from ..plugin_utils._settings.files.saved_facts import read_saved_facts
+    from ..plugin_utils._settings.files.tuning_file import load_tuning
+    from ..plugin_utils._settings.files.workloads_file import load_catalogue
     from ..plugin_utils._settings.variables import Variables, read_variables
-    from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
 class Arguments(TypedDict):

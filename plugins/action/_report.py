@@ -18,6 +18,7 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native, say
 if HAS_PYDANTIC:
     from ..plugin_utils._fleet.fronts import Front
     from ..plugin_utils._fleet.schedule import Schedule, schedule_rollout
+    from ..plugin_utils._gateway.checks import unserved_models
     from ..plugin_utils._reports.document import fleet_document, summary
     from ..plugin_utils._reports.output import write_reports
     from ..plugin_utils._reports.page import fleet_page
@@ -65,6 +66,8 @@ class ActionModule(Action[Arguments]):
         if outlook.models and (args["folder"] or outlook.demand):
             say(f"\n{outlook_text(outlook)}")
         self._warn_of_misspellings(args)
+        if all(hosts.get(name, {}).get("plan") for name in self.hosts_matching(args["fleet"])):
+            self.warn(unserved_models(list(hosts.values())))
         if args["folder"]:
             self._write(args["folder"], hosts, outlook)
         unfit = (name for name, host in hosts.items() if not _is_fit(host) and host["change"] != "unknown")

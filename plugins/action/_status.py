@@ -26,8 +26,8 @@ if HAS_PYDANTIC:
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._deploy.replanning import Replanner
     from ..plugin_utils._deploy.speed import predictor_of
+    from ..plugin_utils._settings.files.workloads_file import load_catalogue
     from ..plugin_utils._settings.variables import read_variables
-    from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
 class Arguments(TypedDict):
@@ -53,6 +53,7 @@ class ActionModule(Action[Arguments]):
         gateway = survey["gateways"][paths.HOST_GATEWAY]
         report = HostReport(
             services=services,
+            usage=status["usage"],
             problems=[*health.problems(status, services), *health.damage(survey), *expired(gateway)],
             drift=list(health.drift(services, record, survey, planned["facts"], planned)),
         )

@@ -8,11 +8,12 @@ from typing import TypedDict
 from ..module_utils._base.system import to_json
 from ..module_utils._contracts.reports import FleetGatewayReport, HostReport, StatusFile
 from ..module_utils._contracts.status import FORMAT_VERSION
+from ..module_utils._system.team_usage import added_up
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
     from ..plugin_utils._reports.output import write_reports
-    from ..plugin_utils._reports.status import status_text
+    from ..plugin_utils._reports.status import status_text, usage_text
 
 UNREAD: HostReport = {"services": {}, "drift": [], "problems": ["It is unreachable, or could not be read."]}
 
@@ -45,11 +46,15 @@ class ActionModule(Action[Arguments]):
         )
         for name, found in args["gateways"].items():
             warnings |= {name: list(dict.fromkeys([*warnings.get(name, []), *found["soon"]]))} if found["soon"] else {}
+        reports: list[HostReport | FleetGatewayReport] = [*hosts.values(), *gateways.values()]
+        usage = added_up(row for report in reports for row in report.get("usage", ()))
+        text += f"\n\n{usage_text(usage)}" if usage else ""
         document: StatusFile = {
             "format_version": FORMAT_VERSION,
             "ok": not any((*troubles.values(), *(item["problems"] + item["drift"] for item in gateways.values()))),
             "hosts": hosts,
             "fleet_gateways": gateways,
+            "usage": usage,
             "warnings": warnings,
         }
         say(f"\n{text}\n\n{write_reports(args['folder'], {'status.json': to_json(document)})}")

@@ -17,9 +17,9 @@ if HAS_PYDANTIC:
     from ..plugin_utils._analysis.experiment import plan_experiment
     from ..plugin_utils._analysis.measurable import measurable_services
     from ..plugin_utils._deploy.replanning import Replanner
-    from ..plugin_utils._settings.tuning_file import load_tuning, tuning_path
+    from ..plugin_utils._settings.files.tuning_file import load_tuning, tuning_path
+    from ..plugin_utils._settings.files.workloads_file import load_catalogue
     from ..plugin_utils._settings.variables import read_variables
-    from ..plugin_utils._settings.workloads_file import load_catalogue
 
 
 class Arguments(TypedDict):

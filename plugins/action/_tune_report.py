@@ -14,8 +14,8 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 if HAS_PYDANTIC:
     from ..plugin_utils._reports.output import service_label, write_reports
     from ..plugin_utils._reports.tuning import tuning_run_text
+    from ..plugin_utils._settings.files.tuning_file import load_tuning, tuning_text
     from ..plugin_utils._settings.tuning import Result
-    from ..plugin_utils._settings.tuning_file import load_tuning, tuning_text
 
 
 class Arguments(TypedDict):

@@ -13,8 +13,8 @@ if HAS_PYDANTIC:
     from ..plugin_utils._engines.registry import find_engine
     from ..plugin_utils._plan.planner import NOTHING_DEPLOYED
     from ..plugin_utils._plan.tuning import plan_tuned
-    from ..plugin_utils._settings.tuning_file import load_tuning
-    from ..plugin_utils._settings.workloads_file import load_catalogue
+    from ..plugin_utils._settings.files.tuning_file import load_tuning
+    from ..plugin_utils._settings.files.workloads_file import load_catalogue
 
 
 class ActionModule(Action[RawJson]):

@@ -26,6 +26,7 @@ def main() -> None:
     module = AnsibleModule(
         {
             "models": {"type": "list", "elements": "raw", "default": []},
+            "adapters": {"type": "list", "elements": "raw", "default": []},
             "models_dir": {"type": "path"},
             "existing_path": {"type": "str"},
             # What the engines' user must be able to read within that.
@@ -37,7 +38,9 @@ def main() -> None:
     params = module.params
     models_dir = Path(params["models_dir"] or paths.MODELS)
     program = Path(params["existing_path"], params["existing_program"]) if params["existing_path"] else None
-    finish(module, outcome(lambda: survey(params["models"], models_dir, program, params["history"])))
+    finish(
+        module, outcome(lambda: survey(params["models"], params["adapters"], models_dir, program, params["history"]))
+    )
 
 
 if __name__ == "__main__":

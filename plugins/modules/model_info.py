@@ -20,6 +20,12 @@ options:
   revision:
     description: A branch, tag or commit of a Hub model. The default is the head of C(main).
     type: str
+  adapter:
+    description:
+      - Whether it is a LoRA adapter.
+      - The C(model) that is returned then has other keys, and is for the C(adapters) of M(cpuserve.llm.plan).
+    type: bool
+    default: false
   token:
     description: A Hub token, for gated and private models. The default is E(HF_TOKEN).
     type: str
@@ -65,6 +71,8 @@ import os
 from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.downloads import environment
 from ..module_utils._base.outcome import finish, outcome
+from ..module_utils._model.adapter import CONFIG as ADAPTER_CONFIG
+from ..module_utils._model.adapter import describe_adapter
 from ..module_utils._model.describe import describe
 from ..module_utils._model.sources import open_source
 
@@ -74,6 +82,7 @@ def main() -> None:
         {
             "model": {"type": "str", "required": True},
             "revision": {"type": "str"},
+            "adapter": {"type": "bool", "default": False},
             "token": {"type": "str", "no_log": True},
             "download_env": {"type": "dict", "default": {}, "no_log": True},
         },
@@ -82,9 +91,10 @@ def main() -> None:
     private = module.take_private_options()
     model, revision, token = module.params["model"], module.params["revision"], private["token"]
     env = environment(private["download_env"])
-    if os.path.isfile(os.path.join(model, "config.json")):
+    read, config = (describe_adapter, ADAPTER_CONFIG) if module.params["adapter"] else (describe, "config.json")
+    if os.path.isfile(os.path.join(model, config)):
         model = os.path.abspath(model)
-    finish(module, outcome(lambda: {"model": describe(open_source(model, revision, token, env))}))
+    finish(module, outcome(lambda: {"model": read(open_source(model, revision, token, env))}))
 
 
 if __name__ == "__main__":

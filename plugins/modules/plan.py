@@ -44,10 +44,13 @@ options:
   speculation:
     description: V(off), V(ngram), or the C(model) that M(cpuserve.llm.model_info) returns for a draft model.
     type: raw
+  adapters:
+    description: A map from a served name to the C(model) that M(cpuserve.llm.model_info) returns for a LoRA adapter.
+    type: dict
   kv_cache_dtype: {description: The cache's precision., type: str, choices: [auto, fp8, fp8_e4m3, fp8_e5m2]}
   prefix_caching: {description: Whether shared beginnings are reused., type: bool}
   enforce_eager: {description: Whether to skip compilation., type: bool}
-  cores: {description: Physical cores for the service., type: int}
+  cores: {description: "Physical cores for the service, or V(shared).", type: raw}
   replicas: {description: Independent engines., type: int}
   tensor_parallel_size: {description: Ranks in each replica., type: int}
   tool_parser: {description: "Turns tool calling on, with this parser.", type: str}

@@ -23,7 +23,7 @@ options:
   api:
     description: Which kind of request to send. A planned service has it as C(api).
     type: str
-    choices: [chat, completion, embedding, classify]
+    choices: [chat, completion, embedding, classify, transcription]
     default: chat
   api_key:
     description: A key for the gateway.

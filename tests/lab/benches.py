@@ -13,7 +13,7 @@ from pathlib import Path
 import trustme
 import yaml
 
-from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, models, released, vm, wheels
+from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, ROOT, models, released, vm, wheels
 from lab.containers import CA_INSIDE, KEY, NETWORK, SUBNET, Container, build_images, podman
 from support.certificates import pair
 
@@ -21,6 +21,8 @@ INDEX_AND_PROXY = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "HF_ENDPOINT", "http_pro
 API_KEY = "lab-key-7f3a 'quoted\" 100%,$HOME"
 HUB_TOKEN = "hf_labtoken5d41402abc"
 SERVED, SIDE = "assistant", "helper"
+TEAM_KEYS = {team: f"{team}-key-41c9" for team in ("ops", "support", "search", "reports")}
+PAGE_PORT = 18006
 BASE_IMAGE = os.environ.get("CPUSERVE_TEST_IMAGE")
 
 
@@ -199,6 +201,19 @@ class RealFleet(Fleet):
         return shared, {"large": chat, "medium": {"vllm_model": EMBEDDING_MODEL, "vllm_kv_cache_space": None}}
 
 
+class Company(Bench):
+    """The documented inventory on one host with the network, which is its own fleet gateway too."""
+
+    def groups(self):
+        documented = (ROOT / "inventories/company/group_vars/all.yml").read_text()
+        for team, key in TEAM_KEYS.items():
+            documented = documented.replace(f"{{{{ lookup('ansible.builtin.env', '{team.upper()}_KEY') }}}}", key)
+        group = super().groups()["vllm"]
+        del group["vars"]["vllm_model"]
+        group["vars"] = yaml.safe_load(documented) | group["vars"]
+        return {"vllm": group, "vllm_gateway": {"hosts": dict(group["hosts"])}}
+
+
 class Machine(Fleet):
     """One virtual machine under two names, so that its fleet gateway reaches its engines as another host's."""
 
@@ -268,6 +283,18 @@ UNDERSIZED = {
     "vllm_workload": "short",
     "vllm_custom_workloads": {"short": {"isl": 64, "osl": 32}},
 }
+COMPANY = {
+    "vllm_bind_address": "127.0.0.1",
+    "vllm_port": 18004,
+    "vllm_gateway_port": 18005,
+    "vllm_metrics_bind_address": "127.0.0.1",
+    "vllm_metrics_port": 19404,
+    "vllm_gateway_metrics_port": 19405,
+    "vllm_monitoring_dir": str(BUILD / "benches/company/monitoring"),
+    "vllm_cors_origins": [f"http://127.0.0.1:{PAGE_PORT}"],
+    # Whisper needs the first two, and SmolVLM the last.
+    "vllm_extra_packages": ["av", "soundfile", "num2words"],
+}
 BENCHES = {
     bench.name: bench
     for bench in (
@@ -279,6 +306,7 @@ BENCHES = {
         Bench("tutorial", [Container("tutorial", "8g", ssh_port=22206)], 18087),
         Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
         Bench("quantised", [Container("quantised", "8g", ssh_port=22205)], 18085, {"vllm_port": 18003}),
+        Company("company", [Container("company", "16g", ssh_port=22207)], 18082, COMPANY),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
         Crowd("install", [Container("porch", "1g", 13, f"{SUBNET}.50"), CROWD[0]], 18099),
         Crowd("crowd", [GATE, *CROWD], 18098),

@@ -10,7 +10,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import PINS, plugin
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
-from lab import BUILD, wheels
+from lab import BUILD, ROOT, wheels
 
 VENV = BUILD / "engine"
 PLUGIN = BUILD / "engine-plugin"
@@ -30,6 +30,17 @@ def downloaded(name):
     """The folder of a Hub model."""
     folder, model = BUILD / "models" / name.partition("/")[2], describe(Hub(name, None, None, os.environ))
     download_model(Hub(name, model["revision"], None, os.environ), folder, model["files"], lambda _text: None)
+    return folder
+
+
+def random_adapter(model):
+    """The folder of a LoRA adapter for the model in that folder."""
+    folder, tools = model.with_name(f"{model.name}-lora"), BUILD / "peft"
+    if not (folder / "adapter_config.json").exists():
+        install = ["uv", "pip", "install", "--quiet", "--system-certs", "--no-deps", f"--python={VENV}"]
+        subprocess.run([*install, f"--target={tools}", "peft", "accelerate"], check=True)
+        script = [VENV / "bin/python", "-P", ROOT / "tests/lab/lora.py", model, folder]
+        subprocess.run(script, env={"PYTHONPATH": str(tools), "HF_HUB_OFFLINE": "1"}, check=True)
     return folder
 
 

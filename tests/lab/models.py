@@ -50,3 +50,25 @@ def publish(mirror_folder, name, edition="first", **model):
     write_model(mirror_folder / "hub" / name / commit, **model)
     (mirror_folder / "hub" / name / "main").write_text(commit)
     return commit
+
+
+def write_adapter(folder, config=TINY, rank=8, tensors=None, **settings):
+    """It changes each layer's q_proj by nothing."""
+    width, prefix = config["hidden_size"], "base_model.model.model.layers"
+    factors = {
+        f"{prefix}.{layer}.self_attn.q_proj.lora_{half}.weight": ("F32", shape)
+        for layer in range(config["num_hidden_layers"])
+        for half, shape in (("A", [rank, width]), ("B", [width, rank]))
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    stated = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": ["q_proj"], **settings}
+    (folder / "adapter_config.json").write_text(json.dumps(stated))
+    (folder / "adapter_model.safetensors").write_bytes(safetensors(factors | (tensors or {})))
+    return folder
+
+
+def publish_adapter(mirror_folder, name, edition="first", **adapter):
+    commit = hashlib.sha1(f"{name} {edition}".encode()).hexdigest()
+    write_adapter(mirror_folder / "hub" / name / commit, **adapter)
+    (mirror_folder / "hub" / name / "main").write_text(commit)
+    return commit

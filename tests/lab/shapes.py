@@ -91,3 +91,17 @@ MAMBA_HYBRID = family(
     n_groups=2,
     conv_kernel=4,
 )
+# Its encoder is deeper than its decoder, as in the turbo models.
+WHISPER = {
+    "architectures": ["WhisperForConditionalGeneration"],
+    "model_type": "whisper",
+    "is_encoder_decoder": True,
+    "d_model": 384,
+    "num_hidden_layers": 8,
+    "encoder_layers": 8,
+    "decoder_layers": 4,
+    "decoder_attention_heads": 6,
+    "max_source_positions": 1500,
+    "max_target_positions": 448,
+    "vocab_size": 51865,
+}

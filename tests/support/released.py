@@ -29,7 +29,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring import folder as monitoring
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.runbook import runbook_page
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.files.tuning_file import load_tuning, tuning_text
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
 from lab import BUILD, ROOT
 from lab.benches import API_KEY

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 
 from .interface import Api, Interface
 from .record import State
+from .status import TeamUsage
 
 FORMAT_VERSION = 1
 FIREWALL_FORMAT_VERSION = 1
@@ -26,7 +27,19 @@ class CertificateFacts(TypedDict):
     expires: int
 
 
+class TeamRules(TypedDict, total=False):
+    """What one label of vllm_api_keys may do. What is absent has no limit."""
+
+    models: list[str]
+    requests_per_minute: int
+    requests_at_once: int
+    priority: Literal["batch"]
+
+
 class _Optional(TypedDict, total=False):
+    # Those labels that have rules.
+    teams: dict[str, TeamRules]
+    cors_origins: list[str]
     # A short digest of vllm_gateway_extra_config, where that is set.
     extra_config_id: str
     # vllm_gateway_memory, where that is set.
@@ -39,7 +52,7 @@ class Listener(_Optional):
     bind_address: str
     port: int
     tls: bool
-    # A key's label -> the first digits of its digest.
+    # A key's label -> the first digits of its digest. A team's second key is listed as LABEL#2.
     key_ids: dict[str, str]
     allow_no_keys: bool
     overflow: Literal["queue", "reject"]
@@ -56,6 +69,8 @@ class _LaterOffer(TypedDict, total=False):
 
     routes: list[str]
     state: State
+    # Whether requests may carry images or recordings.
+    takes_media: bool
 
 
 class Offer(_LaterOffer):
@@ -113,14 +128,14 @@ class RouteProof(Route):
     host: str | None
     # Its place in the list ``interfaces``.
     interface: int
+    # False if the run has no key that may use this model, so that only its health URL can be asked.
+    may_ask: bool
 
 
 class Proofs(TypedDict):
     # Those that name a host are made before the change, and the others after it.
     requests: list[RouteProof]
     interfaces: list[Interface]
-    # False if the run knows none of the gateway's keys, so that only the health URLs can be asked.
-    may_ask: bool
     # The size of a request that passes through the reader; 0 if the limit allows none.
     large_request: int
 
@@ -161,6 +176,7 @@ class FleetGatewayView(TypedDict):
     healthy: dict[str, list[str]] | None
     # Host -> what a failed health check of it met.
     failures: dict[str, str]
+    refusals: list[TeamUsage]
     problems: list[str]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from .interface import LogPatterns
-from .model import File, ModelInfo
+from .model import AdapterInfo, File, ModelInfo
 
 BUNDLE_FORMAT_VERSION = 1
 DAMAGE_FORMAT_VERSION = 1
@@ -102,7 +102,16 @@ class BundledModel(TypedDict):
     model: ModelInfo
 
 
-class Manifest(TypedDict):
+class BundledAdapter(TypedDict):
+    asked_as: str | None
+    model: AdapterInfo
+
+
+class _LaterManifest(TypedDict, total=False):
+    adapters: list[BundledAdapter]
+
+
+class Manifest(_LaterManifest):
     format_version: int
     version: str
     platforms: dict[str, BundledPlatform]

@@ -8,10 +8,16 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-Api = Literal["chat", "completion", "embedding", "classify"]
+Api = Literal["chat", "completion", "embedding", "classify", "transcription"]
+FORM_BOUNDARY = "cpuserve-form"
 
 
-class Request(TypedDict):
+class _Upload(TypedDict, total=False):
+    # In base64: a whole multipart form with FORM_BOUNDARY, which is sent in place of JSON. ``body`` adds fields to it.
+    form: str
+
+
+class Request(_Upload):
     path: str
     # Without the model's name, which the sender adds.
     body: dict[str, object]

@@ -38,6 +38,25 @@ class ModelName(TypedDict):
     revision: str | None
 
 
+class Stored(ModelName):
+    """Whatever is downloaded and bundled as a model is."""
+
+    format_version: int
+    files: list[File]
+
+
+class AdapterInfo(Stored):
+    """A LoRA adapter."""
+
+    rank: int
+    # The last part of the name of each kind of layer that it changes, and the longest side of any of those.
+    modules: list[str]
+    widest: int
+    # What it shows of its base model. It may leave the last layers alone.
+    hidden_size: int | None
+    layers: int
+
+
 class Cache(TypedDict):
     """The layers of one kind that keep keys and values (KV) for the tokens that they have seen."""
 
@@ -128,10 +147,9 @@ class Weights(TypedDict):
     quantization: Quantization | None
 
 
-class ModelInfo(ModelName, Shape, Weights):
+class ModelInfo(Stored, Shape, Weights):
     """Release 0.1.0 stored fewer keys. The planner's Model supplies the rest; other code reads only the old ones."""
 
-    format_version: int
     task: Task
     pools_sentences: bool
     max_context: int
@@ -144,5 +162,4 @@ class ModelInfo(ModelName, Shape, Weights):
     config_code: str | None
     tokenizer_code: bool
     chat_template: bool
-    files: list[File]
     config: RawJson

@@ -34,7 +34,12 @@ class Rank(TypedDict):
     runtime_bytes: int
 
 
-class Instance(TypedDict):
+class _SharedCores(TypedDict, total=False):
+    # Only a replica on shared cores has one.
+    cpu_weight: int
+
+
+class Instance(_SharedCores):
     """One replica."""
 
     name: str
@@ -101,6 +106,12 @@ class _ServiceEngine(TypedDict, total=False):
     weight_format: WeightFormat
     speculation: Speculation
     draft: ModelName | None
+    # By their served names, which are also the last of ``served_names``.
+    adapters: dict[str, ModelName]
+    # Whether requests may carry images or recordings.
+    takes_media: bool
+    # Python packages that it needs beside the engine.
+    packages: list[str]
     # Whether it keeps the kernels and the share of cores that release 0.1.0 gave it, until something else restarts it.
     held_back: bool
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from .model import ModelInfo
+from .model import AdapterInfo, ModelInfo
 from .plan import Plan
 
 FORMAT_VERSION = 1
@@ -13,11 +13,13 @@ State = Literal["present", "drained", "stopped", "absent"]
 States = dict[str, State]
 
 
-class _UsesDraft(TypedDict, total=False):
+class _UsesCompanions(TypedDict, total=False):
     draft: str
+    # Served name -> folder.
+    adapters: dict[str, str]
 
 
-class Uses(_UsesDraft):
+class Uses(_UsesCompanions):
     """What one service needs on disk, and so what pruning must keep."""
 
     runtime: str
@@ -26,12 +28,14 @@ class Uses(_UsesDraft):
     cache: str
 
 
-class _RecordDrafts(TypedDict, total=False):
+class _RecordCompanions(TypedDict, total=False):
     # By service, for those that have a draft model.
     drafts: dict[str, ModelInfo]
+    # By service and served name.
+    adapters: dict[str, dict[str, AdapterInfo]]
 
 
-class Record(_RecordDrafts):
+class Record(_RecordCompanions):
     format_version: int
     plan: Plan
     # These two by service.

@@ -12,7 +12,7 @@ from .load import CapacityRecord, LatencyTargets, MeasuredLoad
 from .model import ModelName
 from .plan import Plan, Speed
 from .record import State, States
-from .status import CapacityAge, GatewayFigures, ReplicaStatus
+from .status import CapacityAge, GatewayFigures, ReplicaStatus, TeamUsage
 from .survey import Failure
 from .tuning import Settings, TrialResult
 
@@ -132,14 +132,20 @@ class ServiceReport(_Advised):
     replicas: dict[str, ReplicaReport]
 
 
-class HostReport(TypedDict):
+class _LaterReport(TypedDict, total=False):
+    """Release 0.1.0 did not write this. A fleet gateway knows only of its own refusals."""
+
+    usage: list[TeamUsage]
+
+
+class HostReport(_LaterReport):
     services: dict[str, ServiceReport]
     problems: list[str]
     # Where the host differs from its plan, or from the inventory.
     drift: list[str]
 
 
-class FleetGatewayReport(TypedDict):
+class FleetGatewayReport(_LaterReport):
     # Served name -> host -> whether it passes the gateway's health check.
     models: dict[str, dict[str, bool]]
     problems: list[str]
@@ -150,6 +156,8 @@ class _LaterStatus(TypedDict, total=False):
     """Release 0.1.0 did not write these."""
 
     fleet_gateways: dict[str, FleetGatewayReport]
+    # Of all hosts and fleet gateways together.
+    usage: list[TeamUsage]
     # Host -> what needs attention soon, and fails nothing yet.
     warnings: dict[str, list[str]]
 

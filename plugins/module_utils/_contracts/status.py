@@ -10,6 +10,19 @@ FORMAT_VERSION = 1
 Histogram = dict[str, int]
 
 
+class TeamUsage(TypedDict):
+    """What one label of vllm_api_keys has asked of one served name. Either is empty where it was not known."""
+
+    team: str
+    model: str
+    # Those that reached an engine, and the sum of their waits at the gateways.
+    requests: int
+    wait_seconds: float
+    prompt_tokens: int
+    answer_tokens: int
+    refusals: int
+
+
 class Traffic(TypedDict):
     """The engine's own figures. Counts run from its last start."""
 
@@ -68,3 +81,4 @@ class HostStatus(TypedDict):
     # Installed replicas that are in no configuration, such as those of an interrupted tuning run.
     strays: list[str]
     services: dict[str, ServiceStatus]
+    usage: list[TeamUsage]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from .gateway import GatewayState, Serving
-from .model import ModelInfo
+from .model import AdapterInfo, ModelInfo
 from .record import LastChange, Record, States
 
 
@@ -45,6 +45,13 @@ class ModelAnswer(TypedDict, total=False):
     problem: str | None
 
 
+class AdapterAnswer(TypedDict, total=False):
+    """Either the adapter or the error."""
+
+    adapter: AdapterInfo
+    error: Failure
+
+
 class InstalledReplica(TypedDict):
     # The fingerprint of the files that it was started with.
     running: str | None
@@ -70,6 +77,7 @@ class Survey(TypedDict):
     # Folder -> file -> its size, partial downloads included.
     models: dict[str, dict[str, int]]
     folders: dict[str, ModelAnswer]
+    adapter_folders: dict[str, AdapterAnswer]
     existing_problem: str | None
     links: dict[str, str | None]
     record: Record | None

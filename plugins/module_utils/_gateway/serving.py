@@ -13,6 +13,8 @@ from .._contracts.gateway import FleetGatewayView, GatewayState, Serving
 from .._contracts.record import Record, States
 from .._system import systemd
 from .._system.haproxy import ANNOUNCE, Haproxy, Row, backend_name, fleet_backend_name, identifier, is_up
+from .._system.metrics import Metrics
+from .._system.team_usage import usage_in
 from . import files
 
 # A host that has just been put back is seen within two checks. The rest is for a busy machine.
@@ -72,6 +74,7 @@ def fleet_view() -> FleetGatewayView:
         "routed": files.routed_hosts(),
         "healthy": None,
         "failures": {},
+        "refusals": [],
         "problems": [],
     }
     try:
@@ -79,6 +82,7 @@ def fleet_view() -> FleetGatewayView:
         if state:
             view["problems"] += stopped_units(name)
             view["healthy"], view["failures"] = _health(state, Haproxy(name).rows())
+            view["refusals"] = usage_in(Metrics(Haproxy(name).refusals()))
     except OperatorError as error:
         view["problems"].append(error.text)
     except PermissionError:

@@ -13,8 +13,9 @@ from .._service import configs, instances
 from .._service.usage import memory_bytes
 from .._system import systemd
 from .._system.endpoint import Endpoint
-from .._system.haproxy import Haproxy, backend_name
+from .._system.haproxy import Haproxy, Row, backend_name
 from .._system.metrics import Metrics
+from .._system.team_usage import added_up, usage_in
 from .capacity import basis, read_capacity
 
 
@@ -22,19 +23,26 @@ def read_status(assumed: AssumedInterfaces) -> HostStatus:
     config = configs.linked(configs.CURRENT)
     record = configs.record_of(config)
     if not (config and record):
-        return {"gateway_running": False, "proven": False, "strays": [], "services": {}, "gateway_problems": []}
-    rows = Haproxy(paths.HOST_GATEWAY).rows()
+        return HostStatus(gateway_running=False, proven=False, strays=[], services={}, gateway_problems=[], usage=[])
+    gateway = Haproxy(paths.HOST_GATEWAY)
+    rows = gateway.rows()
+    pages = {
+        instance["name"]: Metrics.of(Endpoint.local(instance["port"]), configs.interface_of(service, assumed))
+        for service in record["plan"]["services"].values()
+        for instance in service["instances"]
+    }
     return {
         "gateway_running": bool(rows),
         "gateway_problems": stopped_units(paths.HOST_GATEWAY) if rows else [],
         "proven": config == configs.linked(configs.LAST_GOOD),
         "strays": [name for name in instances.installed_instances() if name not in record["fingerprints"]],
-        "services": {name: _service(config, record, name, rows, assumed) for name in record["plan"]["services"]},
+        "services": {name: _service(config, record, name, rows, pages, assumed) for name in record["plan"]["services"]},
+        "usage": added_up(row for page in (*pages.values(), Metrics(gateway.refusals())) for row in usage_in(page)),
     }
 
 
 def _service(
-    config: str, record: Record, name: str, rows: list[dict[str, str]], assumed: AssumedInterfaces
+    config: str, record: Record, name: str, rows: list[Row], pages: dict[str, Metrics], assumed: AssumedInterfaces
 ) -> ServiceStatus:
     """``rows`` are HAProxy's statistics, with its names for the columns."""
     service = record["plan"]["services"][name]
@@ -50,7 +58,9 @@ def _service(
         },
         "capacity_record": _capacity_age(record, name),
         "replicas": {
-            instance["name"]: _replica(config, record, instance, interface, own.get(instance["name"], {}).get("status"))
+            instance["name"]: _replica(
+                config, record, instance, interface, own.get(instance["name"], {}), pages[instance["name"]]
+            )
             for instance in service["instances"]
         },
     }
@@ -65,7 +75,7 @@ def _capacity_age(record: Record, name: str) -> CapacityAge | None:
 
 
 def _replica(
-    config: str, record: Record, instance: Instance, interface: Interface, rotation: str | None
+    config: str, record: Record, instance: Instance, interface: Interface, row: Row, page: Metrics
 ) -> ReplicaStatus:
     name, unit = instance["name"], paths.engine_unit(instance["name"])
     state, running = systemd.show(unit), instances.running_fingerprint(name)
@@ -76,12 +86,12 @@ def _replica(
         "running": bool(running),
         "answers": answers,
         "cause": diagnose(systemd.journal(unit), interface["logs"])[1] if failed else None,
-        "in_rotation": (rotation or "").startswith("UP"),
+        "in_rotation": row.get("status", "").startswith("UP"),
         "restarts": int(state["NRestarts"] or 0),
         "memory_bytes": memory_bytes(unit),
         "edited": [*instances.edited_files(config, name), *systemd.own_drop_ins(unit)],
         "runs_other_settings": running not in (None, record["fingerprints"][name]),
-        **_traffic(Metrics.of(engine, interface) if answers else Metrics(""), interface),
+        **_traffic(page, interface),
     }
 
 

@@ -36,6 +36,8 @@ class Config:
             spelling = next((name for name in (key, *aliases) if values.get(name) is not None), None)
             if spelling:
                 values[key] = values[spelling]
+        if self.model_type == "whisper":  # its num_hidden_layers counts those of the encoder, which keep no cache
+            values["num_hidden_layers"] = values.get("decoder_layers", values.get("num_hidden_layers"))
         inherited = {key: document[key] for key in ("tie_word_embeddings", "vocab_size") if key in document}
         self._values = {
             **(families.NESTED_DEFAULTS.get(self.model_type, {}) if nested is not None else {}),

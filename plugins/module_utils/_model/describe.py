@@ -16,7 +16,7 @@ from .sources import Source
 from .towers import image_load
 from .weights import read_weights
 
-ENCODER_DECODER = "it is an encoder-decoder model, and only decoders and encoders are served. Choose another model."
+ENCODER_DECODER = "it is an encoder-decoder model, and of those only Whisper is served. Choose another model."
 
 
 def describe(source: Source) -> ModelInfo:

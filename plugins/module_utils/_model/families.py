@@ -25,6 +25,7 @@ DEFAULTS: dict[str, RawJson] = {
     "cohere": {"tie_word_embeddings": True},
     "cohere2": {"tie_word_embeddings": True, "sliding_window": 4096, "sliding_window_pattern": 4},
     "falcon": {"max_position_embeddings": 2048, "multi_query": True, "tie_word_embeddings": True},
+    "whisper": {"tie_word_embeddings": True},
     "gemma": _GEMMA,
     "gemma2": {**_GEMMA, "sliding_window": 4096, "sliding_window_pattern": 2},
     "gemma3_text": {

@@ -48,10 +48,9 @@ def refuse_adapter(documents: Documents, weights: list[str]) -> None:
     base = adapter.get("base_model_name_or_path")
     name, kind = documents.source.name, str(adapter.get("peft_type") or "LORA")
     if kind.upper() == "LORA":
-        folder = name if documents.source.kind == "folder" else "a copy on the host"
         text = (
             f"{name} is a LoRA adapter, not a whole model. Name its base model{f', {base!s:.100},' if base else ''} "
-            f"as vllm_model, and load the adapter from {folder} with the vllm_extra_args that docs/models.md gives."
+            "as vllm_model, and the adapter in vllm_adapters."
         )
     else:
         text = f"{name} is a {kind:.40} adapter, and vLLM loads only LoRA adapters. Merge it into its base model."

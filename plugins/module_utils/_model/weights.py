@@ -7,6 +7,7 @@ import math
 import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from .._base.errors import OperatorError
 from .._contracts.model import Quantization, Weights
@@ -23,16 +24,24 @@ SCALE_TENSOR = re.compile(r"(qzeros|scales|g_idx|weight_shape|_scale|_scale_inv|
 SCALE_OVERHEAD = {4: 1.16, 8: 1.02}
 
 
+class Tensor(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int]
+    size: int
+
+
 def read_weights(documents: Documents, paths: list[str], config: Config) -> Weights:
     quantization = read_quantization(config, documents)
     if not paths or not all(path.endswith(".safetensors") for path in paths):
         return estimated_weights(config, quantization)
     with ThreadPoolExecutor(8) as pool:
-        tensors = [tensor for header in pool.map(lambda path: _tensors(documents, path), paths) for tensor in header]
-    if quantization and quantization["needs_flag"] and not any(PACKED_TENSOR.search(tensor[0]) for tensor in tensors):
+        tensors = [tensor for header in pool.map(lambda path: tensors_in(documents, path), paths) for tensor in header]
+    if quantization and quantization["needs_flag"] and not any(PACKED_TENSOR.search(tensor.name) for tensor in tensors):
         quantization = None  # the file was left behind by an earlier save
     parameters = floats = quantized = 0
-    for name, dtype, elements, size in tensors:
+    for name, dtype, shape, size in tensors:
+        elements = math.prod(shape)
         if dtype in FLOATS:
             floats += elements
         else:
@@ -43,7 +52,7 @@ def read_weights(documents: Documents, paths: list[str], config: Config) -> Weig
             parameters += elements
     return {
         "parameters": parameters,
-        "weight_bytes": sum(tensor[3] for tensor in tensors),
+        "weight_bytes": sum(tensor.size for tensor in tensors),
         "weights_estimated": False,
         "float_parameters": floats,
         "quantized_bytes": quantized,
@@ -51,8 +60,7 @@ def read_weights(documents: Documents, paths: list[str], config: Config) -> Weig
     }
 
 
-def _tensors(documents: Documents, path: str) -> list[tuple[str, str, int, int]]:
-    """Name, dtype, elements and bytes of each tensor in one file."""
+def tensors_in(documents: Documents, path: str) -> list[Tensor]:
     size = documents.files[path]["size"]
     prefix = documents.source.read(path, 0, 8) if size >= 8 else bytes(8)
     if prefix == b"version ":
@@ -65,13 +73,13 @@ def _tensors(documents: Documents, path: str) -> list[tuple[str, str, int, int]]
         header = json.loads(documents.source.read(path, 8, length))
         header.pop("__metadata__", None)
         tensors = [
-            (name, str(spec["dtype"]), math.prod(map(int, spec["shape"])), int(end) - int(start))
+            Tensor(name, str(spec["dtype"]), list(map(int, spec["shape"])), int(end) - int(start))
             for name, spec in header.items()
             for start, end in [spec["data_offsets"]]
         ]
     except (struct.error, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise documents.invalid(path, "has no valid safetensors header") from None
-    expected = 8 + length + sum(tensor[3] for tensor in tensors)
+    expected = 8 + length + sum(tensor.size for tensor in tensors)
     if size < expected:
         raise documents.invalid(path, f"is cut short: it has {size} of its {expected} bytes")
     return tensors

@@ -74,7 +74,7 @@ class GatewayProver:
         expected = Expected(
             proof["model"], interface, health_path=proof["health_path"], answer_timeout=self.answer_timeout
         )
-        if not self.proofs["may_ask"]:
+        if not proof["may_ask"]:
             wait_for_health(endpoint, expected, HEALTH_SECONDS)
             return None
         return prove(endpoint, expected, None, HEALTH_SECONDS, lambda _text: None)["answer"]

@@ -11,19 +11,24 @@ from .._base import paths
 from .._base.errors import OperatorError
 from .._base.job import Progress
 from .._base.system import children, delete
-from .._contracts.model import File, ModelInfo
+from .._contracts.model import File, Stored
 from .._contracts.record import Record
 from .._install import damage, model_sharing
 from .._install.model_files import is_intact
 from . import configs
 
 
-def models_in(record: Record) -> list[tuple[Path, ModelInfo]]:
-    """Each service's model and draft model, with its folder."""
+def models_in(record: Record) -> list[tuple[Path, Stored]]:
+    """Each service's model, draft model and adapters, with their folders."""
     uses = record["uses"]
     return [
         *((Path(uses[name]["model"]), model) for name, model in record["models"].items()),
         *((Path(uses[name]["draft"]), draft) for name, draft in record.get("drafts", {}).items()),
+        *(
+            (Path(uses[name]["adapters"][served]), adapter)
+            for name, adapters in record.get("adapters", {}).items()
+            for served, adapter in adapters.items()
+        ),
     ]
 
 

@@ -33,6 +33,8 @@ class Expected:
     kv_blocks: int | None = None
     block_size: int | None = None
     probes: Sequence[Probe] = ()
+    # Further served names that compute in their own way.
+    adapters: Sequence[str] = ()
     # In place of the engine's own, as for a gateway.
     health_path: str | None = None
     answer_timeout: int = 1800
@@ -45,7 +47,9 @@ def prove(endpoint: Endpoint, expected: Expected, unit: str | None, timeout: int
     try:
         _wait(endpoint, expected, unit, invocation, started + timeout, progress)
         progress("asking for a first answer")
-        answer, cache = _answer(endpoint, expected), _cache(endpoint, expected)
+        answer, cache = _answer(endpoint, expected, expected.model), _cache(endpoint, expected)
+        for adapter in expected.adapters:
+            _answer(endpoint, expected, adapter)
         for probe in expected.probes:
             _run_probe(endpoint, expected, probe)
     except OperatorError as error:
@@ -99,20 +103,23 @@ def _with_journal(error: OperatorError, unit: str, invocation: str, logs: LogPat
     return OperatorError(f"{unit}: {text}", cause=cause, journal=[plain(line, logs) for line in journal[-TAIL_LINES:]])
 
 
-def _post(endpoint: Endpoint, path: str, body: Mapping[str, object], timeout: int) -> tuple[int, str]:
+def _post(
+    endpoint: Endpoint, path: str, body: Mapping[str, object], timeout: int, form: str | None = None
+) -> tuple[int, str]:
     """A gateway that is full of other people's requests is not broken, so wait for a place."""
     deadline = time.monotonic() + timeout
     while True:
-        status, text = endpoint.request(path, body, timeout)
+        status, text = endpoint.request(path, body, timeout, form)
         full = status == OVERLOADED or (status == 503 and '"queue_timeout"' in text)
         if not full or time.monotonic() > deadline:
             return status, text
         time.sleep(0.2)
 
 
-def _answer(endpoint: Endpoint, expected: Expected) -> str:
-    path, body = expected.interface["proof"]["path"], expected.interface["proof"]["body"]
-    status, text = _post(endpoint, path, {"model": expected.model, **body}, expected.answer_timeout)
+def _answer(endpoint: Endpoint, expected: Expected, model: str) -> str:
+    proof = expected.interface["proof"]
+    path, body = proof["path"], {"model": model, **proof["body"]}
+    status, text = _post(endpoint, path, body, expected.answer_timeout, proof.get("form"))
     try:
         answer = _read_answer(expected.interface["answer"], json.loads(text)) if status == 200 else None
     except (ValueError, TypeError):

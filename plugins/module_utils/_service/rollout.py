@@ -211,6 +211,7 @@ class Rollout:
             kv_blocks=planned["kv_blocks"] if exact else None,
             block_size=service["block_size"] if exact else None,
             probes=self.probes.get(name, ()),
+            adapters=list(service.get("adapters", {})),
             answer_timeout=self.start_timeout,
         )
         endpoint, unit = Endpoint.local(planned["port"]), paths.engine_unit(instance)

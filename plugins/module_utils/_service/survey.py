@@ -15,11 +15,12 @@ from pathlib import Path
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.system import attempt, children, read_text
-from .._contracts.survey import Disk, ListeningSocket, ModelAnswer, Platform, Survey
+from .._contracts.survey import AdapterAnswer, Disk, ListeningSocket, ModelAnswer, Platform, Survey
 from .._gateway import files as gateway_files
 from .._gateway.serving import host_serving
 from .._host.facts import read_host
 from .._install.damage import marked_files
+from .._model.adapter import describe_adapter
 from .._model.describe import describe
 from .._model.sources import Folder, is_folder
 from .._system import execution, platforms, selinux
@@ -33,8 +34,10 @@ SELINUX_PACKAGE = "policycoreutils"
 LISTENING = "0A"
 
 
-def survey(models: Sequence[object], models_dir: Path, existing_program: Path | None, history: bool) -> Survey:
-    """Those of ``models`` that name a folder are read. With ``history``, so are the records that a rollback needs."""
+def survey(
+    models: Sequence[object], adapters: Sequence[object], models_dir: Path, existing_program: Path | None, history: bool
+) -> Survey:
+    """Models and adapters that name a folder are read. With ``history``, so are the records for a rollback."""
     release = dict(re.findall(r'^(\w+)="?([^"\n]*)', read_text(Path("/etc/os-release")) or "", re.MULTILINE))
     system = _platform(release)
     installed = _installed_packages(system["family"])
@@ -59,6 +62,7 @@ def survey(models: Sequence[object], models_dir: Path, existing_program: Path | 
         "runtimes": [folder.name for folder in children(paths.RUNTIMES) if (folder / paths.COMPLETE).exists()],
         "models": {str(folder): _downloaded(folder, damaged) for folder in downloads_in(models_dir)},
         "folders": {model: _folder(model) for model in map(str, models) if is_folder(model)},
+        "adapter_folders": {name: _adapter(name) for name in map(str, adapters) if is_folder(name)},
         "existing_problem": _access_problem([existing_program]) if existing_program else None,
         "links": links,
         "record": record,
@@ -139,6 +143,17 @@ def _folder(path: str) -> ModelAnswer:
     except OperatorError as error:
         return {"error": {"text": error.text, "code": error.details.get("code", "model_invalid")}}
     return {"model": model, "problem": _access_problem([Path(model["name"], file["path"]) for file in model["files"]])}
+
+
+def _adapter(path: str) -> AdapterAnswer:
+    try:
+        adapter = describe_adapter(Folder(path))
+    except OperatorError as error:
+        return {"error": {"text": error.text, "code": error.details.get("code", "model_invalid")}}
+    if problem := _access_problem([Path(adapter["name"], file["path"]) for file in adapter["files"]]):
+        text = f"The service could not load {path}: {problem}. Open it with chmod o+rX."
+        return {"error": {"text": text, "code": "model_access"}}
+    return {"adapter": adapter}
 
 
 def _access_problem(files: list[Path]) -> str | None:

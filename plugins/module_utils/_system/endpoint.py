@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import http.client
 import json
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+from .._contracts.interface import FORM_BOUNDARY
 
 # OpenSSL's flag, which Python names only from 3.10 on.
 PARTIAL_CHAIN = 0x80000
@@ -31,12 +34,14 @@ class Endpoint:
     def local(cls, port: int) -> Endpoint:
         return cls(f"http://127.0.0.1:{port}")
 
-    def request(self, path: str, body: Mapping[str, object] | None = None, timeout: float = 10) -> tuple[int, str]:
-        """Status and text; status 0 if nothing answered."""
+    def request(
+        self, path: str, body: Mapping[str, object] | None = None, timeout: float = 10, form: str | None = None
+    ) -> tuple[int, str]:
+        """Status and text; status 0 if nothing answered. ``form`` is that of a Request."""
         parts = urlsplit(self.url)
         secure = parts.scheme == "https"
         connection = http.client.HTTPConnection(parts.hostname or "", parts.port or (443 if secure else 80), timeout)
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": f"multipart/form-data; boundary={FORM_BOUNDARY}" if form else "application/json"}
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key}"
         try:
@@ -45,7 +50,7 @@ class Endpoint:
                 connection.sock = self._tls().wrap_socket(
                     connection.sock, server_hostname=self.server_name or parts.hostname
                 )
-            payload = None if body is None else json.dumps(body).ljust(self.least_bytes)
+            payload = None if body is None else self._payload(body, form)
             connection.request("GET" if body is None else "POST", parts.path.rstrip("/") + path, payload, headers)
             response = connection.getresponse()
             return response.status, response.read().decode("utf-8", "replace")
@@ -53,6 +58,13 @@ class Endpoint:
             return 0, str(error) or type(error).__name__
         finally:
             connection.close()
+
+    def _payload(self, body: Mapping[str, object], form: str | None) -> bytes:
+        if form is None:
+            return json.dumps(body).ljust(self.least_bytes).encode()
+        fields = {**body, "padding": " " * self.least_bytes} if self.least_bytes else body
+        part = f"--{FORM_BOUNDARY}\r\nContent-Disposition: form-data; name="
+        return "".join(f'{part}"{name}"\r\n\r\n{fields[name]}\r\n' for name in fields).encode() + base64.b64decode(form)
 
     def _tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self.ca_file)

@@ -62,6 +62,10 @@ class Haproxy:
         """The figures of each server, and of each backend under the server name BACKEND."""
         return _rows(self._ask_newest("show stat -1 6 -1"))
 
+    def refusals(self) -> str:
+        """As a page of metrics. The gateway of release 0.1.0 answers with its help text, which has no samples."""
+        return self._ask_newest("show refusals")
+
     def server_states(self) -> str:
         """In the format of HAProxy's server-state-file."""
         return self._ask_newest("show servers state")

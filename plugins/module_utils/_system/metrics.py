@@ -10,6 +10,7 @@ from .endpoint import Endpoint
 
 SAMPLE = re.compile(r"^([\w:]+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+ESCAPE = re.compile(r'\\([\\"])')
 
 
 class Metrics:
@@ -17,7 +18,8 @@ class Metrics:
 
     def __init__(self, page: str) -> None:
         self._samples = [
-            (name, dict(LABEL.findall(labels)), float(value)) for name, labels, value in SAMPLE.findall(page)
+            (name, {key: ESCAPE.sub(r"\1", text) for key, text in LABEL.findall(labels)}, float(value))
+            for name, labels, value in SAMPLE.findall(page)
         ]
 
     @classmethod
@@ -27,7 +29,10 @@ class Metrics:
 
     def labels(self, name: str) -> dict[str, str]:
         """Of the metric's first sample."""
-        return next((labels for found, labels, _value in self._samples if found == name), {})
+        return next(iter(self.series(name)), {})
+
+    def series(self, name: str) -> list[dict[str, str]]:
+        return [labels for found, labels, _value in self._samples if found == name]
 
     def total(self, name: str, /, **wanted: str) -> float:
         return sum(

@@ -36,7 +36,7 @@ def gateway_report(
         if wanted
         else ["The inventory says absent; deploy would remove it."]
     )
-    return {"models": models, "problems": problems, "drift": list(drift)}
+    return {"models": models, "problems": problems, "drift": list(drift), "usage": view["refusals"]}
 
 
 def expired(state: GatewayState | None) -> list[str]:

@@ -14,16 +14,18 @@ from ...module_utils._base.paths import fingerprint
 from ...module_utils._base.system import delete, make_folder, run, to_json, write_text
 from ...module_utils._contracts.install import (
     BUNDLE_FORMAT_VERSION,
+    BundledAdapter,
     BundledModel,
     BundledPlatform,
     InstallSource,
     Manifest,
     Wanted,
 )
-from ...module_utils._contracts.model import File, ModelInfo
+from ...module_utils._contracts.model import File, Stored
 from ...module_utils._install import uv
 from ...module_utils._install.model_files import download_model, is_intact
 from ...module_utils._install.requirements import Target, resolver_arguments
+from ...module_utils._model.adapter import describe_adapter
 from ...module_utils._model.describe import describe
 from ...module_utils._model.sources import Hub, is_folder
 from ...module_utils._service.survey import GATEWAY_PACKAGE
@@ -61,6 +63,7 @@ class BundleBuilder:
         choices = [choice for choice in named if choice.model and not is_folder(choice.model)]
         entries = [self._model_entry(manifest, choice) for choice in choices]
         lacking = [entry for entry in entries if entry not in manifest["models"] or self._damaged_files(entry["model"])]
+        adapters = self._lacking_adapters(manifest.get("adapters", []))
         if not check_mode:
             for name in stale:
                 manifest["platforms"][name] = self._gather_wheels(name)
@@ -69,7 +72,29 @@ class BundleBuilder:
                 self._gather_model(entry["model"])
                 manifest["models"] = [entry, *(other for other in manifest["models"] if other != entry)]
                 write_text(self.root / MANIFEST, to_json(manifest))
-        return bool(stale or lacking)
+            for adapter in adapters:
+                self._gather_model(adapter["model"])
+                manifest["adapters"] = [adapter, *(other for other in manifest.get("adapters", []) if other != adapter)]
+                write_text(self.root / MANIFEST, to_json(manifest))
+        return bool(stale or lacking or adapters)
+
+    def _lacking_adapters(self, held: list[BundledAdapter]) -> list[BundledAdapter]:
+        named = (one for choice in self.variables.choices.values() for one in choice.adapter_choices.values())
+        entries = (
+            self._adapter_entry(held, str(one.model), one.model_revision)
+            for one in named
+            if not is_folder(str(one.model))
+        )
+        return [entry for entry in entries if entry not in held or self._damaged_files(entry["model"])]
+
+    def _adapter_entry(self, held: list[BundledAdapter], name: str, revision: str | None) -> BundledAdapter:
+        for entry in held:
+            if entry["model"]["name"] == name and revision in (None, entry["model"]["revision"]):
+                return entry
+        adapter = self.cache.get(
+            ["bundled adapter", name, revision], lambda: describe_adapter(self._hub(name, revision))
+        )
+        return {"asked_as": revision, "model": adapter}
 
     def _spec(self) -> Wanted:
         install = self.variables.install
@@ -88,7 +113,7 @@ class BundleBuilder:
             return False
         return not self._damaged(wheel_folder(self.root, name), entry["wheels"])
 
-    def _damaged_files(self, model: ModelInfo) -> list[Path]:
+    def _damaged_files(self, model: Stored) -> list[Path]:
         return self._damaged(model_folder(self.root, model), model["files"])
 
     def _damaged(self, folder: Path, files: list[File]) -> list[Path]:
@@ -112,7 +137,7 @@ class BundleBuilder:
         model = self.cache.get(key, lambda: describe(self._hub(str(choice.model), choice.model_revision)))
         return {"asked_as": choice.model_revision, "model": model}
 
-    def _gather_model(self, model: ModelInfo) -> None:
+    def _gather_model(self, model: Stored) -> None:
         for path in self._damaged_files(model):
             delete(path)
         download_model(

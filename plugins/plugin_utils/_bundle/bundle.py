@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
 from ...module_utils._base import paths
 from ...module_utils._base.errors import OperatorError
 from ...module_utils._base.system import read_record
 from ...module_utils._contracts.install import BUNDLE_FORMAT_VERSION, BundledPlatform, Manifest
-from ...module_utils._contracts.model import File, ModelInfo, ModelName
+from ...module_utils._contracts.model import AdapterInfo, File, ModelInfo, ModelName
 from ...module_utils._install.model_files import inside, is_intact
 from .._base.refusal import Refusal
 from .._base.run_cache import RunCache
 
 MANIFEST = "manifest.json"
+Kind = TypeVar("Kind", ModelInfo, AdapterInfo)
 
 
 def wheel_folder(root: Path, platform: str) -> Path:
@@ -33,15 +34,12 @@ class Bundle:
     cache: RunCache
 
     def model(self, name: str, revision: str | None) -> ModelInfo:
-        for entry in self.manifest["models"]:
-            model = entry["model"]
-            if model["name"] == name and revision in (None, model["revision"], entry["asked_as"]):
-                return model
-        held = ", ".join(
-            f"{entry['model']['name']} at {entry['model']['revision']}" for entry in self.manifest["models"]
-        )
-        text = f"The bundle lacks {name}{f' at {revision}' if revision else ''}; it holds {held or 'no model'}."
-        raise Refusal("bundle", f"{text} Make it again with that model, or set vllm_model_revision.")
+        held = [(entry["asked_as"], entry["model"]) for entry in self.manifest["models"]]
+        return _find(held, name, revision, "that model, or set vllm_model_revision")
+
+    def adapter(self, name: str, revision: str | None) -> AdapterInfo:
+        held = [(entry["asked_as"], entry["model"]) for entry in self.manifest.get("adapters", [])]
+        return _find(held, name, revision, "that adapter")
 
     def platform(self, name: str, version: str) -> BundledPlatform:
         if self.manifest["version"] != version:
@@ -61,6 +59,15 @@ class Bundle:
         for path in self.cache.get(["bundle", folder], damaged):
             raise Refusal("bundle", f"{folder}/{path} is missing or damaged. Copy the bundle again.")
         return folder
+
+
+def _find(held: list[tuple[str | None, Kind]], name: str, revision: str | None, fix: str) -> Kind:
+    for asked_as, model in held:
+        if model["name"] == name and revision in (None, model["revision"], asked_as):
+            return model
+    names = ", ".join(f"{model['name']} at {model['revision']}" for _asked_as, model in held)
+    text = f"The bundle lacks {name}{f' at {revision}' if revision else ''}; it holds {names or 'none'}."
+    raise Refusal("bundle", f"{text} Make it again with {fix}.")
 
 
 def read_manifest(root: Path) -> Manifest | None:

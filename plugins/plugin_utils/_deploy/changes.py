@@ -104,6 +104,7 @@ def _settings(record: Record, name: str) -> dict[str, object]:
         "dtype": service["dtype"],
         "weight_format": service.get("weight_format", "native"),
         "speculation": draft["name"] if (draft := service.get("draft")) else service.get("speculation", "off"),
+        "adapters": {name: one["name"] for name, one in service.get("adapters", {}).items()},
         "kv_cache_dtype": service["kv_cache_dtype"],
         "max_model_len": service["max_model_len"],
         "block_size": service["block_size"],

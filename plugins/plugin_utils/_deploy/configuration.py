@@ -15,7 +15,7 @@ from ...module_utils._contracts.record import FORMAT_VERSION, Record, Uses
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._base.meaning import settings_in
-from .._settings.variables import Variables
+from .._settings.variables import Adapters, Variables
 from .changes import installed_files
 from .replica_files import instance_files, secret_file, uses_of
 from .runtime import as_release_0_1_built_it
@@ -33,6 +33,7 @@ def build_configuration(
     plan: Plan,
     models: Mapping[str, ModelInfo],
     drafts: Mapping[str, ModelInfo],
+    adapters: Adapters,
     runtime: Runtime | None,
     variables: Variables,
     survey: Survey,
@@ -63,6 +64,9 @@ def build_configuration(
     known = {**(before.get("drafts", {}) if before else {}), **drafts}
     if in_use := {name: known[name] for name, uses in record["uses"].items() if "draft" in uses}:
         record["drafts"] = in_use
+    every_adapter = {**(before.get("adapters", {}) if before else {}), **adapters}
+    if adapted := [name for name, uses in record["uses"].items() if "adapters" in uses]:
+        record["adapters"] = {name: dict(every_adapter[name]) for name in adapted}
     return {"id": paths.fingerprint([to_json(record)])[:12], "record": record, "files": files, "services": list(models)}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Download
-from ...module_utils._contracts.model import ModelInfo, ModelName
+from ...module_utils._contracts.model import ModelName, Stored
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._install.model_files import PARTIAL
 
@@ -16,7 +16,7 @@ def folder_on_host(model: ModelName, models_dir: str) -> str:
     return model["name"] if model["source"] == "folder" else str(Path(models_dir, paths.model_folder(model).name))
 
 
-def due_downloads(survey: Survey, models: Iterable[ModelInfo], models_dir: str) -> list[Download]:
+def due_downloads(survey: Survey, models: Iterable[Stored], models_dir: str) -> list[Download]:
     """Each once, though several services may share it."""
     by_folder = {folder_on_host(model, models_dir): model for model in models if model["source"] == "hub"}
     downloads = (

@@ -27,7 +27,7 @@ from .._plan.planner import Deployed, is_held_back
 from .._plan.speed.forecast import without_forecast
 from .._plan.tuning import plan_tuned
 from .._settings.tuning import TuningFile
-from .._settings.variables import Variables
+from .._settings.variables import Adapters, Variables
 from .._settings.workloads import Catalogue
 from . import preflight
 from .activation import describe_activation
@@ -79,10 +79,12 @@ class HostPlanner:
         record, needed = configuration["record"], [*models.values(), *self._drafts(models).values()]
         if runtime and all(record["uses"][name]["runtime"] != runtime["id"] for name in models):
             runtime = as_release_0_1_built_it(runtime, variables.install)  # no service moves, so nothing is built
-        downloads = due_downloads(survey, needed, variables.neighbours.models_dir)
+        adapters = [adapter for own in self._adapters(models).values() for adapter in own.values()]
+        downloads = due_downloads(survey, [*needed, *adapters], variables.neighbours.models_dir)
         problems = list(listener_problems(paths.HOST_GATEWAY, variables.gateway, survey))
         if runtime:
             problems[:0] = preflight.host_problems(self.facts, survey, record, runtime, needed, downloads)
+        problems += preflight.missing_packages({name: plan["services"][name] for name in models}, variables.install)
         problems += preflight.folder_problems(models, variables)
         problems += preflight.folder_problems(self._drafts(models), variables)
         if problems and only_looking:
@@ -118,6 +120,12 @@ class HostPlanner:
     def _drafts(self, models: dict[str, ModelInfo]) -> dict[str, ModelInfo]:
         return {name: self.finder.find(draft) for name in models if (draft := self.variables.choices[name].draft)}
 
+    def _adapters(self, models: dict[str, ModelInfo]) -> Adapters:
+        choices = {name: self.variables.choices[name].adapter_choices for name in models}
+        return {
+            name: {served: self.finder.find_adapter(own[served]) for served in own} for name, own in choices.items()
+        }
+
     def _configuration(
         self, models: dict[str, ModelInfo], deployed: Deployed, survey: Survey
     ) -> tuple[Plan, Runtime | None, Configuration]:
@@ -125,7 +133,9 @@ class HostPlanner:
         plan, install = self._plan(models, deployed), self.variables.install
         runtime = runtime_spec(install, survey["platform"], plan["host"]["arch"], self.bundle) if models else None
         stored = without_forecast(plan)
-        configuration = build_configuration(stored, models, self._drafts(models), runtime, self.variables, survey)
+        configuration = build_configuration(
+            stored, models, self._drafts(models), self._adapters(models), runtime, self.variables, survey
+        )
         uses = configuration["record"]["uses"]
         staying = {name for name in deployed.held_back if runtime and uses[name]["runtime"] != runtime["id"]}
         if staying == deployed.held_back:
@@ -133,7 +143,9 @@ class HostPlanner:
         return self._configuration(models, replace(deployed, held_back=staying), survey)
 
     def _plan(self, models: dict[str, ModelInfo], deployed: Deployed) -> Plan:
-        options = self.variables.planner_options(models, self._drafts(models)) | {"host": self.facts}
+        options = self.variables.planner_options(models, self._drafts(models), self._adapters(models)) | {
+            "host": self.facts
+        }
         return plan_tuned(find_engine(), options, self.catalogue, deployed, self.tuning)
 
     def _staging(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 
 from ...module_utils._base import paths
@@ -9,6 +10,7 @@ from ...module_utils._contracts.deployment import Download
 from ...module_utils._contracts.host import HostFacts
 from ...module_utils._contracts.install import Runtime
 from ...module_utils._contracts.model import ModelInfo
+from ...module_utils._contracts.plan import Service
 from ...module_utils._contracts.record import Record
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
@@ -16,7 +18,7 @@ from ...module_utils._system.execution import CODE_FOLDERS
 from .._base.units import GIB, format_size
 from .._engines.vllm.runtime import ARM_WHEEL_FLAGS, WHEEL_ARCHES, WHEEL_GLIBC
 from .._gateway.checks import system_problems
-from .._settings.variables import Variables
+from .._settings.variables import Install, Variables
 from .downloads import missing_bytes
 
 RHEL_WITHOUT_PYTHON = ("9.0", "9.1", "9.2", "9.3")
@@ -48,6 +50,17 @@ def folder_problems(models: Mapping[str, ModelInfo], variables: Variables) -> Pr
         if model["source"] == "folder" and not model["has_weights"] and not variables.has_extra_args(service):
             text = f"The folder {model['name']} has no safetensors or PyTorch weights."
             yield "model_invalid", f"{text} Copy them there, beside its config.json."
+
+
+def missing_packages(services: Mapping[str, Service], install: Install) -> Problems:
+    """They are not added unasked, since another installation restarts every service of the host."""
+    listed = {
+        re.split(r"[^\w.-]", line.strip().lower())[0] for line in (*install.extra_packages, *install.pip_packages)
+    }
+    for service in services.values() if install.install_source != "existing" else ():
+        if missing := " and ".join(sorted(set(service["packages"]) - listed)):
+            text = f"{service['model']['name']} needs Python packages that vLLM does not bring."
+            yield "missing_package", f"{text} Add {missing} to vllm_extra_packages."
 
 
 def _package_problems(survey: Survey) -> Problems:

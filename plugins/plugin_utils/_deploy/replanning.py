@@ -37,7 +37,9 @@ class Replanner:
 
     def plan(self, name: str, changes: RawJson | None = None, tuned: Tuned | None = None) -> Plan:
         record = self.record
-        options = self.variables.planner_options({name: record["models"][name]}, record.get("drafts", {}))
+        options = self.variables.planner_options(
+            {name: record["models"][name]}, record.get("drafts", {}), record.get("adapters", {})
+        )
         options["host"] = self.facts
         kept = {other: service for other, service in record["plan"]["services"].items() if other != name}
         ports = {instance: planned["port"] for instance, (_service, planned) in configs.instances_of(record).items()}

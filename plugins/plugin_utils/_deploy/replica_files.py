@@ -28,6 +28,8 @@ def uses_of(service: Service, hardware: Hardware, runtime_id: str, variables: Va
     }
     if draft := service.get("draft"):
         uses["draft"] = folder_on_host(draft, variables.neighbours.models_dir)
+    if adapters := service.get("adapters"):
+        uses["adapters"] = {name: folder_on_host(adapters[name], variables.neighbours.models_dir) for name in adapters}
     return uses
 
 
@@ -36,7 +38,7 @@ def instance_files(instance: Instance, uses: Uses, variables: Variables) -> dict
     installed, runtime = paths.instance_files(instance["name"]), paths.RUNTIMES / uses["runtime"]
     install = variables.install
     existing = (install.existing_path or "") if install.install_source == "existing" else ""
-    outside = [uses["model"], uses.get("draft", ""), existing]
+    outside = [uses["model"], uses.get("draft", ""), *uses.get("adapters", {}).values(), existing]
     unit = render(
         "vllm",
         "vllm.service.j2",
@@ -45,6 +47,7 @@ def instance_files(instance: Instance, uses: Uses, variables: Variables) -> dict
         runtime=runtime,
         model=uses["model"],
         draft=uses.get("draft"),
+        adapters=uses.get("adapters", {}),
         cache=paths.CACHES / uses["cache"],
         files=list(installed.values()),
         started_with=paths.started_with(instance["name"]),

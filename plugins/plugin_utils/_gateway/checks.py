@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 
 from ...module_utils._base import paths
+from ...module_utils._contracts.deployment import HostPlan
 from ...module_utils._contracts.gateway import Listener, Member
 from ...module_utils._contracts.survey import ListeningSocket, Survey
 from .._base.certificates import date_of, server_context
-from .._base.refusal import Refusal
+from .._base.refusal import Refusal, did_you_mean
 from .._settings.gateway import GatewaySettings
 from .listener import is_loopback, ports, sockets, url_at
 
@@ -129,6 +130,20 @@ def lockout_problems(listener: Listener, members: Mapping[str, Member]) -> Probl
     theirs = [set(member["listener"]["key_ids"].values()) for member in members.values()]
     if ours and theirs and all(keys and keys.isdisjoint(ours) for keys in theirs):
         yield "api_keys", "None of its hosts has any of these vllm_api_keys. Deploy the hosts in the same run."
+
+
+def unserved_models(fleet: list[HostPlan]) -> list[str]:
+    """Only the whole fleet can tell, since each host may serve a part of a team's models."""
+    plans = [plan for planned in fleet if (plan := planned.get("plan"))]
+    served = {name for plan in plans for service in plan["services"].values() for name in service["served_names"]}
+    teams = (
+        team for planned in fleet if "listener" in planned for team in planned["listener"].get("teams", {}).items()
+    )
+    missing = {(label, name) for label, rules in teams for name in rules.get("models", ()) if name not in served}
+    return [
+        f"vllm_api_keys lets {label} use {name}, which no host serves. {did_you_mean(name, served)}"
+        for label, name in sorted(missing)
+    ]
 
 
 def distrust_text(host: str, gateway: str, reason: str) -> str:

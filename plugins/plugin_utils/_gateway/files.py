@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Mapping
+from urllib.parse import quote
 
 from ...module_utils._base import paths
 from ...module_utils._base.system import to_json
@@ -19,10 +20,11 @@ from ...module_utils._gateway.process import DOWN_SERVERS
 from ...module_utils._system.haproxy import ANNOUNCE, name_digest
 from .._base.templates import ROLES, render
 from .._settings.gateway import GatewaySettings
+from .catalogue import catalogue_files, entry_file, list_file, model_list
 from .extra_config import marked_blocks
-from .memory import REWRITE_ROOM, MemoryPlan, plan_memory
+from .memory import MEDIA_TOKENS, REWRITE_ROOM, MemoryPlan, plan_memory
 from .pools import Pool, routes_of
-from .scrapes import CERTIFICATE_PATH, EXPIRY_METRIC, host_scrapes
+from .scrapes import CERTIFICATE_PATH, EXPIRY_METRIC, REFUSALS_PATH, host_scrapes
 
 # By default, this many requests may wait for each one that can be served at once.
 QUEUE_PER_PLACE = 2
@@ -31,13 +33,13 @@ DEAD_PEER_SECONDS = 20
 STOP_SECONDS = 300
 # After a reload, the old worker keeps its memory until its last request has ended.
 WORKERS_AT_ONCE = 2
-SCRIPTS = (files.REQUEST_SCRIPT, "admission.lua")
+SCRIPTS = (files.REQUEST_SCRIPT, "admission.lua", "refusals.lua")
 
 
 def memory_for(listener: Listener, pools: list[Pool], budget: int) -> MemoryPlan:
-    longest = max((pool.max_model_len for pool in pools), default=1)
+    longest = max((max(pool.max_model_len, MEDIA_TOKENS * pool.takes_media) for pool in pools), default=1)
     demand = sum(pool.capacity + queue_length(listener, pool) for pool in pools)
-    return plan_memory(budget, listener["max_request_size"], longest, demand, len(_model_list(pools)))
+    return plan_memory(budget, listener["max_request_size"], longest, demand, len(model_list(pools)))
 
 
 def gateway_files(
@@ -49,7 +51,12 @@ def gateway_files(
         "fleet": name == paths.FLEET_GATEWAY,
         "run": str(paths.gateway_sockets(name)),
         "listener": listener,
+        "teams": listener.get("teams", {}),
         "pools": pools,
+        "digest": name_digest,
+        "list_file": list_file,
+        "entry_file": entry_file,
+        "refusals_path": REFUSALS_PATH,
         "queues": {pool.backend: queue_length(listener, pool) for pool in pools},
         "routes": routes_of(pools),
         "extra": marked_blocks(extra),
@@ -79,15 +86,32 @@ def gateway_files(
         files.READER_CONFIG: render("vllm_gateway", "reader.cfg.j2", **values),
         files.STATE: to_json(state),
         files.MODELS: "".join(routes),
-        "models.json": _model_list(pools),
+        **_lookup_files(pools, listener),
+        **catalogue_files(pools, listener),
         **{script: (ROLES / "vllm_gateway/files/lua" / script).read_text(encoding="utf-8") for script in SCRIPTS},
         **({EXTRA_FILE: to_json(extra)} if extra else {}),
     }
 
 
+def _lookup_files(pools: list[Pool], listener: Listener) -> dict[str, str]:
+    teams = listener.get("teams", {})
+    lines = {
+        "names.map": sorted(f"{name_digest(name)} {quote(name)}" for pool in pools for name in pool.names),
+        "team-models.list": [
+            f"{label}/{name_digest(name)}" for label in teams for name in teams[label].get("models", ())
+        ],
+        "origins.list": listener.get("cors_origins", []),
+    }
+    return {file: "".join(f"{line}\n" for line in own) for file, own in lines.items()}
+
+
+def key_map(digests: Mapping[str, str]) -> str:
+    return "".join(f"{digest} {label}\n" for label, digest in digests.items())
+
+
 def secret_files(secrets: GatewaySettings, ca: str | None) -> dict[str, str]:
     return {
-        files.KEYS: "".join(f"{digest} {label}\n" for label, digest in secrets.key_digests().items()),
+        files.KEYS: key_map(secrets.key_digests()),
         files.CERTIFICATE: f"{secrets.tls_certificate}\n{secrets.tls_key}\n" if secrets.tls_key else "",
         files.AUTHORITIES: ca or "",
     }
@@ -126,12 +150,3 @@ def queue_length(listener: Listener, pool: Pool) -> int:
     if listener["overflow"] == "reject":
         return 0
     return QUEUE_PER_PLACE * pool.capacity if listener["queue_length"] is None else listener["queue_length"]
-
-
-def _model_list(pools: list[Pool]) -> str:
-    data = [
-        {"id": name, "object": "model", "created": 0, "owned_by": "vllm", "max_model_len": pool.max_model_len}
-        for pool in pools
-        for name in pool.names
-    ]
-    return json.dumps({"object": "list", "data": data}) + "\n"

@@ -28,7 +28,7 @@ from .listener import url_at
 from .members import Membership, served_names, still_dismissed
 from .memory import memory_budget
 from .pools import Pool, address_from, fleet_pools
-from .proofs import Question, opens, usable_key
+from .proofs import Question, barred_models, opens, usable_key
 
 
 class FleetSettings(Input):
@@ -90,9 +90,9 @@ def fleet_gateway(host: str, address: str, survey: Survey, run: FleetRun) -> Gat
     if run.is_interim:
         updated = {name: member for name, member in updated.items() if member != recorded.get(name)}
     budget = memory_budget(paths.FLEET_GATEWAY, listener, survey["memory_bytes"], _has_engines(host, survey, run))
-    key = usable_key(
-        secrets.api_keys if secrets else run.keys, listener, (item["listener"] for item in members.values())
-    )
+    keys = run.variables.get("api_keys") if run.variables else run.keys
+    key = usable_key(keys, listener, (item["listener"] for item in members.values()))
+    questions = _questions(host, pools, updated if run.is_interim else members, updated)
     has_new_ca = bool(own.ca) and own.ca != survey["gateway_ca"]
     return Gateway(
         name=paths.FLEET_GATEWAY,
@@ -100,7 +100,8 @@ def fleet_gateway(host: str, address: str, survey: Survey, run: FleetRun) -> Gat
         listener=listener,
         pools=pools,
         memory=memory_for(listener, pools, budget),
-        questions=_questions(host, pools, updated if run.is_interim else members, updated),
+        questions=questions,
+        barred=barred_models(key, (listener, *(member["listener"] for member in members.values())), questions),
         api_key=key,
         may_ask=all(opens(key, item) for item in (listener, *(member["listener"] for member in updated.values()))),
         secrets=secrets,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
@@ -14,11 +15,12 @@ from ...module_utils._gateway.files import AUTHORITIES, CERTIFICATE, KEYS
 from .._base.validation import validated
 from .._engines.interfaces import service_interface
 from .._settings.gateway import GatewaySettings
-from .files import gateway_files, gateway_units, memory_for, secret_files
+from .._settings.teams import SECOND_KEY
+from .files import gateway_files, gateway_units, key_map, memory_for, secret_files
 from .listener import is_loopback, sockets, url_of
 from .memory import MemoryPlan, memory_budget
 from .pools import Pool, host_pools
-from .proofs import Question, curl_line, opens, own_route, proofs_of, usable_key
+from .proofs import Question, barred_models, curl_line, opens, own_route, proofs_of, usable_key
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Gateway:
     extra_config: ExtraConfig = field(default_factory=dict)
     moves: bool = False
     notes: list[str] = field(default_factory=list)
+    # The models that the key may not use.
+    barred: Collection[str] = ()
 
     # The rest is a fleet gateway's.
     ca: str | None = None
@@ -51,6 +55,12 @@ class Gateway:
         """Whether the operator's own lines must be read from the host, because this run keeps the deployed ones."""
         return self.secrets is None and "extra_config_id" in self.listener
 
+    def warnings(self) -> list[str]:
+        if not self.barred:
+            return self.notes
+        text = f"Only the health of {', '.join(sorted(self.barred))} is checked through the gateway."
+        return [*self.notes, f"{text} To have a real answer proved, add a key with no models to vllm_api_keys."]
+
     def files(self) -> dict[str, str | None]:
         public = gateway_files(self.name, self.listener, self.pools, self.memory, self.fleet_state, self.extra_config)
         kept: dict[str, str | None] = dict.fromkeys((KEYS, CERTIFICATE, AUTHORITIES))
@@ -58,12 +68,13 @@ class Gateway:
 
     def installation(self) -> Installation:
         reachable = [port for address, port in sockets(self.listener).values() if not ip_address(address).is_loopback]
+        unasked = self.barred if self.may_ask else {question.model for question in self.questions}
         return {
             "name": self.name,
             "files": self.files(),
             "units": gateway_units(self.name, self.memory),
             "firewall_ports": reachable if self.listener["open_firewall"] else [],
-            "proofs": proofs_of(self.questions, own_route(self.listener, self.address), self.may_ask, self.memory),
+            "proofs": proofs_of(self.questions, own_route(self.listener, self.address), unasked, self.memory),
             "moves": self.moves,
             "planned_from": self.planned_from,
         }
@@ -74,8 +85,11 @@ class Gateway:
         It trusts the old authority too, until the hosts have their new certificates.
         """
         key_ids, files, state = deployed["key_ids"], {}, FleetState()
-        if self.secrets and _has_new_keys(deployed, self.listener):
-            key_ids, files[KEYS] = self.listener["key_ids"], secret_files(self.secrets, None)[KEYS]
+        early = _early_keys(deployed, self.listener)
+        # Going to or from no keys at all changes the gateway's rules, and so waits for its turn.
+        if self.secrets and key_ids and early and key_ids != early:
+            digests = self.secrets.key_digests()
+            key_ids, files[KEYS] = early, key_map({label: digests[label] for label in early})
         if self.ca and self.ca not in deployed_ca:
             state["has_ca"], files[AUTHORITIES] = True, f"{deployed_ca}\n{self.ca}"
         return {"name": self.name, "files": files, "key_ids": key_ids, "fleet_state": state} if files else None
@@ -86,9 +100,15 @@ class Gateway:
         return [f"On {host}:" if is_loopback(self.listener) else "Try it:", *lines] if lines else []
 
 
-def _has_new_keys(deployed: Listener, wanted: Listener) -> bool:
-    """Going to or from no keys at all changes the gateway's rules, and so waits for its turn."""
-    return bool(deployed["key_ids"] and wanted["key_ids"]) and deployed["key_ids"] != wanted["key_ids"]
+def _early_keys(deployed: Listener, wanted: Listener) -> dict[str, str]:
+    """A new key whose limits the gateway does not have yet would be let in without them, so it waits."""
+    old, new = deployed.get("teams", {}), wanted.get("teams", {})
+    waiting = {label for label, rules in new.items() if rules != old.get(label)}
+    return {
+        label: key_id
+        for label, key_id in wanted["key_ids"].items()
+        if label.removesuffix(SECOND_KEY) not in waiting or key_id in deployed["key_ids"].values()
+    }
 
 
 def host_memory(plan: Plan | None, listener: Listener, pools: list[Pool]) -> MemoryPlan:
@@ -102,17 +122,19 @@ def host_gateway(planned: HostPlan, variables: RawJson) -> Gateway:
     plan, listener = planned["plan"], planned["listener"]
     pools = host_pools(plan, planned["states"]) if plan else []
     key = usable_key(variables.get("api_keys"), listener)
+    questions = [
+        Question(pool.names[0], pool.backend, service_interface(service))
+        for pool, service in zip(pools, plan["services"].values() if plan else (), strict=True)
+        if pool.servers[0].enabled
+    ]
     return Gateway(
         name=paths.HOST_GATEWAY,
         address=planned["address"],
         listener=listener,
         pools=pools,
         memory=host_memory(plan, listener, pools),
-        questions=[
-            Question(pool.names[0], pool.backend, service_interface(service))
-            for pool, service in zip(pools, plan["services"].values() if plan else (), strict=True)
-            if pool.servers[0].enabled
-        ],
+        questions=questions,
+        barred=barred_models(key, [listener], questions),
         api_key=key,
         may_ask=opens(key, listener),
         secrets=secrets,

@@ -26,6 +26,7 @@ def member_of(host: str, address: str, listener: Listener, plan: Plan, states: S
             "max_model_len": service["max_model_len"],
             "max_requests": sum(instance["max_requests"] for instance in service["instances"]),
             "compute": rate * sum(len(instance["cpus"]) for instance in service["instances"]),
+            "takes_media": service.get("takes_media", False),
             "state": (states or {}).get(name, "present"),
         }
         for name, service in plan["services"].items()

@@ -18,6 +18,8 @@ BUFFER_OVERHEAD = 6 * KIB
 HEADER_ROOM = 64 * KIB
 # A token is about four bytes of text, and JSON may spell one character in twelve.
 BYTES_PER_TOKEN = 32
+# A model that takes images or recordings gets the limit of this length: 25 MiB, as at OpenAI.
+MEDIA_TOKENS = 25 * MIB // BYTES_PER_TOKEN
 # Beside those that the models can serve or queue: idle clients, and those that are still sending.
 SPARE_CONNECTIONS, FEWEST_CONNECTIONS, MOST_CONNECTIONS = 2560, 512, 100_000
 FEWEST_PLACES = 2

@@ -50,6 +50,7 @@ class Pool:
     announce: str | None = None
     # Whether its health is the gateway's own.
     is_main: bool = True
+    takes_media: bool = False
 
     @property
     def capacity(self) -> int:
@@ -104,6 +105,7 @@ def host_pools(plan: Plan, states: Mapping[str, str]) -> list[Pool]:
                 interface["routes"],
                 announce=name,
                 is_main=name == main,
+                takes_media=service.get("takes_media", False),
             )
         )
     return pools
@@ -138,7 +140,8 @@ def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], mem
     ]
     routes = [route for offer in offers.values() for route in offer.get("routes") or default_routes(offer["api"])]
     shortest = min(offer["max_model_len"] for offer in offers.values())
-    return Pool(fleet_backend_name(names[0]), names, shortest, servers, list(dict.fromkeys(routes)))
+    media = any(offer.get("takes_media") for offer in offers.values())
+    return Pool(fleet_backend_name(names[0]), names, shortest, servers, list(dict.fromkeys(routes)), takes_media=media)
 
 
 def address_from(gateway: str, host: str, member: Member) -> str:

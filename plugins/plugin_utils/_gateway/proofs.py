@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from ...module_utils._contracts.gateway import Listener, Proofs, Route, RouteProof
+from ...module_utils._contracts.gateway import Listener, Proofs, Route, RouteProof, TeamRules
 from ...module_utils._contracts.interface import Interface
-from .._settings.gateway import key_id
+from .._base.refusal import Refusal
+from .._base.validation import validated
+from .._settings.gateway import GatewaySettings
+from .._settings.teams import SECOND_KEY, key_id
 from .listener import url_of
 from .memory import MemoryPlan
 from .pools import health_path
@@ -33,7 +37,7 @@ def own_route(listener: Listener, address: str) -> Route:
     return {"url": url_of(listener), "server_name": name}
 
 
-def proofs_of(questions: Iterable[Question], own: Route, may_ask: bool, memory: MemoryPlan) -> Proofs:
+def proofs_of(questions: Iterable[Question], own: Route, unasked: Collection[str], memory: MemoryPlan) -> Proofs:
     interfaces: list[Interface] = []
     requests: list[RouteProof] = []
     for question in questions:
@@ -47,28 +51,52 @@ def proofs_of(questions: Iterable[Question], own: Route, may_ask: bool, memory: 
                 "backend": question.backend,
                 "host": question.host,
                 "interface": interfaces.index(question.interface),
+                "may_ask": question.model not in unasked,
             }
         )
     large = memory.buffer if memory.buffer <= memory.size_limit else 0
-    return {"requests": requests, "interfaces": interfaces, "may_ask": may_ask, "large_request": large}
+    return {"requests": requests, "interfaces": interfaces, "large_request": large}
 
 
 def usable_key(keys: object, listener: Listener, behind: Iterable[Listener] = ()) -> str | None:
-    """Of the run's keys, one that the gateway has: that which most of the hosts behind it have too."""
-    texts = (
-        [key.removesuffix("\n") for key in keys.values() if isinstance(key, str)] if isinstance(keys, Mapping) else []
-    )
+    """Of the run's keys, one that the gateway has: that which most of the hosts behind it have, and is least limited.
+
+    ``keys`` is vllm_api_keys as it was written. A run that keeps the deployed settings has not checked it.
+    """
+    try:
+        given = validated(GatewaySettings, {"api_keys": keys}).labelled_keys().values()
+    except Refusal:
+        return None
     known = [set(host["key_ids"].values()) for host in behind]
-    usable = (key for key in texts if key_id(key) in listener["key_ids"].values())
-    return max(usable, key=lambda key: sum(key_id(key) in ids for ids in known), default=None)
+
+    def merit(key: str) -> tuple[int, int, int]:
+        rules = rules_of(key, listener)
+        return sum(key_id(key) in ids for ids in known), len(rules.get("models", ())) or sys.maxsize, -len(rules)
+
+    return max((key for key in given if key_id(key) in listener["key_ids"].values()), key=merit, default=None)
+
+
+def rules_of(key: str | None, listener: Listener) -> TeamRules:
+    labels = (label for label, its_id in listener["key_ids"].items() if key and its_id == key_id(key))
+    return listener.get("teams", {}).get(next(labels, "").removesuffix(SECOND_KEY), {})
 
 
 def opens(key: str | None, listener: Listener) -> bool:
     return not listener["key_ids"] or (key is not None and key_id(key) in listener["key_ids"].values())
 
 
+def barred_models(key: str | None, listeners: Iterable[Listener], questions: list[Question]) -> set[str]:
+    """Those that the key may not use at one of these gateways."""
+    allowed = [rules["models"] for listener in listeners if "models" in (rules := rules_of(key, listener))]
+    return {question.model for question in questions if any(question.model not in names for names in allowed)}
+
+
 def curl_line(url: str, question: Question, keyed: bool) -> str:
     request = question.interface["proof"]
-    headers = "-H 'Content-Type: application/json'" + (' -H "Authorization: Bearer $API_KEY"' if keyed else "")
+    key = ' -H "Authorization: Bearer $API_KEY"' if keyed else ""
+    if "form" in request:
+        form = f"--form-string {shlex.quote(f'model={question.model}')} -F file=@recording.wav"
+        return f"curl {shlex.quote(url + request['path'])}{key} {form}"
+    headers = f"-H 'Content-Type: application/json'{key}"
     body = json.dumps({"model": question.model, **request["body"]})
     return f"curl {shlex.quote(url + request['path'])} {headers} -d {shlex.quote(body)}"

@@ -9,6 +9,7 @@ from .pools import Pool
 
 GATEWAY_PATH = "/metrics"
 USAGE_PATH = "/metrics/usage"
+REFUSALS_PATH = "/metrics/refusals"
 CERTIFICATE_PATH = "/metrics/certificate"
 EXPIRY_METRIC = "cpuserve_certificate_expiry_timestamp_seconds"
 # Where our own exporter of memory and restarts serves its page.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from ...module_utils._contracts.interface import MetricNames
+from ...module_utils._system.team_usage import REFUSALS, REQUESTS, TOKENS, WAIT
 
 # Selectors of series. Every target of ours has the label cpuserve, and $host is the dashboard's own variable.
 OURS = 'cpuserve!="", host=~"$host"'
 POOLS = f'{OURS}, proxy=~"(service|model)-.+"'
 HOSTS = 'host=~"$host"'
 REPLICA, POOL = "{{host}} {{replica}}", "{{host}} {{proxy}}"
+TEAM = "{{team}} {{model}}"
 SOURCE = {"type": "prometheus", "uid": "${source}"}
 ACROSS, WIDTH, HEIGHT = 3, 8, 8
 
@@ -19,6 +21,10 @@ def _rate(counter: str, selector: str = OURS) -> str:
 
 def _p95(histogram: str) -> str:
     return f"histogram_quantile(0.95, sum by (le, host, replica) ({_rate(f'{histogram}_bucket')}))"
+
+
+def _by_team(counter: str, *more: str) -> str:
+    return f"sum by ({', '.join(('team', 'model', *more))}) ({_rate(counter)})"
 
 
 def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
@@ -65,6 +71,10 @@ def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
             },
         ),
         "Restarts in the last hour": ("none", {REPLICA: f"round(increase(cpuserve_restarts_total{{{HOSTS}}}[1h]))"}),
+        "Requests by team": ("reqps", {TEAM: _by_team(REQUESTS)}),
+        "Refusals by team": ("reqps", {f"{TEAM} {{{{status}}}}": _by_team(REFUSALS, "status")}),
+        "Wait at the gateways by team, average": ("s", {TEAM: f"{_by_team(WAIT)} / {_by_team(REQUESTS)}"}),
+        "Tokens a second by team": ("none", {f"{TEAM} {{{{kind}}}}": _by_team(TOKENS, "kind")}),
     }
 
 

@@ -12,7 +12,7 @@ from ...module_utils._contracts.record import Record, States
 from ...module_utils._service import configs
 from .._base.units import ceil_div
 from .._gateway.listener import host_and_port, reachable_address, sockets
-from .._gateway.scrapes import CERTIFICATE_PATH, GATEWAY_PATH, USAGE_PATH, replica_path
+from .._gateway.scrapes import CERTIFICATE_PATH, GATEWAY_PATH, REFUSALS_PATH, USAGE_PATH, replica_path
 
 # The cache is nearly full when it lacks room for one more typical request, within these bounds.
 NEARLY_FULL = (0.8, 0.95)
@@ -52,7 +52,7 @@ class RuleFile(TypedDict):
 def scrape_targets(host: str, address: str, survey: Deployment) -> list[TargetGroup]:
     targets: list[TargetGroup] = []
     for gateway, listener in _listeners(survey).items():
-        pages = [(GATEWAY_PATH, {"cpuserve": gateway})]
+        pages = [(GATEWAY_PATH, {"cpuserve": gateway}), (REFUSALS_PATH, {"cpuserve": "refusals", "gateway": gateway})]
         if "certificate" in listener or "ca_expires" in (survey["gateways"][gateway] or {}):
             pages.append((CERTIFICATE_PATH, {"cpuserve": "certificate", "gateway": gateway}))
         if gateway == paths.HOST_GATEWAY:

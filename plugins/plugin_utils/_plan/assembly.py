@@ -10,7 +10,8 @@ from ...module_utils._contracts.model import ModelName
 from ...module_utils._contracts.plan import FirstTurn, Instance, NodeUse, Rank, Service
 from .._base.refusal import Refusal
 from .._base.units import GIB, MIB, format_size, round_up
-from .._settings.model import Model
+from .._settings.model import Adapter, Model
+from .._settings.service import SHARED
 from .advice import service_advice
 from .engine import Engine, Replica
 from .kv_budget import working_set
@@ -18,6 +19,7 @@ from .layouts import FRONT_END_FROM_CORES, Seat
 from .machine import Machine, os_room
 from .placement import Placed
 from .ports import Ports
+from .shared_cores import cpu_weight
 from .sizing import LEAST_REQUESTS, request_limit
 
 # Seconds that a stopping replica gets beyond the time for its requests.
@@ -28,6 +30,9 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
     setup, sizing, wishes = service.setup, service.sizing, service.wishes
     model, draft = wishes.model, wishes.settings.draft
     names = wishes.wanted.served_names or [model.name if model.source == "hub" else PurePosixPath(model.name).name]
+    adapters = wishes.settings.adapters
+    for name in adapters.keys() & set(names):
+        raise Refusal("conflict", f"{name} names both the model and one of vllm_adapters. Rename the adapter.")
     holds = None
     if service.kv_bytes:
         blocks = working_set(setup, sizing.layout, sizing.length, service.layout.parallel)
@@ -45,7 +50,7 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
         wishes.warn(code, text)
     return Service(
         model=_named(model),
-        served_names=list(dict.fromkeys(names)),
+        served_names=list(dict.fromkeys([*names, *sorted(adapters)])),
         engine=engine.name,
         interface=engine.interface(setup.api),
         api=setup.api,
@@ -62,6 +67,9 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
         held_back=setup.held_back or (wishes.held_back and service.sharing == "equally"),
         speculation=setup.speculation,
         draft=_named(draft) if draft else None,
+        adapters={name: _named(adapters[name]) for name in sorted(adapters)},
+        takes_media=setup.takes_media,
+        packages=setup.packages,
         kv_cache_dtype=setup.kv_cache_dtype,
         max_model_len=sizing.length,
         block_size=sizing.layout.block_size,
@@ -102,7 +110,7 @@ def node_accounts(machine: Machine, services: dict[str, Service]) -> list[NodeUs
     ]
 
 
-def _named(model: Model) -> ModelName:
+def _named(model: Model | Adapter) -> ModelName:
     return ModelName(name=model.name, source=model.source, revision=model.revision)
 
 
@@ -129,7 +137,7 @@ def _instance(
     launch = setup.launch(service, Replica(names, port, seats, requests, drain_timeout))
     secret = sorted(key for key, value in launch.env.items() if SECRET_NAME.search(key) or USERINFO.search(value))
     peak = service.rank_bytes * len(seats)
-    return Instance(
+    instance = Instance(
         name=name,
         port=port,
         cpus=cpus,
@@ -157,6 +165,9 @@ def _instance(
         env={key: value for key, value in sorted(launch.env.items()) if key not in secret},
         secret_env=secret,
     )
+    if wishes.settings.cores == SHARED:
+        instance["cpu_weight"] = cpu_weight(wishes)
+    return instance
 
 
 def _memory_limit(peak: int) -> int:
@@ -210,6 +221,10 @@ def _explain_layout(service: Placed) -> None:
         wishes.credit("binding", "cores")
     elif wishes.wanted.front_end_cores is not None:
         wishes.credit("front_end_cores", "cores")
+    elif wishes.settings.cores == SHARED:
+        wishes.explain(
+            "cores", "variable", f"It takes turns on the shared cores, with the weight {cpu_weight(wishes)}."
+        )
     elif wishes.settings.cores:
         wishes.explain("cores", "variable", f"vllm_cores is {wishes.settings.cores}. {rule}")
     elif service.sharing == "by work":

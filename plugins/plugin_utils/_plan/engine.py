@@ -175,6 +175,10 @@ class Setup(ABC):
     speculation: Speculation
     # Whether the rules of an earlier release keep it from a faster weight format.
     held_back: bool
+    # Whether requests may carry images or recordings.
+    takes_media: bool
+    # Python packages that the service needs beside the engine.
+    packages: list[str]
 
     @abstractmethod
     def weight_format(self, dtype: str) -> WeightFormat: ...

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .._base.refusal import Refusal
 from .._base.units import ceil_div
+from .._settings.service import SHARED
 from .engine import Setup, Shape
 from .machine import Core, Machine, Node
 
@@ -50,6 +51,10 @@ def layouts(setup: Setup, machine: Machine, cores: int) -> Iterator[Layout]:
         yield _bound_layout(setup, machine, sizes, setup.wishes.wanted.binding)
         return
     settings = setup.wishes.settings
+    if settings.cores == SHARED:
+        by_room = sorted(machine.nodes, key=lambda node: -node.free)
+        yield from (Layout(_seats([node], cores, 1, 0), 1) for node in by_room if cores and node.free_cores)
+        return
     exact_parallel = bool(setup.wishes.wanted.tensor_parallel_size)
     # Of equal nodes, the one with the lowest id is used first.
     nodes = sorted((node for node in machine.nodes if node.free_cores), key=lambda node: -node.free)
@@ -64,7 +69,7 @@ def layouts(setup: Setup, machine: Machine, cores: int) -> Iterator[Layout]:
                 continue  # ranks that share a node save no memory
             for chosen in _node_choices(nodes, ranks):
                 seats = _seats(chosen, cores, ranks, setup.wishes.wanted.front_end_cores)
-                if seats and (not settings.cores or sum(len(seat.cores) for seat in seats) == cores):
+                if seats and (not settings.own_cores or sum(len(seat.cores) for seat in seats) == cores):
                     yield Layout(seats, parallel)
 
 

@@ -42,6 +42,8 @@ class Machine:
             raise Refusal("unknown_memory", text)
         self.memory = host.memory_bytes
         self.nodes = _nodes(host, self.memory)
+        # Those that the services with `cores: shared` have together.
+        self.shared_cpus: set[int] = set()
         self.by_id = {node.id: node for node in self.nodes}
         cores = sum(len(node.cores) for node in self.nodes)
         if not cores:

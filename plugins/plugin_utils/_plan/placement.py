@@ -7,17 +7,18 @@ So a host that is short of memory gives up float32 first, then some cache, and o
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from .._base.refusal import Refusal, blamed_on
 from .._base.units import GIB, ceil_div, format_size, round_up
-from .._settings.service import LONGEST_THAT_FITS
+from .._settings.service import LONGEST_THAT_FITS, SHARED
 from .engine import Setup
 from .kv_budget import whole_gib
 from .layouts import Layout, layouts
 from .machine import Machine, os_room
+from .shared_cores import check_sharer, set_size, shared_layout
 from .sizing import Sizing, size_service
 from .wishes import Wishes
 
@@ -57,10 +58,13 @@ def place_services(setups: list[Setup], machine: Machine, work: Mapping[str, flo
     sharing.sort(key=lambda setup: -setup.wishes.model.parameters)
     for index, setup in enumerate(pinned + sharing):
         with blamed_on(setup.wishes.name):
+            if setup.wishes.settings.cores == SHARED:
+                placed.append(_place_on_shared_cores(setup, machine))
+                continue
             cores = _core_share(setup, machine, len(setups) - index)
             if work and shares_cores(setup):
                 cores = _share_by_work(sharing[index - len(pinned) :], work, machine.free_core_count)
-            placed.append(_place(setup, machine, cores))
+            placed.append(_place(setup, machine, cores, layouts(setup, machine, cores)))
             if shares_cores(setup) and len(sharing) > 1:
                 placed[-1].sharing = "by work" if work else "equally"
     growing = sorted(placed, key=lambda service: service.sizing.budget.wanted - service.kv_bytes)
@@ -75,13 +79,23 @@ def place_services(setups: list[Setup], machine: Machine, work: Mapping[str, flo
     return placed
 
 
+def _place_on_shared_cores(setup: Setup, machine: Machine) -> Placed:
+    check_sharer(setup.wishes)
+    if layout := shared_layout(machine):
+        return _place(setup, machine, len(layout.seats[0].cores), [layout])
+    cores = min(set_size(machine), _core_share(setup, machine, 1))
+    placed = _place(setup, machine, cores, layouts(setup, machine, cores))
+    machine.shared_cpus = {cpu for core in placed.layout.seats[0].cores for cpu in core}
+    return placed
+
+
 def _core_share(setup: Setup, machine: Machine, services_left: int) -> int:
-    wanted, free = setup.wishes.settings.cores, machine.free_core_count
+    wanted, free = setup.wishes.settings.own_cores, machine.free_core_count
     if setup.wishes.wanted.binding:
         return free
     if not free:
         text = "No core is left: other services hold them all. Give each its cores in vllm_services, or state: absent."
-        raise Refusal("cores", text)
+        raise Refusal("cores", f"{text} Light services can have cores: shared.")
     if wanted and wanted > free:
         text = f"cores is {wanted}, but only {free} physical core(s) are free for it."
         raise Refusal("cores", text, [{"cores": max(1, free - services_left + 1)}])
@@ -95,10 +109,10 @@ def _share_by_work(left: list[Setup], work: Mapping[str, float], free: int) -> i
     return max(1, min(free - sum(least[1:]), max(least[0], round(free * share))))
 
 
-def _place(setup: Setup, machine: Machine, cores: int) -> Placed:
+def _place(setup: Setup, machine: Machine, cores: int, candidates: Iterable[Layout]) -> Placed:
     nearest: tuple[int, Layout, Sizing] | None = None
     objection: Refusal | None = None
-    for layout in layouts(setup, machine, cores):
+    for layout in candidates:
         try:
             sizing = size_service(setup, layout.shape, setup.dtype)
         except Refusal as refusal:

@@ -112,7 +112,8 @@ def _plan(
         with blamed_on(placed.wishes.name):
             placed.setup.review(placed, machine)
             services[placed.wishes.name] = service = assemble_service(engine, placed, ports, request.drain_timeout)
-            if forecast:
+            # The model of speed knows nothing of reading a recording.
+            if forecast and service["api"] != "transcription":
                 add_forecast(engine, service, placed.wishes, request.version)
     _check_names(services)
     plan = Plan(
@@ -167,6 +168,7 @@ def _settings(request: Request, options: RawJson, name: str) -> ServiceSettings:
     inherited = {key: value for key, value in options.items() if key in ServiceSettings.model_fields}
     if own.get("model"):
         inherited.pop("served_names", None)  # they name another model
+        inherited.pop("adapters", None)
         if request.draft:
             del inherited["speculation"]
     return validated(ServiceSettings, inherited | own)
@@ -177,6 +179,8 @@ def _charge_kept(kept: Mapping[str, Service], machine: Machine) -> None:
     for name, service in kept.items():
         for instance in service["instances"]:
             machine.take_cpus(set(instance["allowed_cpus"]))
+            if "cpu_weight" in instance:
+                machine.shared_cpus = set(instance["allowed_cpus"])
             for rank in instance["ranks"]:
                 if rank["numa_node"] not in machine.by_id:
                     text = f"The deployed service {name} is on NUMA node {rank['numa_node']}, which is gone."

@@ -12,7 +12,7 @@ from .._base.refusal import Refusal
 from .._settings.host import Host
 from .._settings.model import Model
 from .._settings.service import EngineSettings, ServiceSettings, Tuned
-from .._settings.workloads import EMBEDDING, Catalogue, Traffic
+from .._settings.workloads import EMBEDDING, TRANSCRIPTION, Catalogue, Traffic
 
 # The fields of Wanted, so that mypy checks a name wherever one is passed.
 Key = Literal[
@@ -87,9 +87,9 @@ class ServiceRequest:
     held_back: bool = False
 
     def traffic(self, task: Task) -> Traffic:
-        """chat is only the default workload, and means nothing to a model that cannot generate text."""
-        workload = self.settings.workload
-        return self.catalogue.traffic(EMBEDDING if workload == "chat" and task != "generate" else workload)
+        """chat is only the default workload, and means nothing to a model that cannot chat."""
+        usual = TRANSCRIPTION if self.model.transcribes else "chat" if task == "generate" else EMBEDDING
+        return self.catalogue.traffic(usual if self.settings.workload == "chat" else self.settings.workload)
 
 
 @dataclass(kw_only=True)

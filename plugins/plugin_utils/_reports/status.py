@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...module_utils._contracts.reports import FleetGatewayReport, HostReport
+from ...module_utils._contracts.status import TeamUsage
 from .._base.units import GIB
 from .output import columns, grouped
 
@@ -41,6 +42,24 @@ def status_text(hosts: Mapping[str, HostReport], warnings: Mapping[str, list[str
         "Sizing": grouped({name: _advice(host) for name, host in hosts.items()}),
     }
     return _with_sections(table, sections)
+
+
+def usage_text(usage: list[TeamUsage]) -> str:
+    headings = ("TEAM", "MODEL", "REQUESTS", "REFUSED", "MEAN WAIT", "TOKENS IN", "TOKENS OUT")
+    rows = [
+        [
+            row["team"] or "(no valid key)",
+            row["model"] or "-",
+            str(row["requests"]),
+            str(row["refusals"]),
+            f"{row['wait_seconds'] / row['requests']:.1f} s" if row["requests"] else "-",
+            str(row["prompt_tokens"]),
+            str(row["answer_tokens"]),
+        ]
+        for row in usage
+    ]
+    title = "Use since each replica's start, and refusals since each gateway's last change:"
+    return f"{title}\n{columns(headings, rows, headings[2:])}"
 
 
 def _with_sections(table: str, sections: Mapping[str, list[str]]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import ipaddress
 import json
+import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -12,11 +13,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ...module_utils._contracts.gateway import ExtraConfig, Listener
 from .._base.certificates import chain_facts, read_certificates, tidy_pem
 from .._base.units import MIB
-from .._base.validation import Count, Input, Size, Whole, matching
+from .._base.validation import Count, Input, OneOrMany, Size, Whole, matching
 from .gateway_extra import read_extra_config
+from .teams import SECOND_KEY, Label, Team, key_digest, key_id
 
-# Enough to tell keys apart, and too little to help anyone guess one.
-KEY_ID_DIGITS = 4
 EXTRA_CONFIG_ID_DIGITS = 8
 SMALLEST_REQUEST_LIMIT, LARGEST_REQUEST_LIMIT = 16 * 1024, 64 * MIB
 
@@ -26,13 +26,6 @@ def _address(value: object) -> str:
         return str(ipaddress.ip_address("127.0.0.1" if value == "localhost" else str(value).strip("[]")))
     except ValueError:
         raise ValueError("write an IP address, such as 127.0.0.1, or 0.0.0.0 for every interface") from None
-
-
-def _key_text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError("put the key in quotes, so that YAML keeps it as text")
-    # A key that was read from a file, or from a vault's block, ends with a newline.
-    return value.removesuffix("\n")
 
 
 def _readable(text: str) -> str:
@@ -46,24 +39,16 @@ def _request_size(size: int) -> int:
     return size
 
 
-def key_id(key: str) -> str:
-    return _key_digest(key)[:KEY_ID_DIGITS]
-
-
-def _key_digest(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest().upper()
+def _origin(value: object) -> str:
+    """As a browser spells it."""
+    text = str(value).strip().lower().rstrip("/")
+    if not re.fullmatch(r"https?://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", text):
+        raise ValueError("write a scheme and a host, such as https://chat.example.org, with no path and no *")
+    return text.removesuffix(":443" if text.startswith("https:") else ":80")
 
 
 Address = Annotated[str, BeforeValidator(_address)]
 Port = Annotated[Count, Field(le=65535)]
-Label = Annotated[str, matching(r"[\w.@-]{1,64}", "use up to 64 letters, digits, _, ., @ and - in a key's label")]
-Key = Annotated[
-    str,
-    BeforeValidator(_key_text),
-    matching(
-        r"[!-~]([ -~]{0,510}[!-~])?", "a key has up to 512 printable ASCII characters, with no space at either end"
-    ),
-]
 Certificate = Annotated[
     str,
     matching(r"(?s).*-----BEGIN CERTIFICATE-----.*", "give PEM text, not a path: use lookup('file', ...)"),
@@ -80,7 +65,8 @@ PrivateKey = Annotated[
 class GatewaySettings(Input):
     bind_address: Address = "127.0.0.1"
     port: Port = 8000
-    api_keys: dict[Label, Key] = {}
+    api_keys: dict[Label, Team] = {}
+    cors_origins: Annotated[list[Annotated[str, BeforeValidator(_origin)]], OneOrMany] = []
     allow_no_keys: bool = False
     tls_certificate: Certificate | None = None
     tls_key: PrivateKey | None = None
@@ -99,15 +85,23 @@ class GatewaySettings(Input):
     def _consistent(self) -> GatewaySettings:
         if bool(self.tls_certificate) != bool(self.tls_key):
             raise ValueError("vllm_tls_certificate and vllm_tls_key go together. Set both, or neither")
-        if len(set(self.api_keys.values())) != len(self.api_keys):
+        keys = [key for team in self.api_keys.values() for key in set(team.keys)]
+        if len(set(keys)) != len(keys):
             raise ValueError("two labels in vllm_api_keys have the same key, so the log could not tell them apart")
         if self.metrics_port == self.port:
             raise ValueError(f"metrics and clients cannot share port {self.port}. Set vllm_metrics_port to another")
         return self
 
+    def labelled_keys(self) -> dict[str, str]:
+        return {
+            label + suffix: key
+            for label, team in sorted(self.api_keys.items())
+            for suffix, key in zip(("", SECOND_KEY), dict.fromkeys(team.keys), strict=False)
+        }
+
     def key_digests(self) -> dict[str, str]:
         """Label -> SHA-256. The keys themselves are never written to a host."""
-        return {label: _key_digest(key) for label, key in sorted(self.api_keys.items())}
+        return {label: key_digest(key) for label, key in self.labelled_keys().items()}
 
     def listener(self) -> Listener:
         """The settings without their secrets, as plans and hosts record them."""
@@ -115,7 +109,7 @@ class GatewaySettings(Input):
             "bind_address": self.bind_address,
             "port": self.port,
             "tls": bool(self.tls_key),
-            "key_ids": {label: key_id(key) for label, key in sorted(self.api_keys.items())},
+            "key_ids": {label: key_id(key) for label, key in self.labelled_keys().items()},
             "allow_no_keys": self.allow_no_keys,
             "overflow": self.overflow,
             "queue_length": self.queue_length,
@@ -125,6 +119,10 @@ class GatewaySettings(Input):
             "metrics_bind_address": self.metrics_bind_address,
             "metrics_port": self.metrics_port,
         }
+        if teams := {label: team.rules() for label, team in sorted(self.api_keys.items()) if team.rules()}:
+            listener["teams"] = teams
+        if self.cors_origins:
+            listener["cors_origins"] = sorted(set(self.cors_origins))
         if self.gateway_memory:
             listener["memory"] = self.gateway_memory
         if self.tls_certificate:

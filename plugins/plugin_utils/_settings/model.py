@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from pydantic import BaseModel, Field
 
 from ...module_utils._contracts import model as contract
 from ...module_utils._contracts.model import FORMAT_VERSION, CacheKind, SourceKind, Task
 from ...module_utils._contracts.raw import RawJson
-from .._base.validation import Line
+from .._base.validation import Line, matching
 
 
 class Cache(BaseModel):
@@ -89,6 +91,18 @@ class File(BaseModel):
     path: str
 
 
+class Adapter(BaseModel):
+    format_version: int = Field(le=FORMAT_VERSION)
+    name: Line
+    source: SourceKind
+    revision: str | None
+    rank: int = Field(gt=0)
+    modules: list[Annotated[str, matching(r"\w+", "name a layer")]] = Field(min_length=1)
+    widest: int
+    hidden_size: int | None
+    layers: int
+
+
 class Model(BaseModel):
     format_version: int = Field(le=FORMAT_VERSION)
     name: Line
@@ -131,6 +145,10 @@ class Model(BaseModel):
     tokenizer_limit: int | None = None
     image_load: ImageLoad | None = None
     split_widths: list[int] = []
+
+    @property
+    def transcribes(self) -> bool:
+        return self.model_type == "whisper"
 
     @property
     def latent(self) -> bool:

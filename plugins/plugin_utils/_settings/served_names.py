@@ -12,7 +12,7 @@ from .._base.validation import validated
 from .service import ServiceSettings
 from .variables import read_variables
 
-DECIDING_VARIABLES = ("model", "served_names", "services", "state")
+DECIDING_VARIABLES = ("model", "served_names", "adapters", "services", "state")
 
 
 def names_in_inventory(raw: RawJson) -> dict[str, State]:
@@ -26,7 +26,7 @@ def names_in_inventory(raw: RawJson) -> dict[str, State]:
             if choice.model and "absent" not in (choice.state, variables.state):
                 default = PurePosixPath(choice.model).name if is_folder(choice.model) else choice.model
                 served = validated(ServiceSettings, {"served_names": given}).served_names or [default]
-                names |= dict.fromkeys(served, choice.state)
+                names |= dict.fromkeys([*served, *choice.adapters], choice.state)
     except Refusal:
         return {}
     return names

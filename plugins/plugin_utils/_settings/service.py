@@ -13,12 +13,14 @@ from .._base.units import parse_engine_number, parse_size
 from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, matching
 from .host import Host
 from .measuring import Amount, Demand, Targets
-from .model import Model
+from .model import Adapter, Model
 
 TESTED_VERSION = "0.32.0"
 DEFAULT_SERVICE = "default"
 LONGEST_THAT_FITS = -1
 MOST_REPLICAS = 64
+MOST_ADAPTERS = 32
+SHARED = "shared"
 DTYPE_SPELLINGS = {"auto": None, "bf16": "bfloat16", "half": "float16", "fp16": "float16"}
 DTYPE_SPELLINGS |= {"float": "float32", "fp32": "float32"}
 
@@ -55,6 +57,13 @@ def _speculation(value: object) -> object:
     if not isinstance(value, (dict, Model)) and value not in ("off", "ngram", None):
         raise ValueError("write off or ngram, or give the model that model_info returns for a draft model")
     return value
+
+
+def _cores(value: object) -> object:
+    text = str(value).strip().lower()
+    if text != SHARED and not re.fullmatch(r"0*[1-9]\d{0,8}(\.0*)?", text):
+        raise ValueError("write a whole number above 0, or shared")
+    return SHARED if text == SHARED else int(float(text))
 
 
 def _size_or_zero(value: object) -> int:
@@ -102,10 +111,15 @@ class ServiceSettings(EngineSettings):
     kv_cache_space: Size | None = None
     latency_targets: Targets = Targets()
     demand: Demand = Demand()
-    cores: Count | None = None
+    adapters: Annotated[dict[ServedName, Adapter], Field(max_length=MOST_ADAPTERS)] = {}
+    cores: Annotated[int | Literal["shared"], BeforeValidator(_cores)] | None = None
     replicas: Annotated[Count, Field(le=MOST_REPLICAS)] | None = None
     extra_args: Annotated[list[Line], OneOrMany] = []
     extra_env: dict[EnvName, Annotated[Line, BeforeValidator(_env_value)]] = {}
+
+    @property
+    def own_cores(self) -> int | None:
+        return self.cores if isinstance(self.cores, int) else None
 
     @property
     def draft(self) -> Model | None:

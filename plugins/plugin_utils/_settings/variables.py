@@ -11,15 +11,28 @@ from pydantic import BeforeValidator, Field
 from ...module_utils._base.paths import fingerprint
 from ...module_utils._contracts.install import InstallSource
 from ...module_utils._contracts.load import LatencyTargets
-from ...module_utils._contracts.model import ModelInfo
+from ...module_utils._contracts.model import AdapterInfo, ModelInfo
 from ...module_utils._contracts.raw import RawJson
+from ...module_utils._model.sources import is_folder
 from .._base.refusal import Refusal, did_you_mean
 from .._base.validation import Count, Input, Line, OneOrMany, Whole, matching, validated
 from .gateway import GatewaySettings
 from .measuring import Measuring, Targets
 from .neighbours import Neighbours
-from .service import DEFAULT_SERVICE, TESTED_VERSION, ServiceName, ServiceSettings, State, Version, speculation_word
+from .service import (
+    DEFAULT_SERVICE,
+    MOST_ADAPTERS,
+    TESTED_VERSION,
+    ServedName,
+    ServiceName,
+    ServiceSettings,
+    State,
+    Version,
+    speculation_word,
+)
 
+# Service -> served name -> the adapter.
+Adapters = Mapping[str, Mapping[str, AdapterInfo]]
 Url = Annotated[Line, matching(r"(https?|file)://\S+", "write a URL")]
 
 
@@ -45,6 +58,15 @@ class ServiceChoice(Input):
     state: State = "present"
     probes: list[Probe] = []
     speculation: Annotated[Line | None, BeforeValidator(_speculation)] = None
+    adapters: Annotated[dict[ServedName, Line], Field(max_length=MOST_ADAPTERS)] = {}
+
+    @property
+    def adapter_choices(self) -> dict[str, ServiceChoice]:
+        """A Hub id may end in @REVISION."""
+        parts = {
+            name: (text, "", "") if is_folder(text) else text.partition("@") for name, text in self.adapters.items()
+        }
+        return {name: ServiceChoice(model=part[0], model_revision=part[2]) for name, part in parts.items()}
 
     @property
     def draft(self) -> ServiceChoice | None:
@@ -93,7 +115,9 @@ class Variables:
     def overrides(self, service: str) -> RawJson:
         return self.operation.services.get(service) or {}
 
-    def planner_options(self, models: Mapping[str, ModelInfo], drafts: Mapping[str, ModelInfo]) -> RawJson:
+    def planner_options(
+        self, models: Mapping[str, ModelInfo], drafts: Mapping[str, ModelInfo], adapters: Adapters
+    ) -> RawJson:
         """For the services that have a model in ``models``. The planner leaves the others out."""
         options = _own(self.raw, ServiceSettings, *ServiceChoice.model_fields) | {
             "custom_workloads": self.raw.get("custom_workloads"),
@@ -105,7 +129,11 @@ class Variables:
             "version": self.install.version,
         }
         chosen = {
-            name: {"model": model, "speculation": drafts.get(name) if choice.draft else choice.speculation}
+            name: {
+                "model": model,
+                "speculation": drafts.get(name) if choice.draft else choice.speculation,
+                "adapters": adapters.get(name),
+            }
             for name, choice in self.choices.items()
             if (model := models.get(name))
         }
@@ -148,8 +176,8 @@ def read_variables(raw: RawJson) -> Variables:
     defaults = _own(raw, ServiceChoice)
     hosts_own = validated(ServiceChoice, defaults, "vllm_")
     # These belong to vllm_model, and not to a service's own model.
-    of_the_model = dict.fromkeys(("model_revision", *["speculation"] * bool(hosts_own.draft)))
-    validated(ServiceSettings, _own(raw, ServiceSettings, "model", "speculation"), "vllm_")
+    of_the_model = dict.fromkeys(("model_revision", "adapters", *["speculation"] * bool(hosts_own.draft)))
+    validated(ServiceSettings, _own(raw, ServiceSettings, "model", "speculation", "adapters"), "vllm_")
     choices = {}
     for name, given in (operation.services or {DEFAULT_SERVICE: {}}).items():
         own = given or {}

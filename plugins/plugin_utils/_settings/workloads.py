@@ -10,7 +10,7 @@ from pydantic import model_validator
 from .._base.refusal import Refusal, closest, did_you_mean
 from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, validated
 
-EMBEDDING = "embedding"
+EMBEDDING, RERANKING, TRANSCRIPTION = "embedding", "reranking", "transcription"
 LONGEST_EMBEDDING = 8192
 # name -> input tokens, output tokens, max_model_len
 PRESETS = {
@@ -20,6 +20,9 @@ PRESETS = {
     "summarization": (2048, 256, 4096),
     "long_context": (16384, 1024, 32768),
     EMBEDDING: (512, 0, LONGEST_EMBEDDING),
+    RERANKING: (512, 0, LONGEST_EMBEDDING),
+    # For each 30 seconds of a recording.
+    TRANSCRIPTION: (4, 128, 448),
 }
 
 

@@ -6,6 +6,7 @@ vllm_model: null
 vllm_model_revision: null
 vllm_hf_token: null
 vllm_served_names: []
+vllm_adapters: {}
 
 # The traffic
 vllm_workload: chat
@@ -47,6 +48,7 @@ vllm_gateway_extra_config: null
 vllm_bind_address: 127.0.0.1
 vllm_port: 8000
 vllm_api_keys: {}
+vllm_cors_origins: []
 vllm_allow_no_keys: false
 vllm_tls_certificate: null
 vllm_tls_key: null

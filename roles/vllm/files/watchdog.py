@@ -9,6 +9,7 @@ This file runs alone on the host. What it knows of the engine comes from the int
 
 from __future__ import annotations
 
+import base64
 import http.client
 import json
 import os
@@ -44,7 +45,10 @@ class Replica:
         self.longest_silence = instance["longest_silence_seconds"]
         self.unit = f"cpuserve-vllm-{self.name}.service"
         test, metrics = interface["hang_test"], interface["metrics"]
-        self.path, self.body = test["request"]["path"], json.dumps(test["request"]["body"])
+        self.path, form = test["request"]["path"], test["request"].get("form")
+        self.body = base64.b64decode(form) if form else json.dumps(test["request"]["body"]).encode()
+        # A form's first line is its boundary, after two hyphens.
+        self.kind = f"multipart/form-data; boundary={self.body.split()[0][2:].decode()}" if form else "application/json"
         self.computing_processes = test["computing_processes"]
         self.metrics_path = interface["metrics_path"]
         self.token_counters = (metrics["prompt_tokens"], metrics["generated_tokens"])
@@ -62,10 +66,10 @@ class Replica:
         state = command("systemctl", "show", "--property=ActiveState,InvocationID", self.unit)
         return state if "ActiveState=active" in state.split() else None
 
-    def request(self, path: str, body: str | None, timeout: float | None) -> str | None:
+    def request(self, path: str, body: bytes | None, timeout: float | None) -> str | None:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout)
         try:
-            connection.request("POST" if body else "GET", path, body, {"Content-Type": "application/json"})
+            connection.request("POST" if body else "GET", path, body, {"Content-Type": self.kind})
             return connection.getresponse().read().decode("utf-8", "replace")
         except (OSError, http.client.HTTPException):
             return None

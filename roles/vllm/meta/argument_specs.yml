@@ -23,12 +23,18 @@ argument_specs:
         type: raw
         default: []
         description: The names by which clients ask for the model. The default is the Hub id, or the folder's name.
+      vllm_adapters:
+        type: dict
+        default: {}
+        description: >-
+          A map from a name that clients ask for to a LoRA adapter of the model. Give the adapter's Hub id, which may
+          end in @REVISION, or its folder on the host.
       vllm_workload:
         type: str
         default: chat
         description: >-
-          The kind of traffic to size for. It is chat, rag, code, summarization, long_context, embedding, or the name of
-          one of your own.
+          The kind of traffic to size for. It is chat, rag, code, summarization, long_context, embedding, reranking,
+          transcription, or the name of one of your own.
       vllm_workloads_file:
         type: str
         description: A YAML file on the controller that defines your own workloads.
@@ -100,8 +106,10 @@ argument_specs:
         type: bool
         description: Whether to skip compiling the model. It then starts sooner, and serves more slowly.
       vllm_cores:
-        type: int
-        description: The number of physical cores for the service, including any that handle HTTP and scheduling.
+        type: raw
+        description: >-
+          The number of physical cores for the service, including any that handle HTTP and scheduling. With shared,
+          it takes turns on a small set of cores with the other services that say so.
       vllm_replicas:
         type: int
         description: The number of independent copies of vLLM on a host. By default there is one for each NUMA node.
@@ -167,7 +175,15 @@ argument_specs:
       vllm_api_keys:
         type: dict
         default: {}
-        description: A map from a label to a key that clients may use. Hosts store only a hash of each key.
+        description: >-
+          A map from a label to a key that clients may use, or to a team. A team is a map with keys (one, or two for a
+          rotation), and optionally models, requests_per_minute, requests_at_once and priority, which is interactive or
+          batch. Hosts store only a hash of each key.
+      vllm_cors_origins:
+        type: list
+        elements: str
+        default: []
+        description: The origins whose web pages may call the gateway, such as https://chat.example.org.
       vllm_allow_no_keys:
         type: bool
         default: false

@@ -7,6 +7,7 @@
 - name: Read what is installed and free
   cpuserve.llm._survey:
     models: "{{ __vllm_named_models }}"
+    adapters: "{{ __vllm_named_adapters }}"
     models_dir: "{{ vllm_models_dir }}"
     existing_path: "{{ vllm_existing_path }}"
     existing_program: bin/vllm

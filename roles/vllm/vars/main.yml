@@ -7,6 +7,9 @@ __vllm_named_models: >-
   {{ [vllm_model, vllm_speculation]
      + __vllm_own_settings | selectattr('model', 'defined') | map(attribute='model')
      + __vllm_own_settings | selectattr('speculation', 'defined') | map(attribute='speculation') }}
+__vllm_named_adapters: >-
+  {{ ([vllm_adapters] + __vllm_own_settings | selectattr('adapters', 'defined') | map(attribute='adapters'))
+     | select('mapping') | map('dict2items') | flatten | map(attribute='value') }}
 __vllm_own_settings: "{{ (vllm_services or {}).values() | select('mapping') }}"
 
 # Under --limit, a few of the hosts left out tell which revision the fleet serves.
@@ -32,6 +35,7 @@ __vllm_variables:
   model_revision: "{{ vllm_model_revision }}"
   hf_token: "{{ vllm_hf_token }}"
   served_names: "{{ vllm_served_names }}"
+  adapters: "{{ vllm_adapters }}"
   workload: "{{ vllm_workload }}"
   workloads_file: "{{ vllm_workloads_file }}"
   custom_workloads: "{{ vllm_custom_workloads }}"
@@ -57,6 +61,7 @@ __vllm_variables:
   bind_address: "{{ vllm_bind_address }}"
   port: "{{ vllm_port }}"
   api_keys: "{{ vllm_api_keys }}"
+  cors_origins: "{{ vllm_cors_origins }}"
   allow_no_keys: "{{ vllm_allow_no_keys }}"
   tls_certificate: "{{ vllm_tls_certificate }}"
   tls_key: "{{ vllm_tls_key }}"

@@ -9,6 +9,7 @@ __vllm_gateway_variables:
   gateway_memory: "{{ vllm_gateway_memory | default(none) }}"
   allow_downtime: "{{ vllm_allow_downtime | default(none) }}"
   api_keys: "{{ vllm_api_keys | default(none) }}"
+  cors_origins: "{{ vllm_cors_origins | default(none) }}"
   allow_no_keys: "{{ vllm_allow_no_keys | default(none) }}"
   tls_certificate: "{{ vllm_tls_certificate | default(none) }}"
   tls_key: "{{ vllm_tls_key | default(none) }}"

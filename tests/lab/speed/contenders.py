@@ -19,7 +19,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import
 from lab import CHAT_MODEL
 from lab.engine import VENV, downloaded, install_engine
 from lab.speed import intervals, isa, limits, llama, loads, openvino
-from lab.speed.servers import bare_vllm, ours
+from lab.speed.servers import ADAPTED, bare_vllm, ours, with_adapter
 
 MODEL = os.environ.get("MODEL") or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ROUNDS = min(intervals.MOST, max(intervals.FEWEST, int(os.environ.get("ROUNDS") or intervals.MOST)))
@@ -60,6 +60,10 @@ HEATS = {
     ),
     "openvino": (BOTH, {DEFAULT: ours, "OpenVINO f16": partial(openvino.server, precision="f16")}),
     "zentorch": (BOTH, {DEFAULT: ours, "our zentorch": partial(ours, zentorch=True)}),
+    "adapter": (
+        BOTH,
+        {DEFAULT: ours, "our adapter": partial(with_adapter, name=ADAPTED), "our base beside it": with_adapter},
+    ),
     "draft": (TASKS, {DEFAULT: ours, "our draft": lambda model: ours(model, draft=downloaded(CHAT_MODEL))}),
 }
 
@@ -102,7 +106,7 @@ def run_heat(heat, model, texts, default):
         }
         # Either of these warms each up.
         judged = {name: loads.answers_for_quality(one, texts) for name, one in servers.items() if heats_loads is BOTH}
-        judged.pop("llama.cpp f16 again", None)
+        judged = {name: judged[name] for name in judged if name not in ("llama.cpp f16 again", "our adapter")}
         for server in servers.values() if heats_loads is TASKS else ():
             loads.send(server, loads.Load(1, 16, 16).bodies(texts, 0))
         rates, answers, peaks = race(servers, heats_loads, texts)

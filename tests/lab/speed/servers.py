@@ -1,5 +1,6 @@
 """What all contenders have in common, and vLLM as one: bare, or as the planner sets it up and behind our gateway."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,9 +8,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.adapter import describe_adapter
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
@@ -17,13 +19,13 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway impo
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from lab import BUILD
-from lab.engine import PLUGIN, VENV, engine_environment
+from lab.engine import PLUGIN, VENV, engine_environment, random_adapter
 from lab.oracle import session_processes
 from lab.speed import isa
 from support import local
 from support.planning import plan_host
 
-SERVED, AT_ONCE, LENGTH = "model", 8, 512
+SERVED, ADAPTED, AT_ONCE, LENGTH = "model", "adapted", 8, 512
 # Compiled models stay here from one run to the next.
 HOME = BUILD / ("bench-avx2" if isa.HELD else "bench")
 
@@ -98,18 +100,21 @@ def _zentorch():
 
 
 @contextmanager
-def ours(model, draft=None, zentorch=False, **settings):
+def ours(model, draft=None, zentorch=False, adapter=None, **settings):
     variables = {"port": local.free_port()}
     options = {"host": isa.host(), "model": describe(Folder(model)), "served_names": [SERVED], **variables}
     options |= {"max_model_len": LENGTH, "concurrency": AT_ONCE, "kv_cache_space": 1}
     options |= {"speculation": describe(Folder(draft))} if draft else {}
+    options |= {"adapters": {ADAPTED: describe_adapter(Folder(adapter))}} if adapter else {}
     plan = plan_host(options | settings, deployed=Deployed(ports={"default-0": local.free_port()}))
     service = plan.services["default"]
     (replica,) = service.instances
     command = [VENV / "bin/vllm", "serve", model, *[f"--spec-model={draft}"] * bool(draft), *replica.args]
+    command += ["--lora-modules", json.dumps({"name": ADAPTED, "path": str(adapter)})] if adapter else []
     listener = GatewaySettings(**variables).listener()
     planned = {"plan": plan, "states": {}, "listener": listener, "address": "here", "keeps_gateway": False}
     name, env = f"{service.weight_format}-{service.speculation}", engine_environment(HOME) | replica.env
+    name += "-adapter" * bool(adapter)
     if zentorch:
         name, env["PYTHONPATH"] = f"{name}-zentorch", os.pathsep.join([env["PYTHONPATH"], str(_zentorch())])
     with (
@@ -118,3 +123,10 @@ def ours(model, draft=None, zentorch=False, **settings):
         local.haproxy(host_gateway(planned, variables), Path(folder)),
     ):
         yield _vllm_server(variables["port"], session, plan.memory_bytes)
+
+
+@contextmanager
+def with_adapter(model, name=SERVED):
+    """Every request asks for that name: the adapter's, or the base model's."""
+    with ours(model, adapter=random_adapter(model)) as server:
+        yield replace(server, uncached=lambda: {**server.uncached(), "model": name})

@@ -49,6 +49,13 @@ def _chooses_linear_kernels_in_one_place(tree):
     return _parameters(layers / "utils.py", name) == ["layer", "remove_weight"]
 
 
+def _has_our_places_to_count(tree):
+    app = tree / "vllm/entrypoints/launchers/app.py"
+    adds_middleware = app.exists() and "    init_entrypoints_middleware(args, app" in app.read_text()
+    engine = (tree / "vllm/v1/engine/async_llm.py").read_text()
+    return adds_middleware and all(f"    async def {name}(" in engine for name in ("generate", "encode"))
+
+
 def _parameters(path, name):
     functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
     return [argument.arg.removesuffix("_ptr") for argument in next(f for f in functions if f.name == name).args.args]
@@ -59,4 +66,5 @@ PATCHES = {
     "slot_mapping": _slot_mapping_gets_the_wrong_arguments,
     "guess_sampling": _sampling_settings_are_lost,
     "linear": _chooses_linear_kernels_in_one_place,
+    "usage": _has_our_places_to_count,
 }

@@ -7,13 +7,16 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.adapter import describe_adapter
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.table import HEADINGS, fleet_table
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
-from lab import CHAT_MODEL, ROOT, reference
+from lab import CHAT_MODEL, ROOT, reference, shapes
 from lab.benches import BENCHES
+from lab.models import write_adapter
 from support import tutorial
-from support.deployment import after, deploy
+from support.deployment import after, deploy, survey
 from support.docs import PAGES, yaml_blocks
 from support.planning import EIGHT_B, host, plan, plan_host
 from support.tutorial_bench import HOST, readers_terminal
@@ -66,13 +69,17 @@ def test_the_glossary_explains_each_column_of_the_plans_table():
     EXAMPLES + [inventory["vllm"]["vars"] for inventory in INVENTORIES if "vars" in inventory["vllm"]],
     ids=lambda example: next(iter(example)),
 )
-def test_each_example_of_variables_is_planned(example):
+def test_each_example_of_variables_is_planned(example, tmp_path):
     # Certificates come from the reader's own files, and the Hub's models are stood in for by folders.
     given = {name.removeprefix("vllm_"): value for name, value in example.items() if "lookup(" not in str(value)}
     given["model"] = "/srv/small"
     for service in given.get("services", {}).values():
         service |= {"model": "/srv/encoder"} if "model" in service else {}
     found, change = (after(deploy()), "drain") if given.get("state") == "drained" else (None, "new")
+    if "adapters" in given:
+        adapter = describe_adapter(Folder(str(write_adapter(tmp_path, shapes.SMALL, rank=1))))
+        given["adapters"] = dict.fromkeys(given["adapters"], str(tmp_path))
+        found = survey(adapter_folders={str(tmp_path): {"adapter": adapter}})
     assert deploy(found, facts=given.pop("host_facts", None), **given)["change"] == change
 
 

@@ -184,6 +184,8 @@ def test_each_example_inventory_plans(tmp_path, example):
     ):
         publish(tmp_path, name)
     publish(tmp_path, "sentence-transformers/all-MiniLM-L6-v2", config=shapes.ENCODER)
+    publish(tmp_path, "cross-encoder/ms-marco-MiniLM-L6-v2", config=shapes.ENCODER)
+    keys = {f"{name}_KEY": name for name in ("SUPPORT_BOT", "OPS", "SUPPORT", "SEARCH", "REPORTS")}
     overrides = {"vllm_bundle": None} | ({} if example in ("what-if", "buying") else {"vllm_host_facts": host()})
     with serving(tmp_path) as mirror:
         command = [
@@ -194,7 +196,7 @@ def test_each_example_inventory_plans(tmp_path, example):
             "-e",
             json.dumps(overrides),
         ]
-        status, output = ansible(tmp_path, *command, HF_ENDPOINT=mirror.url, SUPPORT_BOT_KEY="key")
+        status, output = ansible(tmp_path, *command, HF_ENDPOINT=mirror.url, **keys)
     assert status == 0, output
     gateways = json.loads((tmp_path / "vllm-report/plan.json").read_text())["fleet_gateways"]
     assert list(gateways.values()) == (

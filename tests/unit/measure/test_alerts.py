@@ -112,7 +112,7 @@ def test_a_stopped_replica_wakes_nobody(tmp_path):
 )
 def test_targets_are_where_the_scraper_can_reach_them(bound, address, target):
     files = host_files("a", address, after(deploy(metrics_port=9400, metrics_bind_address=bound, replicas=2)))
-    assert [entry["targets"] for entry in json.loads(files["targets/cpuserve-host-a.json"])] == [[target]] * 4
+    assert [entry["targets"] for entry in json.loads(files["targets/cpuserve-host-a.json"])] == [[target]] * 5
 
 
 def test_a_host_without_metrics_gets_no_files():

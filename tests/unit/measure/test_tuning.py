@@ -9,8 +9,8 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import find_engine
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import NOTHING_DEPLOYED, PRESETS_ONLY
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.tuning import conditions_of, plan_tuned
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.files.tuning_file import load_tuning, tuning_text
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning import Result, TuningFile
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.tuning_file import load_tuning, tuning_text
 from support.deployment import replanner
 from support.planning import EIGHT_B, ENCODER, SMALL, host, plan, with_attributes
 

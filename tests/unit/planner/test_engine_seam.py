@@ -87,6 +87,8 @@ class Abacus:
             api="completion",
             speculation="off",
             held_back=False,
+            takes_media=False,
+            packages=[],
             cache_is_exact=True,
         )
 

@@ -18,8 +18,8 @@ PYDANTIC_WORDS = re.compile(
     [
         ({"goal": "latncy"}, "goal is 'latncy': choose throughput or latency. Did you mean latency?"),
         ({"dtype": "int3"}, "dtype is 'int3': choose bfloat16, float16 or float32."),
-        ({"cores": "many"}, "cores is 'many': write a whole number."),
-        ({"cores": 0}, "cores is 0: write a number above 0."),
+        ({"replicas": "many"}, "replicas is 'many': write a whole number."),
+        ({"replicas": 0}, "replicas is 0: write a number above 0."),
         ({"port": 70000}, "port is 70000: write a number of at most 65535."),
         ({"prefix_caching": "maybe"}, "prefix_caching is 'maybe': write true or false."),
         ({"extra_env": ["A=hush"]}, "extra_env: write a map of keys and values."),

@@ -26,7 +26,7 @@ FIELD = {
     "hub-draft-model": ("invalid_setting", "absolute path of its folder"),
     "hub-tokenizer": ("invalid_setting", "absolute path of its folder"),
     "int4-experts-without-amx": ("unsupported_model", "INT4 experts needs AMX"),
-    "lora-adapter-folder": ("model_invalid", "with the vllm_extra_args that docs/models.md gives"),
+    "lora-adapter-folder": ("model_invalid", "and the adapter in vllm_adapters"),
     "mistral-params-only": {"weights": 13.5},
     "mlx-quantised": ("unsupported_model", "MLX"),
     "nvfp4-mixed": ("unsupported_model", "NVFP4"),
@@ -34,7 +34,7 @@ FIELD = {
     "override-max-position": {"max_model_len": 131072},
     "qwen3-reranker": {"api": "classify"},
     "remote-code-internlm2": ("unsupported_model", "--trust-remote-code"),
-    "whisper": ("unsupported_model", "encoder-decoder"),
+    "whisper": {"api": "transcription", "max_model_len": 448},
 }
 
 
@@ -109,8 +109,9 @@ def test_the_largest_image_needs_memory(args, share):
         instance(served=served, extra_args=["--mm-processor-cache-gb=0", *more]).memory_bytes
         for more in (["--language-model-only"], [], args)
     )
-    assert whole - without > 2 * GIB
-    assert limited - without == share * (whole - without)
+    decoded = 8 * 25_000_000 * 4
+    assert whole - without - decoded > 2 * GIB
+    assert limited - without == share * (whole - without - decoded) + (decoded if share else 0)
 
 
 def test_a_cache_of_the_hub_makes_a_hub_id_reachable():

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads_file import load_catalogue
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.files.workloads_file import load_catalogue
 from lab import shapes
 from support.planning import EIGHT_B, ENCODER, GIB, Refusal, codes, host, model, plan, plan_host, refusal, service
 

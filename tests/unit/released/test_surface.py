@@ -5,10 +5,13 @@ import shutil
 
 import pytest
 
-from lab import ROOT, models, surface
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import member_of
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
+from lab import ROOT, models, shapes, surface
 from lab.mirror import serving
 from lab.released import SAMPLES
-from support import released
+from support import gateways, planning, released
 from support.released import lost, sample
 
 PROMISED = set((SAMPLES / "surface.txt").read_text().splitlines())
@@ -30,9 +33,20 @@ def results(tmp_path_factory):
     return json.loads((folder / "results.json").read_text())
 
 
+def routes_of_pooling_models():
+    """The release let these through for any model, and an engine without them answered 404, as a gateway now does."""
+    classifier = planning.model(shapes.ENCODER, "lab/classifier", architectures=["BertForSequenceClassification"])
+    plan = planning.plan(services={"embed": {"model": planning.ENCODER}, "classify": {"model": classifier}})
+    listener = GatewaySettings(**gateways.OPEN).listener()
+    planned = {"plan": plan, "states": {}, "listener": listener, "address": "h", "keeps_gateway": False}
+    for built in (host_gateway(planned, gateways.OPEN), gateways.gateway({"h": member_of("h", "h", listener, plan)})):
+        yield from surface.routes(built.name, built.files()["haproxy.cfg"])
+
+
 @pytest.fixture
 def produced(results, found, found_on_gateway):
     return {
+        *routes_of_pooling_models(),
         *surface.returned(results),
         *surface.routes("gateway", released.host_gateway_files(found)["haproxy.cfg"]),
         *surface.routes("fleet-gateway", released.fleet_gateway_files(found_on_gateway)["haproxy.cfg"]),

@@ -32,7 +32,7 @@ def chat(content="Paris", tokens=1, ending="stop", **message):
 def answer_to(monkeypatch, interface, reply):
     sent = []
 
-    def request(_self, path, body=None, timeout=None):
+    def request(_self, path, body=None, timeout=None, form=None):
         sent.append(path)
         return 200, json.dumps(reply)
 

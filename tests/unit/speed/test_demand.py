@@ -19,8 +19,9 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.demand import 
 )
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.speed import fleet_outlook, outlook_text
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import PRESETS
+from lab import shapes
 from support.deployment import deploy
-from support.planning import EIGHT_B, ENCODER, SMALL, codes, host, plan, refusal, service
+from support.planning import EIGHT_B, ENCODER, SMALL, codes, host, model, plan, refusal, service
 from support.speed import EPYC, OLD_EPYC, XEON, predictor
 
 TARGETS = {"latency_targets": {"per_token_ms": 120}}
@@ -123,7 +124,8 @@ def test_services_share_cores_by_their_work():
 
 @pytest.mark.parametrize("workload", PRESETS)
 def test_no_preset_warns_of_its_own_defaults(workload):
-    assert codes(XEON, ENCODER if workload == "embedding" else EIGHT_B, workload=workload) == set()
+    served = {"embedding": ENCODER, "reranking": ENCODER, "transcription": model(shapes.WHISPER)}.get(workload, EIGHT_B)
+    assert codes(XEON, served, workload=workload) == set()
 
 
 @pytest.mark.parametrize("gib", [19, 20, 21, 22, 23])

@@ -23,7 +23,7 @@ ANSWER_TOKENS = 130
 @pytest.fixture(scope="module")
 def scraper(ops, tmp_path_factory):
     with prometheus(UNDERSIZED["vllm_monitoring_dir"], tmp_path_factory.mktemp("prometheus")) as server:
-        server.wait_for_targets(3)
+        server.wait_for_targets(4)
         yield server
 
 
@@ -87,6 +87,9 @@ def test_traffic_that_does_not_suit_the_size_is_preempted_and_cut(ops, advised):
 def test_every_dashboard_query_returns_numbers(ops, scraper):
     board = json.loads((ops.bench.folder / "monitoring/dashboards/cpuserve.json").read_text())
     queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
+    assert Endpoint(str(api.base_url), "wrong").request("/models")[0] == 401
+    refusals = "rate(cpuserve_team_refusals_total[5m])"
+    wait_until(lambda: scraper.query(refusals))
     for query in queries:
         found = scraper.query(query.replace("$host", "measured").replace("$__rate_interval", "5m"))
         assert found, query

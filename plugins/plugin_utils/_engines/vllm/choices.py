@@ -8,7 +8,7 @@ from ..._base.units import round_up
 from ..._plan.wishes import Key
 from ..._settings.host import Host
 from ..._settings.service import LONGEST_THAT_FITS
-from ..._settings.workloads import LONGEST_EMBEDDING
+from ..._settings.workloads import LONGEST_EMBEDDING, RERANKING
 from .support import limits
 from .support.dtypes import best_dtype, dtype_problem
 from .versions import MEASURED_VERSIONS
@@ -105,6 +105,8 @@ def _whole_prompt_obstacle(wishes: VllmWishes, host: Host) -> str | None:
     """Why a prompt must be computed in one piece, which rules out both chunked prefill and prefix caching."""
     if wishes.model.encoder:
         return "for an encoder"
+    if wishes.model.transcribes:
+        return "for Whisper"
     if host.arch == "riscv64":
         return "on RISC-V"
     return "for latent attention without AMX" if wishes.model.latent and host.isa != "amx" else None
@@ -115,10 +117,11 @@ def choose_feature(wishes: VllmWishes, key: Key, wanted: bool | None) -> bool:
     label, obstacle = key.replace("_", " "), _whole_prompt_obstacle(wishes, wishes.host)
     if obstacle:
         text = f"vLLM has no {label} {obstacle}."
-        # An encoder beside a chat model inherits the host's variables, and has no cache for them to govern.
-        if wanted and wishes.is_exact(key) and not wishes.model.encoder:
+        # Such a model beside a chat model inherits the host's variables, which were not written for it.
+        never_has_it = wishes.model.encoder or wishes.model.transcribes
+        if wanted and wishes.is_exact(key) and not never_has_it:
             raise Refusal("unsupported_feature", f"{text} Remove {wishes.origin(key)}.", [{key: False}])
-        if not wishes.model.encoder or wanted:
+        if not never_has_it or wanted:
             wishes.warn(f"no_{key}", text)
         wishes.explain(key, "model", text)
         return False
@@ -130,6 +133,9 @@ def choose_feature(wishes: VllmWishes, key: Key, wanted: bool | None) -> bool:
 
 
 def choose_eager(wishes: VllmWishes) -> bool:
+    if wishes.settings.adapters:
+        wishes.explain("enforce_eager", "rule", "On a CPU, vLLM does not compile a model that has adapters.")
+        return True
     if wishes.wanted.enforce_eager is not None:
         wishes.credit("enforce_eager")
         return wishes.wanted.enforce_eager
@@ -170,7 +176,7 @@ def choose_length(wishes: VllmWishes, block_size: int) -> int:
 
 def _workload_length(wishes: VllmWishes, block_size: int) -> int:
     traffic = wishes.traffic
-    if traffic.embedding:
+    if traffic.embedding or (traffic.name == RERANKING and wishes.task != "generate"):
         wishes.explain("max_model_len", "workload", f"Embedding takes the model's length, at most {LONGEST_EMBEDDING}.")
         return min(wishes.model.max_context, max(LONGEST_EMBEDDING, traffic.longest_request))
     if traffic.preset_length and traffic.longest_request <= traffic.preset_length:

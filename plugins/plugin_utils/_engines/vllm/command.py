@@ -9,6 +9,9 @@ from ..._base.units import GIB, ceil_div, round_up
 from ..._plan.engine import Launch, Replica
 from ..._plan.layouts import Seat
 from ..._plan.placement import Placed
+from ..._settings.service import SHARED
+from .inputs import media
+from .inputs.adapters import adapter_words
 from .memory import shared_memory
 from .speed import speculation, weight_format
 from .support.tasks import would_generate_unasked
@@ -23,6 +26,8 @@ ENCODER_MEMORY_SHARE = 0.001
 # Operations a second on one core, well under what was measured, by whether the CPU computes the dtype natively.
 SLOW_CORE_RATE = {True: 20e9, False: 5e9}
 ENGINE_STEP_TIMEOUT = 300
+# For Intel's OpenMP and for GCC's: a thread with no work sleeps at once, and leaves its core to another service.
+NO_SPINNING = {"KMP_BLOCKTIME": "0", "OMP_WAIT_POLICY": "PASSIVE"}
 
 
 def launch(setup: VllmSetup, service: Placed, replica: Replica) -> Launch:
@@ -40,7 +45,7 @@ def launch(setup: VllmSetup, service: Placed, replica: Replica) -> Launch:
 
 def _arguments(setup: VllmSetup, service: Placed, replica: Replica) -> list[str]:
     wishes, names, requests = setup.wishes, replica.served_names, replica.max_requests
-    generates = wishes.task == "generate"
+    generates = wishes.task == "generate" and not wishes.model.transcribes
     quantization = wishes.model.quantization
     pools = wishes.traffic.embedding or wishes.model.task != "generate"
     generator = would_generate_unasked(wishes.model, wishes.other_args, wishes.release.table.models)
@@ -52,6 +57,7 @@ def _arguments(setup: VllmSetup, service: Placed, replica: Replica) -> list[str]
         "--runner": "pooling" if pools and generator else None,
         "--quantization": quantization.method if quantization and quantization.needs_flag else None,
         "--enable-auto-tool-choice": True if wishes.wanted.tool_parser and generates else None,
+        **media.default_flags(wishes),
     }
     chunking_chosen = wishes.wanted.chunked_prefill is not None
     planned = {
@@ -73,6 +79,7 @@ def _arguments(setup: VllmSetup, service: Placed, replica: Replica) -> list[str]
         **{flag: value for flag, value in replaceable.items() if flag not in wishes.other_args},
     }
     words = [_word(flag, value) for flag, value in planned.items() if value is not None]
+    words += adapter_words(wishes.settings.adapters)
     words += [f"--served-model-name={names[0]}"] if len(names) == 1 else ["--served-model-name", *names]
     return words + list(wishes.other_args.words())
 
@@ -94,6 +101,9 @@ def _environment(setup: VllmSetup, service: Placed, seats: list[Seat], step_time
     }
     if setup.is_one_process(service.sizing.shape):
         env |= own_binding(seats[0].compute_cpus)
+    if setup.wishes.settings.cores == SHARED:
+        env |= NO_SPINNING
+    env |= media.environment(setup.wishes)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)
     env |= weight_format.environment(setup.weight_format(service.sizing.dtype), setup.wishes)

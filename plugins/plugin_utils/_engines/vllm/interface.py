@@ -5,9 +5,13 @@ The action `probe` works without pydantic, so this file and those that it import
 
 from __future__ import annotations
 
+import base64
+import io
+import wave
 from typing import get_args
 
 from ....module_utils._contracts.interface import (
+    FORM_BOUNDARY,
     Api,
     AssumedInterfaces,
     Interface,
@@ -19,10 +23,20 @@ from ....module_utils._contracts.interface import (
 from .interface_load import load_generator
 from .interface_logs import log_patterns
 
-ROUTES = (
+_TOKENIZER = ("/tokenize", "/detokenize")
+_GENERATING = (
     *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"),
-    *("/v1/embeddings", "/v1/rerank", "/v1/score", "/classify", "/tokenize", "/detokenize"),
+    *_TOKENIZER,
 )
+_POOLING = ("/v1/rerank", "/rerank", "/v2/rerank", "/v1/score", "/score", "/pooling", *_TOKENIZER)
+# tests/plugin/test_routes.py holds these against vLLM's own list, and names those that stay closed.
+ROUTES: dict[Api, tuple[str, ...]] = {
+    "chat": _GENERATING,
+    "completion": _GENERATING,
+    "embedding": ("/v1/embeddings", "/v2/embed", *_POOLING),
+    "classify": ("/classify", *_POOLING),
+    "transcription": ("/v1/audio/transcriptions", "/v1/audio/translations"),
+}
 METRICS: MetricNames = {
     "prompt_tokens": "vllm:prompt_tokens_total",
     "generated_tokens": "vllm:generation_tokens_total",
@@ -48,7 +62,7 @@ def interface_for(api: Api) -> Interface:
     return {
         "health_path": "/health",
         "metrics_path": "/metrics",
-        "routes": list(ROUTES),
+        "routes": list(ROUTES[api]),
         "proof": _proof(api),
         "answer": _answer(api),
         "metrics": METRICS.copy(),
@@ -71,10 +85,12 @@ def interface_for(api: Api) -> Interface:
 
 def assumed_interfaces() -> AssumedInterfaces:
     """For hosts, whose stored plans may be those of release 0.1.0. Such a plan has no interface, and means vLLM."""
-    return {api: interface_for(api) for api in get_args(Api)}
+    return {api: interface_for(api) for api in get_args(Api) if api != "transcription"}
 
 
 def _proof(api: Api) -> Request:
+    if api == "transcription":
+        return {"path": ROUTES[api][0], "body": {}, "form": _silent_recording()}
     requests: dict[Api, Request] = {
         "chat": {
             "path": "/v1/chat/completions",
@@ -90,6 +106,10 @@ def _proof(api: Api) -> Request:
 def _answer(api: Api) -> TextAnswer | NumbersAnswer:
     if api in ("embedding", "classify"):
         return {"kind": "numbers", "numbers_at": "data.0.embedding" if api == "embedding" else "data.0.probs"}
+    if api == "transcription":
+        return TextAnswer(
+            kind="text", text_at=["text"], length_at="usage.seconds", ending_at="usage.type", good_endings=["duration"]
+        )
     # A reasoning model may spend the whole of a short answer on thinking.
     in_chat = ["choices.0.message.content", "choices.0.message.reasoning"]
     return {
@@ -101,7 +121,24 @@ def _answer(api: Api) -> TextAnswer | NumbersAnswer:
     }
 
 
+def _silent_recording() -> str:
+    sound = io.BytesIO()
+    with wave.open(sound, "wb") as recording:
+        recording.setparams((1, 2, 16_000, 0, "NONE", ""))
+        recording.writeframes(bytes(64))
+    parts = {
+        '"language"': b"en",
+        '"max_completion_tokens"': b"4",
+        '"file"; filename="silence.wav"': sound.getvalue(),
+    }
+    start = f"--{FORM_BOUNDARY}\r\nContent-Disposition: form-data; name="
+    form = b"".join(f"{start}{name}\r\n\r\n".encode() + value + b"\r\n" for name, value in parts.items())
+    return base64.b64encode(form + f"--{FORM_BOUNDARY}--\r\n".encode()).decode()
+
+
 def _smallest_request(api: Api) -> Request:
+    if api == "transcription":
+        return _proof(api)
     if api in ("embedding", "classify"):
         return {"path": _proof(api)["path"], "body": {"input": "."}}
     return {"path": "/v1/completions", "body": {"prompt": ".", "max_tokens": 1}}

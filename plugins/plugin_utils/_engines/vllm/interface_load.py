@@ -18,7 +18,7 @@ for line in sys.stdin:
 
 
 def load_generator(api: Api) -> LoadGenerator | None:
-    if api == "classify":
+    if api in ("classify", "transcription"):
         return None
     embeds = api == "embedding"
     # A chat model is loaded through plain completions too, so that no chat template adds to a prompt's length.

@@ -30,8 +30,12 @@ class Groups:
     tokens_per_block: int
     window: int | None = None
     fixed_blocks: int | None = None
+    # Whisper's decoder also keeps what it has read of the recording, for which vLLM allows one whole step.
+    holds_a_recording: bool = False
 
     def blocks(self, tokens: int, batch_tokens: int) -> int:
+        if self.holds_a_recording:
+            return self.count * ceil_div(batch_tokens, self.tokens_per_block)
         if self.fixed_blocks is not None:
             return self.count * self.fixed_blocks
         if self.window is None:
@@ -78,6 +82,8 @@ def kv_layout(model: Model, options: CacheOptions, draft: Model | None = None) -
         )
         for cache, size in zip(model.caches, token_bytes, strict=True)
     ]
+    if model.transcribes:
+        groups.append(Groups(1, block_size, holds_a_recording=True))
     if model.recurrent_state:
         count = ceil_div(model.recurrent_state.layers, group_size)
         copies = 2 + model.recurrent_state.checkpoint_blocks if options.prefix_caching else 1

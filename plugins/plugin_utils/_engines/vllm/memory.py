@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..._base.refusal import Refusal
-from ..._base.units import DTYPE_BYTES, GIB, MIB, ceil_div, format_size
+from ..._base.units import DTYPE_BYTES, MIB, ceil_div, format_size
 from ..._plan.engine import Footprint, Shape
 from ..._plan.machine import Machine
 from ..._plan.placement import Placed
 from ..._settings.model import Model
 from .arguments.flags import Passed
+from .inputs.adapters import adapter_elements
+from .inputs.media import front_end_bytes
 from .speed.speculation import GUESSES
 from .speed.weights import rank_weights
 from .wishes import VllmWishes
@@ -35,8 +37,6 @@ SPECULATOR = {"off": 0, "ngram": 150 * MIB, "draft": 200 * MIB}
 PRODUCT_BYTES = {"native": 0, "float16": 2, "int8": 5}
 # Padding of packed weights, and allocator slack.
 WEIGHT_SLACK = 0.02
-# vLLM's default processor cache for images and audio, which fills only under such traffic.
-MEDIA_CACHE = 4 * GIB
 
 
 def rank_footprint(setup: VllmSetup, shape: Shape, dtype: str, length: int, requests: int) -> Footprint:
@@ -51,7 +51,7 @@ def rank_footprint(setup: VllmSetup, shape: Shape, dtype: str, length: int, requ
     front_end = (
         API_SERVER
         + (0 if flags.is_on("--skip-tokenizer-init") else TOKENIZER_PER_ENTRY * model.vocab_size)
-        + (_media_cache(flags) if model.multimodal else 0)
+        + front_end_bytes(setup.wishes)
     )
     servers = max(1, int(flags.number("--api-server-count") or 1))
     shared = front_end * servers + (0 if setup.is_one_process(shape) else SCHEDULER)
@@ -65,6 +65,7 @@ def rank_footprint(setup: VllmSetup, shape: Shape, dtype: str, length: int, requ
         + THREAD * shape.threads
         + int(WEIGHT_SLACK * weights)
         + activations
+        + adapter_elements(setup.wishes.settings.adapters, model, setup.batch_tokens(length, parallel)) * element
         + _image_elements(model, flags) * element
         + (sampled_tokens * model.vocab_size * SAMPLER_PER_LOGIT if generates else 0)
     )
@@ -104,10 +105,3 @@ def _image_elements(model: Model, flags: Passed) -> int:
     pixels = flags.setting("--mm-processor-kwargs").get("max_pixels")
     patches = pixels // load.pixels_per_patch if isinstance(pixels, int) and pixels > 0 else load.patches
     return patches * load.elements_per_patch
-
-
-def _media_cache(flags: Passed) -> int:
-    if flags.is_on("--language-model-only"):
-        return 0
-    size = flags.number("--mm-processor-cache-gb")
-    return MEDIA_CACHE if size is None else max(0, int(size * GIB))

@@ -11,6 +11,7 @@ from ..._plan.machine import Machine
 from ..._plan.placement import Placed
 from . import advice, choices, command, memory
 from .arguments.passed_flags import check_passed_flags
+from .inputs import adapters, media
 from .kv_layout import CacheOptions, KvLayout, kv_layout
 from .speed.speculation import choose_speculation, parallel_sizes_with
 from .speed.weight_format import choose_weight_format, format_in, gains_from_kernels
@@ -53,7 +54,10 @@ class VllmSetup(Setup):
 
     def batch_tokens(self, length: int, parallel: int) -> int:
         """Without chunked prefill, a whole prompt must fit one step."""
-        tokens = self.wishes.wanted.batch_tokens or BATCH_TOKENS_PER_RANK * parallel
+        if self.wishes.model.transcribes:
+            return max(self.wishes.wanted.batch_tokens or 0, media.RECORDING_STEP_TOKENS)
+        usual = adapters.BATCH_TOKENS if self.wishes.settings.adapters else BATCH_TOKENS_PER_RANK * parallel
+        tokens = self.wishes.wanted.batch_tokens or usual
         return tokens if self.chunked_prefill else max(tokens, length)
 
     def is_one_process(self, shape: Shape) -> bool:
@@ -84,6 +88,8 @@ def set_up(wishes: VllmWishes) -> VllmSetup:
     limits.check_model(model)
     check_quantization(wishes, host)
     wishes.task = served_task(model, wishes.other_args, wishes.release.table.models, wishes.traffic.embedding)
+    media.check_workload(wishes)
+    adapters.check_adapters(wishes)
     check_passed_flags(wishes)
     kv_cache_dtype = choices.choose_kv_cache_dtype(wishes, host)
     weight_format = choose_weight_format(wishes)
@@ -95,6 +101,8 @@ def set_up(wishes: VllmWishes) -> VllmSetup:
         try_float32=try_float32,
         format_in_16_bits=weight_format,
         held_back=wishes.held_back and gains_from_kernels(wishes),
+        takes_media=media.takes_media(wishes),
+        packages=media.AUDIO_PACKAGES * model.transcribes,
         speculation=choose_speculation(wishes),
         kv_cache_dtype=kv_cache_dtype,
         block_size=block_size,
@@ -109,6 +117,8 @@ def set_up(wishes: VllmWishes) -> VllmSetup:
 
 
 def _api(wishes: VllmWishes) -> Api:
+    if wishes.model.transcribes:
+        return "transcription"
     if wishes.task != "generate":
         return "classify" if wishes.task == "classify" else "embedding"
     return "chat" if wishes.model.chat_template or "--chat-template" in wishes.other_args else "completion"

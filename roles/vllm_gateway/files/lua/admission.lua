@@ -1,7 +1,7 @@
 -- Managed by cpuserve.llm. The next deploy undoes any edit.
 -- The decisions of a gateway that HAProxy's rules cannot make.
 
-local WAIT_SECONDS, MOST_WAITING, POLL_MS = 15, 128, 20
+local WAIT_SECONDS, MOST_WAITING, POLL_MS, GRACE_MS = 15, 128, 20, 200
 local waiting = {}
 
 -- Key label -> its number of large requests that the table tracks now.
@@ -40,6 +40,9 @@ core.register_action("admit", { "http-req" }, function(txn, places)
     line[ticket] = nil
     if admitted then txn:set_var("txn.admitted", true) end
 end, 1)
+
+-- A client can have its answer, and send the next request, before HAProxy has closed the books on the last one.
+core.register_action("let_requests_end", { "http-req" }, function() core.msleep(GRACE_MS) end)
 
 -- A worker that a reload has replaced no longer checks health, and its keys and routes may be out of date.
 core.register_action("find_successor", { "http-req" }, function(txn, path)

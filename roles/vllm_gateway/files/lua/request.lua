@@ -1,5 +1,5 @@
 -- Managed by cpuserve.llm. The next deploy undoes any edit.
--- Finds in a request's JSON what routing needs: the model, and the conversation that it belongs to.
+-- Finds in a request's JSON or form what routing needs: the model, and the conversation that it belongs to.
 -- HAProxy's own json_query gives up on most \u escapes and on deep nesting. This builds no tree and does not
 -- recurse, so its memory is one copy of the body. It does not check the JSON, which is the engine's job.
 
@@ -109,12 +109,31 @@ local function read_conversation(txn, text, messages)
     if opening ~= "" then txn:set_var("txn.conversation", sub(opening, 1, 40)) end
 end
 
+-- The field "model" of a multipart form, as clients send one with a recording.
+local function model_in_form(text, boundary)
+    local delimiter, model = "\r\n--" .. boundary, nil
+    local _, at = find(text, "--" .. boundary, 1, true)
+    while at do
+        local ends, next_at = find(text, delimiter, at, true)
+        local part = sub(text, at + 1, math.min((ends or at) - 1, at + LONGEST_NAME))
+        local headers, value = part:match("^(.-\r\n)\r\n(.*)$")
+        if headers and find(headers, '[;%s][Nn][Aa][Mm][Ee]="?model"?[;\r]') then model = value end
+        at = next_at
+    end
+    return model
+end
+
 core.register_action("read_request", { "http-req" }, function(txn)
-    local text = txn.f:req_body() or ""
-    local model_at, messages = fields(text, find(text, "{", 1, true), "model", "messages")
-    local model = name_at(text, model_at)
+    local text, kind, model = txn.f:req_body() or "", txn.f:req_fhdr("content-type") or "", nil
+    local _, boundary_at = find(kind:lower(), '^multipart/form%-data.*boundary="?')
+    if boundary_at then
+        model = model_in_form(text, kind:match('[^";]*', boundary_at + 1))
+    else
+        local model_at, messages = fields(text, find(text, "{", 1, true), "model", "messages")
+        model = name_at(text, model_at)
+        read_conversation(txn, text, messages)
+    end
     if model and model ~= "" then txn:set_var("txn.model", digest(txn, model)) end
-    read_conversation(txn, text, messages)
     if #text > WORTH_COLLECTING then
         text = nil
         collectgarbage()

@@ -12,6 +12,7 @@ from pathlib import Path
 from vllm.engine import Engine
 
 IGNORED = ("--max-num-batched-tokens", "--shutdown-timeout", "--disable-access-log-for-endpoints", "--chat-template")
+IGNORED += ("--max-loras", "--max-lora-rank")
 START_SECONDS = 1.5
 
 
@@ -30,7 +31,8 @@ class Handler(BaseHTTPRequestHandler):
             )
         except ValueError:
             return self.fail(400, "JSON decode error")
-        if request.get("model", options.served_model_name[0]) not in options.served_model_name:
+        names = [*options.served_model_name, *(adapter["name"] for adapter in options.lora_modules)]
+        if request.get("model", names[0]) not in names:
             return self.fail(404, "The model does not exist.")
         if len(json.dumps(request.get("messages") or request.get("prompt")).split()) > options.max_model_len:
             return self.fail(400, f"This model's maximum context length is {options.max_model_len} tokens.")
@@ -100,10 +102,14 @@ def main():
         parser.add_argument(name)
     for name in ("--port", "--max-model-len", "--block-size", "--max-num-seqs", "--kv-cache-memory-bytes"):
         parser.add_argument(name, type=int)
-    for name in ("--enable-prefix-caching", "--enforce-eager"):
+    for name in ("--enable-prefix-caching", "--enforce-eager", "--enable-lora"):
         parser.add_argument(name, action=argparse.BooleanOptionalAction)
     parser.add_argument("--served-model-name", nargs="+")
+    parser.add_argument("--lora-target-modules", nargs="+")
+    parser.add_argument("--lora-modules", nargs="+", type=json.loads, default=[])
     options = parser.parse_args()
+    for adapter in options.lora_modules:
+        Path(adapter["path"], "adapter_model.safetensors").read_bytes()
     engine = Engine(options)
     time.sleep(START_SECONDS)
     server = Server((options.host, options.port), Handler)

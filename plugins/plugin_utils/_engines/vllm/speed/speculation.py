@@ -26,7 +26,7 @@ def choose_speculation(wishes: VllmWishes) -> Speculation:
         text = "It is off unless asked for, because vLLM then refuses requests that set min_p or logit_bias."
         wishes.explain("speculation", "rule", text)
         return "off"
-    if wanted == "ngram" and wishes.task != "generate":
+    if wanted == "ngram" and (wishes.task != "generate" or wishes.model.transcribes):
         # An encoder beside a chat model inherits the host's variables.
         wishes.explain("speculation", "model", "The model generates no text.")
         return "off"
@@ -58,7 +58,7 @@ def _problem(wishes: VllmWishes) -> str | None:
             return f"the extra argument {flag} sets speculation too"
     if not wishes.release.is_known:
         return f"the collection has no plugin for {wishes.release}, which may need its patch to sample correctly"
-    if wishes.task != "generate":
+    if wishes.task != "generate" or wishes.model.transcribes:
         return f"{model.name} generates no text here"
     if model.recurrent_state or model.latent:
         return "the planner cannot size it for a model with recurrent layers or latent attention"

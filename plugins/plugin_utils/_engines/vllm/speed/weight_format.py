@@ -71,6 +71,8 @@ def trial_arguments(service: Service, model_folder: str) -> list[str] | None:
 def _obstacle(wishes: VllmWishes) -> str | None:
     if wishes.host.arch != "x86_64":
         return f"the faster kernels are for x86-64, and this CPU is {wishes.host.arch}"
+    if wishes.model.transcribes:
+        return "the faster kernels are not made for Whisper"
     if wishes.model.quantization:
         return f"{wishes.model.name} is quantised already"
     if not wishes.release.is_known or PATCH not in wishes.release.table.install.patches:

@@ -69,7 +69,7 @@ def parallel_sizes(model: Model) -> list[int]:
 def _architecture_problem(model: Model) -> str | None:
     if model.sparse_attention and model.model_type != "deepseek_v4":
         return "vLLM's CPU back end has no sparse attention. Choose another model."
-    if model.encoder_decoder:
+    if model.encoder_decoder and not model.transcribes:
         return ENCODER_DECODER
     if model.experts and not model.gated:
         return "vLLM's CPU back end has no kernel for experts without a gate. Choose a dense model of the family."

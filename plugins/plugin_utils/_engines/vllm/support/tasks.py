@@ -8,7 +8,7 @@ from ...._settings.model import Model
 from ..arguments.flags import Passed
 from ..versions import ModelFacts, Task
 
-_NO_ROUTE = "which vLLM serves on /pooling, a route that the gateway does not offer"
+_NO_ROUTE = "which vLLM serves on /pooling alone, and the collection can neither size nor prove"
 UNSERVED = {
     "token_classify": f"it scores each token, {_NO_ROUTE}. Choose a model that ends in ForSequenceClassification.",
     "token_embed": f"it gives a vector for each token, {_NO_ROUTE}. Choose an embedding model or a cross-encoder.",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .._base.refusal import Refusal, closest
-from .._base.yaml_file import read_yaml
-from .workloads import Catalogue, WorkloadsFile
+from ..._base.refusal import Refusal, closest
+from ..._base.yaml_file import read_yaml
+from ..workloads import Catalogue, WorkloadsFile
 
 
 def load_catalogue(path: Path | None) -> Catalogue:

@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._contracts.deployment import PLAN_FILE_FORMAT_VERSION
-from .._base.refusal import Refusal
-from .._base.yaml_file import read_yaml
+from ....module_utils._contracts.deployment import PLAN_FILE_FORMAT_VERSION
+from ..._base.refusal import Refusal
+from ..._base.yaml_file import read_yaml
 
 
 def read_saved_facts(path: Path, host: str) -> Any:

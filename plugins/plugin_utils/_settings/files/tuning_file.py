@@ -8,10 +8,10 @@ from pathlib import Path
 
 import yaml
 
-from .._base.refusal import Refusal
-from .._base.validation import validated
-from .._base.yaml_file import read_yaml
-from .tuning import FORMAT_VERSION, Result, TuningFile
+from ..._base.refusal import Refusal
+from ..._base.validation import validated
+from ..._base.yaml_file import read_yaml
+from ..tuning import FORMAT_VERSION, Result, TuningFile
 
 HEADER = "---\n# Written by cpuserve.llm.tune. gain is the measured speed, with the planner's own choice as 1.\n"
 

@@ -1,0 +1,1 @@
+"""What a service takes besides one model and text."""

@@ -1,0 +1,1 @@
+"""Settings that operators keep in files of their own."""
