@@ -66,7 +66,7 @@ class ActionModule(Action[Arguments]):
         if outlook.models and (args["folder"] or outlook.demand):
             say(f"\n{outlook_text(outlook)}")
         self._warn_of_misspellings(args)
-        if all(hosts.get(name, {}).get("plan") for name in self.hosts_matching(args["fleet"])):
+        if all(name in hosts and hosts[name].get("plan") for name in self.hosts_matching(args["fleet"])):
             self.warn(unserved_models(list(hosts.values())))
         if args["folder"]:
             self._write(args["folder"], hosts, outlook)
