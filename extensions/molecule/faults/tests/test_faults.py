@@ -32,7 +32,7 @@ def assert_in_order(ops, **variables):
     hosts = json.loads((ops.bench.folder / "plan.json").read_text())["hosts"]
     assert {name: host["change"] for name, host in hosts.items()} == dict.fromkeys(HOSTS, "none")
     for name in HOSTS:
-        assert set(ops.rotation(name).values()) == {"UP", "no check"}
+        wait_until(lambda name=name: set(ops.rotation(name).values()) == {"UP", "no check"})
         assert (
             ops.host(name).file("/etc/cpuserve/last_good").linked_to
             == ops.host(name).file("/etc/cpuserve/current").linked_to

@@ -5,6 +5,7 @@ import pytest
 
 from lab.benches import API_KEY, SERVED
 from support import traffic
+from support.local import wait_until
 
 HOSTS = ("large", "medium", "small")
 
@@ -54,7 +55,8 @@ def test_an_engine_that_cannot_start_stops_the_rollout_at_its_canary(ops, api):
         run = ops.fail("large: .*unrecognized arguments: --seed", "deploy", vllm_extra_args=["--seed=1"])
     assert "The last good configuration is back" in run.output
     assert (failures, ops.starts("medium", "small")) == ({}, before)
-    assert set(ops.rotation("large").values()) == {"UP", "no check"}
+    # HAProxy says "UP 1/2" until its first check of a replica that was just put back.
+    wait_until(lambda: set(ops.rotation("large").values()) == {"UP", "no check"})
 
 
 def test_removal_takes_one_host_or_the_whole_fleet(ops, api):
