@@ -56,6 +56,11 @@ def _has_our_places_to_count(tree):
     return adds_middleware and all(f"    async def {name}(" in engine for name in ("generate", "encode"))
 
 
+def _refuses_null_for_a_limit(tree):
+    protocol = (tree / "vllm/entrypoints/pooling/scoring/protocol.py").read_text()
+    return _has_our_places_to_count(tree) and "max_tokens_per_doc: int = " in protocol
+
+
 def _parameters(path, name):
     functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
     return [argument.arg.removesuffix("_ptr") for argument in next(f for f in functions if f.name == name).args.args]
@@ -67,4 +72,5 @@ PATCHES = {
     "guess_sampling": _sampling_settings_are_lost,
     "linear": _chooses_linear_kernels_in_one_place,
     "usage": _has_our_places_to_count,
+    "rerank_nulls": _refuses_null_for_a_limit,
 }

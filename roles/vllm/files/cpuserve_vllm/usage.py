@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import multiprocessing
-import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
@@ -18,6 +16,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
+
+from . import middleware
 
 # No request waits longer at two gateways, so anything beyond it comes from a wrong clock.
 LONGEST_WAIT_SECONDS = 2 * 86400
@@ -33,18 +33,8 @@ _tally: ContextVar[Tally] = ContextVar("tally")
 
 
 def register() -> None:
-    """Only the process that serves HTTP has these modules, and a worker should not pay for them."""
-    app: Any = sys.modules.get("vllm.entrypoints.launchers.app")
-    if app is None and multiprocessing.parent_process():
+    if not middleware.add(Accounting):
         return
-    app = importlib.import_module("vllm.entrypoints.launchers.app")
-    add_its_own = app.init_entrypoints_middleware
-
-    def add_middleware(args: Any, application: Any, *rest: Any) -> None:
-        add_its_own(args, application, *rest)
-        application.add_middleware(Accounting)
-
-    app.init_entrypoints_middleware = add_middleware
     engine: Any = importlib.import_module("vllm.v1.engine.async_llm").AsyncLLM
     engine.generate, engine.encode = counted(engine.generate), counted(engine.encode)
 

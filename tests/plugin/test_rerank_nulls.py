@@ -1,0 +1,33 @@
+import asyncio
+
+import pydantic
+import pytest
+from cpuserve_vllm.rerank_nulls import WithoutNulls
+from vllm.entrypoints.pooling.scoring.protocol import RerankRequest
+
+FROM_LANGCHAIN = b'{"query": "a", "documents": ["b"], "max_tokens_per_doc": null}'
+
+
+def passed_on(path, body):
+    parts, seen = [{"body": body[9:]}, {"body": body[:9], "more_body": True}], []
+
+    async def receive():
+        return parts.pop()
+
+    async def app(_scope, receive, _send):
+        while parts:
+            seen.append((await receive())["body"])
+
+    asyncio.run(WithoutNulls(app)({"path": path}, receive, None))
+    return b"".join(seen)
+
+
+def test_vllm_takes_langchains_request_only_without_its_null():
+    with pytest.raises(pydantic.ValidationError):
+        RerankRequest.model_validate_json(FROM_LANGCHAIN)
+    assert RerankRequest.model_validate_json(passed_on("/v2/rerank", FROM_LANGCHAIN)).documents == ["b"]
+
+
+@pytest.mark.parametrize(("path", "body"), [("/v1/completions", FROM_LANGCHAIN), ("/rerank", b"[1, 2, 3, null]")])
+def test_all_else_passes_as_it_came(path, body):
+    assert passed_on(path, body) == body
