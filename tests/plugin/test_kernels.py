@@ -30,6 +30,12 @@ def test_any_width_and_batch_with_a_bias(weight_format, inputs, batch):
 
 
 @FORMATS
+def test_the_result_keeps_no_earlier_activations_alive(weight_format):
+    normed = torch.nn.LayerNorm(64)(torch.randn(2, 64))
+    assert kernels.product_for(weights(300, 64), weight_format)(normed).grad_fn is None
+
+
+@FORMATS
 def test_the_result_has_the_inputs_dtype_and_zeros_stay_zeros(weight_format):
     weight = weights(300, 64)
     weight[5], weight[:, 9] = 0, 0

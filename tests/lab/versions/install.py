@@ -56,9 +56,12 @@ def _has_our_places_to_count(tree):
     return adds_middleware and all(f"    async def {name}(" in engine for name in ("generate", "encode"))
 
 
-def _refuses_null_for_a_limit(tree):
+def _refuses_coheres_clients(tree):
     protocol = (tree / "vllm/entrypoints/pooling/scoring/protocol.py").read_text()
-    return _has_our_places_to_count(tree) and "max_tokens_per_doc: int = " in protocol
+    embedder = (tree / "vllm/entrypoints/pooling/embed/io_processor.py").read_text()
+    places = ("class EmbedIOProcessor(", "def _validate_input_type(", "def _get_task_instruction_prefix(")
+    refuses = "max_tokens_per_doc: int = " in protocol or "does not define any input_type" in embedder
+    return refuses and _has_our_places_to_count(tree) and all(place in embedder for place in places)
 
 
 def _parameters(path, name):
@@ -72,5 +75,5 @@ PATCHES = {
     "guess_sampling": _sampling_settings_are_lost,
     "linear": _chooses_linear_kernels_in_one_place,
     "usage": _has_our_places_to_count,
-    "rerank_nulls": _refuses_null_for_a_limit,
+    "cohere_clients": _refuses_coheres_clients,
 }

@@ -63,9 +63,9 @@ def test_a_wheel_that_cannot_be_had_is_explained_without_the_password(tmp_path, 
 @pytest.mark.parametrize(
     ("version", "patches"),
     [
-        ("0.32.0", ["restart", "slot_mapping", "guess_sampling", "linear", "usage", "rerank_nulls"]),
-        ("0.33.0", ["restart", "guess_sampling", "linear", "usage", "rerank_nulls"]),
-        ("0.35.0", ["restart", "usage", "rerank_nulls"]),
+        ("0.32.0", ["restart", "slot_mapping", "guess_sampling", "linear", "usage", "cohere_clients"]),
+        ("0.33.0", ["restart", "guess_sampling", "linear", "usage", "cohere_clients"]),
+        ("0.35.0", ["restart", "usage", "cohere_clients"]),
         ("0.99.0", []),
     ],
 )
@@ -101,6 +101,6 @@ def test_the_operators_own_plugins_and_path_do_not_hide_ours():
     planned = deploy(extra_env={"VLLM_PLUGINS": "lora_filesystem_resolver", "PYTHONPATH": "/srv/code"})["stage"]
     lines = planned["configuration"]["files"]["default-0.env"].splitlines()
     ours = "cpuserve_restart,cpuserve_slot_mapping,cpuserve_guess_sampling,cpuserve_linear,cpuserve_usage"
-    ours += ",cpuserve_rerank_nulls"
+    ours += ",cpuserve_cohere_clients"
     assert f"VLLM_PLUGINS=lora_filesystem_resolver,{ours}" in lines
     assert f"PYTHONPATH=/srv/code:/opt/cpuserve/runtimes/{planned['runtime']['id']}/plugin" in lines

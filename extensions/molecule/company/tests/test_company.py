@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import re
 import statistics
 import subprocess
@@ -32,7 +33,7 @@ The backup server is called Kestrel. It stands in the cellar of building B.
 
 Visitors must sign in at the front desk, and wear a badge."""
 QUESTION = traffic.say("What is the capital of France?")
-FLOOD_SECONDS = 60
+FLOOD_SECONDS, PAUSES = 120, random.Random(0)
 
 
 def usage(ops, **variables):
@@ -121,6 +122,8 @@ def first_tokens_beside(requests_per_minute):
     with ThreadPoolExecutor(32) as pool:
         pool.submit(keep_sending)
         while time.monotonic() < deadline:
+            # Without a pause of its own, it falls into step with the other team, and always or never meets its prompts.
+            time.sleep(PAUSES.uniform(0, 0.6))
             question = traffic.conversations(time.monotonic(), 1, 20)[0]
             waits.append(traffic.stream(API["support"], "chat", question, 4, **long)[1])
     p95 = statistics.quantiles(waits, n=20)[-1]

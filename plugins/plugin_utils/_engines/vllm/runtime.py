@@ -16,7 +16,7 @@ PINS = ROLES / "vllm" / "files" / "pins"
 PACKAGE = ROLES / "vllm" / "files" / "cpuserve_vllm"
 # The files that a patch needs besides its own.
 COMPANIONS = {"linear": ["kernels.py", "trial.py", "quality.py", "sample.txt"]}
-COMPANIONS |= {"usage": ["middleware.py"], "rerank_nulls": ["middleware.py"]}
+COMPANIONS |= {"usage": ["middleware.py"], "cohere_clients": ["middleware.py"]}
 # What the official wheels run on.
 WHEEL_ARCHES = ("x86_64", "aarch64")
 WHEEL_GLIBC = (2, 34)

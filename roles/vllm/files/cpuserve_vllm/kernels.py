@@ -49,7 +49,8 @@ class Product:
         _packed.append([self.pack(part.float()) for part in parts_of(weight.detach())])
 
     def __call__(self, x: Tensor, _weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
-        result = self.multiply(x.reshape(-1, self.inputs).float())
+        # vLLM warms a vision tower up with gradients on, which would keep every layer's activations.
+        result = self.multiply(x.detach().reshape(-1, self.inputs).float())
         return (result if bias is None else result + bias).to(x.dtype).view(*x.shape[:-1], self.outputs)
 
     @staticmethod
