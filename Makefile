@@ -15,6 +15,7 @@ export LC_ALL := C.UTF-8
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
 .PHONY: test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
 .PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
+.PHONY: test-disk-cache test-sglang test-ovms bench-sglang
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
 .PHONY: docs pins clean tools system prometheus
 
@@ -36,7 +37,7 @@ lint: tools
 	ruff format --check .
 	mypy -p ansible_collections.cpuserve.llm.plugins
 	mypy roles/vllm/files/*.py
-	MYPYPATH=roles/vllm/files mypy -p cpuserve_vllm
+	MYPYPATH=roles/vllm/files mypy -p cpuserve_vllm -p cpuserve_vllm_disk
 	ansible-lint
 
 unit: tools system prometheus
@@ -83,6 +84,15 @@ test-company: tools system prometheus ## Teams, RAG clients, a browser, adapters
 		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$tool; }; done
 	molecule test -s company
 
+test-disk-cache: tools system ## The disk tier from a bundle, on real vLLM and LMCache, through restarts and faults
+	molecule test -s disk_cache
+
+test-sglang: tools system ## From real vLLM to real SGLang and back, under load
+	molecule test -s sglang
+
+test-ovms: tools system ## The cache against OpenVINO GenAI, and the life cycle with a stand-in server over it
+	molecule test -s ovms
+
 test-vm: tools system ## A real kernel in QEMU: NUMA, cgroup v2, SELinux, firewalls and a reboot. Not in CI
 	for tool in qemu-system-x86_64 socat mke2fs; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
 		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends qemu-system-x86 socat e2fsprogs; }; done
@@ -102,6 +112,9 @@ oracle: tools system ## Hold the planner's blocks and memory against real vLLM
 
 bench: tools system ## Our weight formats and speculation against bare vLLM, llama.cpp and OpenVINO. HEATS picks some
 	python -m lab.speed contenders $(HEATS)
+
+bench-sglang: tools system ## SGLang against vLLM, with shared prefixes and without
+	python -m lab.speed engines
 
 bench-grid: tools system ## tune's choice against twelve settings
 	python -m lab.speed grid

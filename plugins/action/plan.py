@@ -24,7 +24,7 @@ class ActionModule(Action[RawJson]):
         workloads, tuning = (self.optional_file(args.pop(key, None)) for key in ("workloads_file", "tuning_file"))
         try:
             plan = plan_tuned(
-                find_engine(),
+                find_engine,
                 args,
                 load_catalogue(workloads),
                 NOTHING_DEPLOYED,

@@ -29,17 +29,18 @@ def main() -> None:
             "adapters": {"type": "list", "elements": "raw", "default": []},
             "models_dir": {"type": "path"},
             "existing_path": {"type": "str"},
-            # What the engines' user must be able to read within that.
-            "existing_program": {"type": "str", "default": "bin/python"},
+            "disk_cache_dirs": {"type": "list", "elements": "raw", "default": []},
             "history": {"type": "bool", "default": False},
         },
         supports_check_mode=True,
     )
     params = module.params
     models_dir = Path(params["models_dir"] or paths.MODELS)
-    program = Path(params["existing_path"], params["existing_program"]) if params["existing_path"] else None
+    programs = sorted(Path(params["existing_path"]).glob("bin/*")) if params["existing_path"] else []
+    caches = list(map(str, params["disk_cache_dirs"]))
     finish(
-        module, outcome(lambda: survey(params["models"], params["adapters"], models_dir, program, params["history"]))
+        module,
+        outcome(lambda: survey(params["models"], params["adapters"], models_dir, programs, params["history"], caches)),
     )
 
 

@@ -27,6 +27,7 @@ options:
     description: Several services, as name -> overrides of O(model) and of the options from O(state) to O(extra_env).
     type: dict
   state: {description: A service that is V(absent) is left out., type: str, default: present}
+  engine: {description: "V(vllm), V(sglang) or V(ovms).", type: str, default: vllm}
   served_names: {description: What clients call the model., type: list, elements: str}
   workload: {description: "A preset, or one of your own.", type: str, default: chat}
   caching_mode: {description: "V(baseline), V(production), or one from the file.", type: str}
@@ -37,6 +38,8 @@ options:
     type: dict
   demand: {description: "C(requests_per_minute), or C(people) and C(requests_per_hour).", type: dict}
   kv_cache_space: {description: "KV cache for the whole service, such as V(16GiB).", type: raw}
+  disk_cache_size: {description: "The KV cache's disk tier for the whole service, such as V(100GiB).", type: raw}
+  disk_cache_dir: {description: Where that tier lies., type: str, default: /var/lib/cpuserve/disk-cache}
   max_model_len: {description: "The most tokens in a request, or V(auto).", type: raw}
   block_size: {description: Tokens in a KV block., type: int}
   dtype: {description: "V(bfloat16), V(float16) or V(float32).", type: str}
@@ -47,14 +50,14 @@ options:
   adapters:
     description: A map from a served name to the C(model) that M(cpuserve.llm.model_info) returns for a LoRA adapter.
     type: dict
-  kv_cache_dtype: {description: The cache's precision., type: str, choices: [auto, fp8, fp8_e4m3, fp8_e5m2]}
+  kv_cache_dtype: {description: The cache's precision., type: str, choices: [auto, fp8, fp8_e4m3, fp8_e5m2, u8]}
   prefix_caching: {description: Whether shared beginnings are reused., type: bool}
   enforce_eager: {description: Whether to skip compilation., type: bool}
   cores: {description: "Physical cores for the service, or V(shared).", type: raw}
   replicas: {description: Independent engines., type: int}
   tensor_parallel_size: {description: Ranks in each replica., type: int}
   tool_parser: {description: "Turns tool calling on, with this parser.", type: str}
-  extra_args: {description: More arguments for C(vllm serve)., type: list, elements: str}
+  extra_args: {description: More arguments for the engine., type: list, elements: str}
   extra_env: {description: More environment variables., type: dict}
   workloads_file: {description: A C(test-workloads.yml) on the controller., type: path}
   tuning_file: {description: The results of the C(tune) playbook on the controller., type: path}
@@ -103,7 +106,7 @@ plan:
       description: By name; V(default) unless O(services) is given.
       type: dict
       contains:
-        engine: {description: "The engine that serves it, which is V(vllm).", type: str}
+        engine: {description: The engine that serves it., type: str}
         interface: {description: "How hosts and gateways talk to that engine. Its keys may change.", type: dict}
         dtype: {description: The dtype that it is served in., type: str}
         max_model_len: {description: The most tokens in a request., type: int}
@@ -112,6 +115,15 @@ plan:
         kv_capacity_requests: {description: Typical requests that its caches hold; null for an encoder., type: int}
         kv_exact: {description: False if the block count is not known exactly., type: bool}
         api: {description: The kind of request for M(cpuserve.llm.probe)., type: str}
+        disk_cache:
+          description: What the disk tier is expected to do, if there is one.
+          type: dict
+          contains:
+            reload_ms: {description: To reload a typical prompt from an ordinary disk., type: float}
+            recompute_ms: {description: To compute that prompt., type: float}
+            prefixes_in_memory: {description: "The share of the shared prefixes that fits, or null.", type: float}
+            prefixes_on_disk: {description: The same for the disk., type: float}
+            written_bytes_per_day: {description: If the host is busy all day., type: int}
         speed:
           description: The predicted speed on this host.
           type: dict

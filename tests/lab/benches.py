@@ -214,6 +214,26 @@ class Company(Bench):
         return {"vllm": group, "vllm_gateway": {"hosts": dict(group["hosts"])}}
 
 
+class Bundled(Bench):
+    """One host that installs real vLLM from a bundle."""
+
+    def groups(self):
+        groups = super().groups()
+        bundle = {"vllm_bundle": str(BUILD / "bundle"), "vllm_bundle_platforms": [f"debian-12-{wheels.ARCH}"]}
+        groups["vllm"]["vars"] |= {"vllm_install_source": "bundle", **bundle}
+        del groups["vllm"]["vars"]["vllm_download_env"]["SSL_CERT_FILE"]
+        return groups
+
+
+class WithTorchvision(Bench):
+    """The official wheel of vLLM brings torchvision, which SGLang imports. The bench's own does not."""
+
+    def groups(self):
+        groups, wheel = super().groups(), wheels.torchvision_wheel().relative_to(wheels.MIRROR)
+        groups["vllm"]["vars"]["vllm_extra_packages"] = [f"torchvision @ {self.mirror}/{wheel}"]
+        return groups
+
+
 class Machine(Fleet):
     """One virtual machine under two names, so that its fleet gateway reaches its engines as another host's."""
 
@@ -295,6 +315,32 @@ COMPANY = {
     # Whisper needs the first two, and SmolVLM the last.
     "vllm_extra_packages": ["av", "soundfile", "num2words"],
 }
+ON_DISK = {
+    "vllm_port": 18007,
+    "vllm_disk_cache_size": "512MiB",
+    "vllm_disk_cache_dir": "/srv/kv cache",
+    "vllm_workload": "manual",
+    "vllm_custom_workloads": {"manual": {"isl": 2048, "osl": 16, "shared_prefix_tokens": 2000}},
+}
+TWO_ENGINES = {
+    "vllm_port": 18008,
+    "vllm_served_names": [SERVED, SIDE],
+    "vllm_replicas": 2,
+    "vllm_enforce_eager": True,
+    "vllm_workload": "short",
+    "vllm_custom_workloads": {"short": {"isl": 512, "osl": 16, "shared_prefix_tokens": 256}},
+    "vllm_max_model_len": 4096,
+}
+OPENVINO = {
+    "vllm_port": 18009,
+    "vllm_engine": "ovms",
+    "vllm_model": "/srv/models/SmolLM2-135M-Instruct",
+    "vllm_served_names": [SERVED],
+    "vllm_install_source": "existing",
+    "vllm_existing_path": "/opt/ovms",
+    "vllm_replicas": 2,
+    "vllm_kv_cache_space": 2,
+}
 BENCHES = {
     bench.name: bench
     for bench in (
@@ -307,6 +353,9 @@ BENCHES = {
         Bench("measuring", [Container("measured", "8g", ssh_port=22203)], 18096, UNDERSIZED),
         Bench("quantised", [Container("quantised", "8g", ssh_port=22205)], 18085, {"vllm_port": 18003}),
         Company("company", [Container("company", "16g", ssh_port=22207)], 18082, COMPANY),
+        Bundled("disk_cache", [Container("cached", "10g", ssh_port=22208)], 18081, ON_DISK),
+        WithTorchvision("sglang", [Container("engines", "14g", ssh_port=22209)], 18080, TWO_ENGINES),
+        Bench("ovms", [Container("openvino", "10g", ssh_port=22211)], 18079, OPENVINO),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),
         Crowd("install", [Container("porch", "1g", 13, f"{SUBNET}.50"), CROWD[0]], 18099),
         Crowd("crowd", [GATE, *CROWD], 18098),

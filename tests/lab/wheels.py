@@ -17,6 +17,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._install import uv
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.requirements import wheel_name
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._bundle.locked_wheels import fetch_locked_wheels
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface_install import engine_build
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.runtime import PINS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.versions import version_table
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab import BUILD, ROOT
@@ -99,6 +100,21 @@ def _upstream_metadata(tree):
     # Only PyTorch's own index has a torchvision that loads beside its CPU build, and text models run without it.
     needed = (f"Requires-Dist: {line}\n" for line in requirements(tree) if not line.startswith("torchvision"))
     return f"Metadata-Version: 2.1\nName: vllm\nVersion: {TESTED_VERSION}+cpu\n{''.join(needed)}"
+
+
+def torchvision_wheel():
+    """PyPI's, less its compiled operators, which are for CUDA's PyTorch. Nothing calls them for a text model."""
+    pins = (PINS / f"{TESTED_VERSION}-constraints.txt").read_text().split()
+    pinned = next(pin for pin in pins if pin.startswith("torchvision=="))
+    target = MIRROR / "extras" / f"{pinned.replace('==', '-')}-py3-none-any.whl"
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(fetched(pinned, BUILD / "torchvision")) as source, zipfile.ZipFile(target, "w") as wheel:
+            kept = [name for name in source.namelist() if ".so" not in name and ".libs" not in name]
+            texts = {name: source.read(name) for name in kept} | {"torchvision/_meta_registrations.py": b""}
+            for name, text in texts.items():
+                wheel.writestr(name, "".join(f"{one},,\n" for one in kept) if name.endswith("/RECORD") else text)
+    return target
 
 
 def standin_wheel():

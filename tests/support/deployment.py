@@ -10,10 +10,10 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.models import
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.replanning import Replanner
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
-from support.planning import EIGHT_B, ENCODER, GIB, SMALL, host
+from support.planning import CONVERTED, EIGHT_B, ENCODER, GIB, SMALL, host
 
 FOLDERS = {"/srv/small": SMALL, "/srv/encoder": ENCODER, "/srv/encoder2": ENCODER, '/home/a "b" %h $c': SMALL}
-FOLDERS["/srv/large"] = EIGHT_B
+FOLDERS |= {"/srv/large": EIGHT_B, "/srv/converted": CONVERTED}
 
 
 def disk(path, free):
@@ -31,7 +31,9 @@ def survey(**changes):
         "noexec": [],
         "fapolicyd_blocks": False,
         "systemd": True,
-        "disks": {name: disk(f"/{name}", 50 * GIB) for name in ("runtimes", "models", "shm")},
+        "disks": {
+            name: disk(f"/{name}", 50 * GIB) for name in ("runtimes", "models", "shm", "/var/lib/cpuserve/disk-cache")
+        },
         "folders": folders,
         "links": dict.fromkeys(("current", "last_good", "previous")),
         "gateways": {"gateway": None, "fleet-gateway": None},
@@ -40,7 +42,8 @@ def survey(**changes):
         "gateway_ca": "",
         "memory_bytes": 4 * GIB,
         **{key: {} for key in ("models", "states", "instances", "damaged")},
-        **dict.fromkeys(("record", "existing_problem")),
+        "record": None,
+        "existing_problems": {"vllm": None},
     } | changes
 
 

@@ -177,7 +177,7 @@ class FakeHost:
             self.cut_requests += busy
             self.engines.pop(name, None)
         if verb == "start" and name not in self.engines:
-            texts = [path.read_text() for path in paths.instance_files(name).values()]
+            texts = [path.read_text() for path in paths.instance_files(name).values() if path.exists()]
             system.write_text(paths.started_with(name), f"{paths.fingerprint(texts)}  -\n")
             self.engines[name] = Engine(texts[0], self.now + START_SECONDS, f"start-{len(self.steps)}-{self.now}")
         return ""

@@ -120,6 +120,12 @@ class Operator:
             if row[0] not in ("large", "successor")
         }
 
+    def listeners(self, name):
+        """The addresses and ports of the engines' user."""
+        host = self.host(name)
+        rows = map(str.split, host.check_output("ss -Hlntue").splitlines())
+        return {row[4] for row in rows if f"uid:{host.user('cpuserve').uid}" in row}
+
     def footprint(self, name):
         """Everything on the host that a deployment could add or touch."""
         command = "find /etc /opt /usr/local /var/lib /var/cache -xdev -type f -printf '%p %T@\\n'"

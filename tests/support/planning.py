@@ -42,6 +42,11 @@ def host(gib=62, cores=32, isa="amx", nodes=1, **more):
 
 SMALL, EIGHT_B, SEVENTY_B = model(shapes.SMALL, "lab/small"), model(shapes.EIGHT_B), model(shapes.SEVENTY_B)
 ENCODER = model(shapes.ENCODER, "lab/encoder")
+_OPENVINO_FILES = ("model.bin", "model.xml", "tokenizer.xml", "detokenizer.xml")
+CONVERTED = SMALL | {
+    "foreign_format": "OpenVINO",
+    "files": [{"path": f"openvino_{name}", "size": GIB} for name in _OPENVINO_FILES],
+}
 
 
 class Fields(dict):
@@ -60,7 +65,7 @@ def with_attributes(value):
 
 
 def plan_host(options, *args, **more):
-    return with_attributes(planner.plan_host(find_engine(), options, *args, **more))
+    return with_attributes(planner.plan_host(find_engine, options, *args, **more))
 
 
 def plan(machine=None, served=EIGHT_B, **options):

@@ -22,8 +22,8 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._service import confi
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache import RunCache
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._bundle.bundle import open_bundle
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.installation.runtime import runtime_spec
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.runtime import runtime_spec
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import FleetRun, fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway

@@ -26,8 +26,10 @@ SPEED = ETC / "speed.json"
 UNITS = Path("/etc/systemd/system")
 OPT = Path("/opt/cpuserve")
 RUNTIMES = OPT / "runtimes"
+TOOLS = OPT / "tools"
 DATA = Path("/var/lib/cpuserve")
 MODELS = DATA / "models"
+DISK_CACHES = DATA / "disk-cache"
 CACHES = Path("/var/cache/cpuserve")
 LOGS = Path("/var/log/cpuserve")
 RUN = Path("/run/cpuserve")
@@ -44,6 +46,10 @@ def service_of(instance: str) -> str:
 
 def engine_unit(instance: str) -> str:
     return f"cpuserve-vllm-{instance}.service"
+
+
+def disk_cache_unit(instance: str) -> str:
+    return f"cpuserve-disk-cache-{instance}.service"
 
 
 def gateway_unit(gateway: str) -> str:
@@ -81,10 +87,11 @@ def helper_files(helper: str) -> dict[str, Path]:
 
 
 def instance_files(instance: str) -> dict[str, Path]:
-    """Name in a configuration folder -> where it is installed."""
+    """Name in a configuration folder -> where it is installed. A replica lacks those whose text is empty."""
     return {
         f"{instance}.service": UNITS / engine_unit(instance),
         f"{instance}.env": INSTANCES / f"{instance}.env",
+        f"{instance}.disk-cache": UNITS / disk_cache_unit(instance),
         f"{instance}.secrets": INSTANCES / f"{instance}.secrets",
     }
 

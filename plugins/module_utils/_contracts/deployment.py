@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from .gateway import Listener, Member, Serving
 from .host import HostFacts
-from .install import Runtime, Trial
+from .install import Addon, Runtime, Trial
 from .model import File, ModelName
 from .plan import Plan
 from .record import LastChange, Probe, Record, States
@@ -47,6 +47,7 @@ class Staging(TypedDict):
     packages: list[str]
     user: bool
     runtime: Runtime | None
+    addons: list[Addon]
     models: list[Download]
     trials: list[Trial]
     configuration: Configuration

@@ -26,6 +26,37 @@ class Runtime(TypedDict):
     wheels: list[File]
 
 
+class Addon(TypedDict):
+    """What some services need beside the runtime, or in its place. It has a folder of its own, and holds no secret."""
+
+    id: str
+    # The controller's name for its recipe, and what messages call it.
+    recipe: str
+    name: str
+    # The installation whose Python it extends. With none, it runs on the host's own Python.
+    runtime: str | None
+    # A program that is not Python comes as an archive, by its path below the release's URL, or is there already.
+    archive: str | None
+    existing_path: str | None
+    # For the source bundle: the controller's folder, and the files in it.
+    bundled_in: str | None
+    wheels: list[File]
+
+
+class AddonOrigin(TypedDict):
+    """Its URL may hold a password."""
+
+    release_url: str
+    release_sha256: str | None
+    # Exact versions. What they depend on is not installed, so that the runtime's own versions stay.
+    requirements: list[str]
+    # Path -> text of our own code.
+    code: dict[str, str]
+    # Arguments for Python, which exits with 0 if the add-on can run.
+    check: list[str]
+    logs: LogPatterns
+
+
 class EngineBuild(TypedDict):
     """What the installer and the self-test need to know of one version of an engine."""
 
@@ -91,7 +122,17 @@ class Wanted(Origin):
     version: str
 
 
-class BundledPlatform(TypedDict):
+class BundledAddon(TypedDict):
+    requirements: list[str]
+    wheels: list[File]
+
+
+class _LaterPlatform(TypedDict, total=False):
+    # By recipe.
+    addons: dict[str, BundledAddon]
+
+
+class BundledPlatform(_LaterPlatform):
     recipe: str
     os_packages: list[str]
     wheels: list[File]

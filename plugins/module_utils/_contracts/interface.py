@@ -45,10 +45,16 @@ class NumbersAnswer(TypedDict):
 class _LaterMetricNames(TypedDict, total=False):
     # How many steps the engine has computed.
     steps: str
+    # Prompt tokens that came from the disk tier, and a histogram of how long each request waited for them.
+    disk_hit_tokens: str
+    disk_reload_seconds: str
 
 
 class MetricNames(_LaterMetricNames):
-    """What each figure is called on the engine's metrics page. A histogram is named without its _bucket."""
+    """What each figure is called on the engine's metrics page. A histogram is named without its _bucket.
+
+    The name is empty where the engine has no such figure.
+    """
 
     prompt_tokens: str
     generated_tokens: str
@@ -79,15 +85,27 @@ class LabelledMetrics(TypedDict):
     bad_requests: Series
 
 
+class CacheGauges(TypedDict):
+    """The metrics whose values give the size of the KV cache, which must equal the plan's."""
+
+    kv_blocks: str
+    block_size: str
+
+
 class CacheReport(TypedDict):
-    """The metric whose labels give the size of the KV cache. Their values must equal the plan's."""
+    """The metric whose labels give that size."""
 
     metric: str
     kv_blocks_label: str
     block_size_label: str
 
 
-class HangTest(TypedDict):
+class _LaterHangTest(TypedDict, total=False):
+    # Whether the request must name the model.
+    names_model: bool
+
+
+class HangTest(_LaterHangTest):
     """What the watchdog needs to tell a hung engine from a busy one."""
 
     # The cheapest request that makes the engine compute.
@@ -158,7 +176,8 @@ class Interface(TypedDict):
     answer: TextAnswer | NumbersAnswer
     metrics: MetricNames
     labelled_metrics: LabelledMetrics
-    cache_report: CacheReport
+    # None for an engine that does not report its cache.
+    cache_report: CacheReport | CacheGauges | None
     hang_test: HangTest
     logs: LogPatterns
     # None for a kind of service that cannot be benchmarked.

@@ -53,7 +53,16 @@ class ClientFigures(TypedDict):
     request_ms: Percentiles | None
 
 
-class MeasuredLoad(ClientFigures):
+class _DiskTier(TypedDict, total=False):
+    """Records of release 0.1.0 lack these."""
+
+    # Of the prompts' tokens; None without a disk tier. prefix_hit_share counts those found in memory alone.
+    disk_hit_share: float | None
+    # The mean of the requests that reloaded anything.
+    disk_reload_ms: float | None
+
+
+class MeasuredLoad(ClientFigures, _DiskTier):
     """One load: what was sent, what its clients saw, and what the engines did meanwhile."""
 
     concurrency: int

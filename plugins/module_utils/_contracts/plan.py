@@ -34,12 +34,26 @@ class Rank(TypedDict):
     runtime_bytes: int
 
 
-class _SharedCores(TypedDict, total=False):
+class DiskCache(TypedDict):
+    """A replica's server for the disk tier of its KV cache. The replica's memory includes the server's."""
+
+    port: int
+    folder: str
+    disk_bytes: int
+    tokens: int
+    token_bytes: int
+    memory_bytes: int
+    memory_limit_bytes: int
+    args: list[str]
+
+
+class _InstanceExtras(TypedDict, total=False):
     # Only a replica on shared cores has one.
     cpu_weight: int
+    disk_cache: DiskCache
 
 
-class Instance(_SharedCores):
+class Instance(_InstanceExtras):
     """One replica."""
 
     name: str
@@ -89,6 +103,19 @@ class Speed(TypedDict):
     levels: list[Level]
 
 
+class DiskOutlook(TypedDict):
+    """What the disk tier is expected to do for the workload, on the whole host."""
+
+    # For the prompt of one typical request.
+    reload_ms: float
+    recompute_ms: float
+    # Of the workload's shared prefixes, from 0 to 1. None where it has none.
+    prefixes_in_memory: float | None
+    prefixes_on_disk: float | None
+    written_bytes_per_day: int
+    text: str
+
+
 class _Forecast(TypedDict, total=False):
     """Only a service that has just been planned has these. Hosts do not store them."""
 
@@ -96,6 +123,7 @@ class _Forecast(TypedDict, total=False):
     latency_targets: LatencyTargets
     # The demand on the whole fleet.
     requests_per_minute: float
+    disk_cache: DiskOutlook
 
 
 class _ServiceEngine(TypedDict, total=False):

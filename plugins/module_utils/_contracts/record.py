@@ -17,6 +17,9 @@ class _UsesCompanions(TypedDict, total=False):
     draft: str
     # Served name -> folder.
     adapters: dict[str, str]
+    addon: str
+    # The folder of each replica's disk cache.
+    disk_caches: list[str]
 
 
 class Uses(_UsesCompanions):

@@ -124,7 +124,12 @@ class _Advised(TypedDict, total=False):
     recommendation: Recommendation
 
 
-class ServiceReport(_Advised):
+class _Engine(TypedDict, total=False):
+    # As messages print it. It is vLLM where this is missing, and vllm_version is this engine's own.
+    engine: str
+
+
+class ServiceReport(_Advised, _Engine):
     state: State
     vllm_version: str
     gateway: GatewayFigures
@@ -168,7 +173,7 @@ class StatusFile(_LaterStatus):
     hosts: dict[str, HostReport]
 
 
-class ServiceDescription(TypedDict):
+class ServiceDescription(_Engine):
     """What a reader must know of a service to compare its figures with another's."""
 
     model: ModelName

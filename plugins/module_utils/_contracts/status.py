@@ -32,6 +32,10 @@ class Traffic(TypedDict):
     preemptions: int
     prefix_hit_tokens: int
     prefix_query_tokens: int
+    # Those tokens that came from the disk tier, the requests that they were for, and how long these waited in all.
+    disk_hit_tokens: int
+    disk_reloads: int
+    disk_reload_seconds: float
     ended_by_length: int
     bad_requests: int
     prompt_tokens: Histogram
@@ -52,6 +56,8 @@ class ReplicaStatus(Traffic):
     # The paths of files that were edited or added by hand.
     edited: list[str]
     runs_other_settings: bool
+    # None without a disk tier.
+    disk_cache_running: bool | None
 
 
 class GatewayFigures(TypedDict):

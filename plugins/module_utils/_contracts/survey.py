@@ -78,7 +78,8 @@ class Survey(TypedDict):
     models: dict[str, dict[str, int]]
     folders: dict[str, ModelAnswer]
     adapter_folders: dict[str, AdapterAnswer]
-    existing_problem: str | None
+    # Each program in vllm_existing_path -> why the engines could not run it.
+    existing_problems: dict[str, str | None]
     links: dict[str, str | None]
     record: Record | None
     intact: list[str]

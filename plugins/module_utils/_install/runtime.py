@@ -82,7 +82,7 @@ def _build(
         arguments, env = [f"--requirements={requirements}", *options], {**index_env, **env}
     python = f"/usr/bin/python{runtime['python']}" if runtime["own_python"] else runtime["python"]
     progress("fetching uv")
-    uv = ensure_uv(paths.OPT / "tools", env, python if runtime["own_python"] else "/usr/bin/python3", wheels)
+    uv = ensure_uv(paths.TOOLS, env, python if runtime["own_python"] else "/usr/bin/python3", wheels)
     # The cache outlives a failed attempt, so the next one resumes. On this file system uv can link from it.
     cache = paths.OPT / "uv-cache"
     env.update(UV_CACHE_DIR=str(cache), UV_PYTHON_INSTALL_DIR=str(paths.OPT / "pythons"))

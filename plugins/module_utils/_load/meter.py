@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .._base import paths
 from .._base.job import Progress
 from .._contracts.interface import Interface
 from .._contracts.load import ClientFigures, GeneratorReport, LatencyTargets, MeasuredLoad, Percentiles
 from .._contracts.plan import Service
+from .._service.instances import units_of
 from .._service.usage import memory_bytes
 from .._system.endpoint import Endpoint
 from .._system.metrics import Metrics
@@ -34,6 +34,9 @@ class Counters(NamedTuple):
     generated_tokens: int
     finished_requests: int
     preemptions: int
+    disk_hit_tokens: int = 0
+    disk_reloads: int = 0
+    disk_reload_ms: int = 0
 
 
 def workload_load(service: Service, concurrency: int, requests: int) -> Load:
@@ -88,6 +91,7 @@ class Meter:
         report = self.generator.run(self.url, load, tick)
         # An engine that died meanwhile has started its counters again.
         counted = Counters(*(max(0, now - then) for now, then in zip(self._counters(), before)))
+        on_disk = "disk_cache" in self.service["instances"][0]
         return {
             "concurrency": load.concurrency,
             "input_tokens": load.input_tokens,
@@ -96,6 +100,10 @@ class Meter:
             "shared_prefixes": load.shared_prefixes,
             **client_figures(report, self.targets),
             "prefix_hit_share": round(min(1, counted.prefix_hit_tokens / max(1, counted.prompt_tokens)), 3),
+            "disk_hit_share": round(min(1, counted.disk_hit_tokens / max(1, counted.prompt_tokens)), 3)
+            if on_disk
+            else None,
+            "disk_reload_ms": round(counted.disk_reload_ms / counted.disk_reloads, 1) if counted.disk_reloads else None,
             "preemptions": counted.preemptions,
             "least_evicted_blocks": self._least_evicted_blocks(counted),
             "peak_memory_bytes": max(*memory, self.memory()),
@@ -104,14 +112,16 @@ class Meter:
         }
 
     def memory(self) -> int:
-        return sum(memory_bytes(paths.engine_unit(instance["name"])) for instance in self.service["instances"])
+        return sum(memory_bytes(unit) for instance in self.service["instances"] for unit in units_of(instance["name"]))
 
     def _counters(self) -> Counters:
         pages = [Metrics.of(Endpoint.local(instance["port"]), self.interface) for instance in self.service["instances"]]
         names = self.interface["metrics"]
 
-        def total(name: str) -> int:
-            return int(sum(page.total(name) for page in pages))
+        reloads = names.get("disk_reload_seconds", "")
+
+        def total(name: str, scale: int = 1) -> int:
+            return int(scale * sum(page.total(name) for page in pages))
 
         return Counters(
             prompt_tokens=total(names["prompt_tokens"]),
@@ -119,6 +129,9 @@ class Meter:
             generated_tokens=total(names["generated_tokens"]),
             finished_requests=total(names["finished_requests"]),
             preemptions=total(names["preemptions"]),
+            disk_hit_tokens=total(names.get("disk_hit_tokens", "")),
+            disk_reloads=total(f"{reloads}_count"),
+            disk_reload_ms=total(f"{reloads}_sum", 1000),
         )
 
     def _least_evicted_blocks(self, counted: Counters) -> int:

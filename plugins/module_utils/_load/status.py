@@ -88,9 +88,10 @@ def _replica(
         "cause": diagnose(systemd.journal(unit), interface["logs"])[1] if failed else None,
         "in_rotation": row.get("status", "").startswith("UP"),
         "restarts": int(state["NRestarts"] or 0),
-        "memory_bytes": memory_bytes(unit),
+        "memory_bytes": sum(map(memory_bytes, instances.units_of(name))),
         "edited": [*instances.edited_files(config, name), *systemd.own_drop_ins(unit)],
         "runs_other_settings": running not in (None, record["fingerprints"][name]),
+        "disk_cache_running": systemd.is_active(paths.disk_cache_unit(name)) if "disk_cache" in instance else None,
         **_traffic(page, interface),
     }
 
@@ -98,7 +99,7 @@ def _replica(
 def _traffic(metrics: Metrics, interface: Interface) -> Traffic:
     names, labelled = interface["metrics"], interface["labelled_metrics"]
     cut_short, bad = labelled["ended_by_length"], labelled["bad_requests"]
-    steps = metrics.total(names.get("steps", ""))
+    steps, reloads = metrics.total(names.get("steps", "")), names.get("disk_reload_seconds", "")
     return {
         "kv_used_share": round(metrics.total(names["kv_used_share"]), 3),
         "serving": int(metrics.total(names["running"])),
@@ -106,6 +107,9 @@ def _traffic(metrics: Metrics, interface: Interface) -> Traffic:
         "preemptions": int(metrics.total(names["preemptions"])),
         "prefix_hit_tokens": int(metrics.total(names["prefix_hit_tokens"])),
         "prefix_query_tokens": int(metrics.total(names["prefix_query_tokens"])),
+        "disk_hit_tokens": int(metrics.total(names.get("disk_hit_tokens", ""))),
+        "disk_reloads": int(metrics.total(f"{reloads}_count")),
+        "disk_reload_seconds": round(metrics.total(f"{reloads}_sum"), 3),
         "ended_by_length": int(metrics.total(cut_short["name"], **cut_short["labels"])),
         "bad_requests": int(metrics.total(bad["name"], **bad["labels"])),
         "prompt_tokens": metrics.buckets(names["prompt_lengths"]),

@@ -7,10 +7,11 @@ import re
 from .._base.errors import OperatorError
 from .documents import Documents
 
+OPENVINO = "OpenVINO"
 # The first whose pattern matches a file names the format.
 FOREIGN_FORMATS = {
     "GGUF": r".*\.gguf",
-    "OpenVINO": r"(.*/)?openvino_\w*model\w*\.(xml|bin)",
+    OPENVINO: r"(.*/)?openvino_\w*model\w*\.(xml|bin)",
     "ONNX": r".*\.(onnx|onnx_data|ort)",
     "Core ML": r".*\.(mlpackage|mlmodelc|mlmodel)(/.*)?",
     "TensorRT": r".*\.(engine|plan)|rank\d+\.safetensors",

@@ -1,4 +1,4 @@
-"""Which of a repository's files vLLM needs: one set of weights, the tokenizer and the configs."""
+"""Which of a repository's files an engine needs: one set of weights, the tokenizer and the configs."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from .documents import LARGEST_INDEX, Documents
 SUPPORT_FILE = re.compile(r"[^/.][^/]*\.(json|txt|model|tiktoken|jinja|py)")
 # Sentence-transformers keeps its pooling and projection steps in numbered folders.
 MODULE_FILE = re.compile(r"\d+_\w+/[\w.-]+\.(json|safetensors)")
+OPENVINO_FILE = re.compile(r"openvino_\w+\.(xml|bin)")
 
 
 def weight_files(documents: Documents) -> list[str]:
@@ -41,5 +42,6 @@ def needed_files(documents: Documents, weights: list[str]) -> list[File]:
         if path in weights
         or SUPPORT_FILE.fullmatch(path)
         or MODULE_FILE.fullmatch(path)
+        or (not weights and OPENVINO_FILE.fullmatch(path))
         or (own_format and mistral.TOKENIZER.fullmatch(path))
     ]

@@ -9,7 +9,7 @@ from typing import cast
 
 from .._base import paths
 from .._base.errors import OperatorError
-from .._base.system import delete, make_folder, read_record, read_text, to_json, write_text
+from .._base.system import children, delete, make_folder, read_record, read_text, to_json, write_text
 from .._contracts.interface import AssumedInterfaces, Interface
 from .._contracts.plan import Instance, Service
 from .._contracts.record import FORMAT_VERSION, LastChange, LastChangeFile, Record, States, StatesFile
@@ -60,6 +60,26 @@ def instances_of(record: Record | None) -> dict[str, tuple[str, Instance]]:
     return {item["name"]: (name, item) for name, service in services.items() for item in service["instances"]}
 
 
+def ports_of(record: Record | None) -> dict[str, int]:
+    """By replica; that of a disk cache is under NAME.cache."""
+    planned = {name: item for name, (_service, item) in instances_of(record).items()}
+    caches = {f"{name}.cache": item["disk_cache"]["port"] for name, item in planned.items() if "disk_cache" in item}
+    return {name: item["port"] for name, item in planned.items()} | caches
+
+
+def disk_caches_of(config: str | None) -> set[Path]:
+    record = record_of(config)
+    return {
+        Path(folder) for uses in (record["uses"].values() if record else ()) for folder in uses.get("disk_caches", ())
+    }
+
+
+def stored_disk_caches() -> list[Path]:
+    """The folders that any stored configuration names, and that exist."""
+    named = (disk_caches_of(config.name) for config in children(paths.CONFIGS))
+    return sorted({folder for folders in named for folder in folders if folder.exists()})
+
+
 def file_mode(name: str) -> int:
     return 0o600 if name.endswith(".secrets") else 0o644
 
@@ -89,7 +109,8 @@ def store(config: str, record: Record, files: Mapping[str, str]) -> None:
             text = f"The stored files of {instance} are not those that were planned with."
             raise OperatorError(f"{text} Deploy again, with its service listed as present.")
         for name, text in own.items():
-            write_text(draft / name, text, file_mode(name))
+            if text:
+                write_text(draft / name, text, file_mode(name))
     write_text(draft / RECORD, to_json(record))
     delete(paths.CONFIGS / config)
     draft.rename(paths.CONFIGS / config)

@@ -34,12 +34,27 @@ def observe(instance: str) -> InstalledReplica:
 
 def edited_files(config: str, instance: str) -> list[str]:
     stored = configs.files_of(config, instance)
-    return [str(path) for name, path in paths.instance_files(instance).items() if read_text(path) != stored[name]]
+    files = paths.instance_files(instance)
+    return [str(path) for name, path in files.items() if (read_text(path) or "") != stored[name]]
+
+
+def units_of(instance: str) -> list[str]:
+    """Its engine's, and its disk cache's if it has one."""
+    cache = paths.disk_cache_unit(instance)
+    return [paths.engine_unit(instance), *([cache] if (paths.UNITS / cache).exists() else [])]
+
+
+def stop(instance: str) -> None:
+    """systemd would stop the disk cache too, but not wait for it, and a start could then keep the old one."""
+    systemd.control("stop", *units_of(instance))
 
 
 def install(instance: str, files: Mapping[str, str]) -> bool:
     targets = paths.instance_files(instance)
-    written = [write_text(targets[name], text, configs.file_mode(name)) for name, text in files.items()]
+    written = [
+        write_text(targets[name], text, configs.file_mode(name)) if text else delete(targets[name])
+        for name, text in files.items()
+    ]
     if any(written) or systemd.show(paths.engine_unit(instance))["NeedDaemonReload"] == "yes":
         systemd.control("daemon-reload")
     return any(written)
@@ -53,7 +68,8 @@ def discard(instance: str) -> None:
 
 
 def uninstall(instance: str) -> None:
-    systemd.retire(paths.engine_unit(instance))
+    for unit in units_of(instance):
+        systemd.retire(unit)
     # The unit goes last: while it exists, the next run finds the instance and finishes the job.
     for path in reversed(paths.instance_files(instance).values()):
         delete(path)

@@ -8,11 +8,12 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from .._base.diagnosis import diagnose, plain, slow_signs
 from .._base.errors import OperatorError
 from .._base.job import Progress
-from .._contracts.interface import Interface, LogPatterns, NumbersAnswer, TextAnswer
+from .._contracts.interface import CacheGauges, CacheReport, Interface, LogPatterns, NumbersAnswer, TextAnswer
 from .._contracts.record import Probe
 from .._contracts.results import CacheSize, Proof
 from .._system import systemd
@@ -154,15 +155,13 @@ def value_at(document: object, place: str) -> object:
 
 
 def _cache(endpoint: Endpoint, expected: Expected) -> CacheSize:
-    if not (expected.kv_blocks or expected.block_size):
-        return {}
     report = expected.interface["cache_report"]
-    labels = Metrics.of(endpoint, expected.interface).labels(report["metric"])
-    try:
-        blocks, size = int(labels[report["kv_blocks_label"]]), int(labels[report["block_size_label"]])
-    except (KeyError, ValueError):
+    if not (report and (expected.kv_blocks or expected.block_size)):
+        return {}
+    blocks, size = _reported_cache(Metrics.of(endpoint, expected.interface), report)
+    if not (blocks and size):
         page = endpoint.url + expected.interface["metrics_path"]
-        raise OperatorError(f"{page} does not report the engine's KV cache.", cause="plan_mismatch") from None
+        raise OperatorError(f"{page} does not report the engine's KV cache.", cause="plan_mismatch")
     for name, planned, found in (("kv_blocks", expected.kv_blocks, blocks), ("block_size", expected.block_size, size)):
         if planned and planned != found:
             raise OperatorError(
@@ -171,6 +170,16 @@ def _cache(endpoint: Endpoint, expected: Expected) -> CacheSize:
                 cause="plan_mismatch",
             )
     return {"kv_blocks": blocks, "block_size": size}
+
+
+def _reported_cache(page: Metrics, report: CacheReport | CacheGauges) -> tuple[int, int]:
+    """The blocks and their size, or 0 for one that is missing."""
+    if "metric" not in report:
+        return int(page.total(report["kv_blocks"])), int(page.total(report["block_size"]))
+    labelled = cast(CacheReport, report)
+    labels = page.labels(labelled["metric"])
+    blocks, size = (labels.get(label, "") for label in (labelled["kv_blocks_label"], labelled["block_size_label"]))
+    return int(blocks) if blocks.isdecimal() else 0, int(size) if size.isdecimal() else 0
 
 
 def _run_probe(endpoint: Endpoint, expected: Expected, probe: Probe) -> None:

@@ -18,9 +18,13 @@ def prune() -> list[str]:
         record = configs.record_of(config)
         for uses in record["uses"].values() if record else ():
             keep |= {paths.RUNTIMES / uses["runtime"], paths.CACHES / uses["cache"]}
+            keep |= {paths.RUNTIMES / uses["addon"]} if "addon" in uses else set()
         models_in_use += [folder for folder, _model in models.models_in(record)] if record else []
     # Models go first, because only the old records know of those in a folder that is no longer the one in use.
     notes = models.discard([model for model in models.own_downloads() if not models.is_among(model, models_in_use)])
+    # These hold what users have asked, so they are not kept for a rollback.
+    for folder in set(configs.stored_disk_caches()) - configs.disk_caches_of(configs.linked(configs.CURRENT)):
+        delete(folder)
     for parent in (paths.CONFIGS, paths.RUNTIMES, paths.CACHES):
         for path in children(parent):
             if path not in keep:

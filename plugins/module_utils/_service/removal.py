@@ -13,7 +13,7 @@ from .._gateway import change
 from .._gateway.rotation import Rotation
 from .._install.model_sharing import is_claimed_elsewhere
 from .._system import firewall, selinux, systemd
-from . import instances, models
+from . import configs, instances, models
 
 
 def doomed(fleet: bool, with_models: bool, models_dir: Path) -> list[Path]:
@@ -31,6 +31,9 @@ def _own_files(fleet: bool) -> list[Path]:
     else:
         units = [*paths.gateway_units(paths.HOST_GATEWAY), *map(paths.helper_unit, paths.HELPERS)]
         found = [paths.UNITS / unit for unit in (*units, *map(paths.engine_unit, instances.installed_instances()))]
+        found += [paths.UNITS / paths.disk_cache_unit(instance) for instance in instances.installed_instances()]
+        # Before the records, which alone know where these are.
+        found += configs.stored_disk_caches()
         found += [path for path in children(paths.ETC) if path.name != paths.FLEET_GATEWAY]
         found += [path for folder in (paths.OPT, paths.CACHES, paths.LOGS) for path in _deletable(folder)]
     found.append(firewall.record_path(paths.FLEET_GATEWAY if fleet else paths.HOST_GATEWAY))
@@ -74,7 +77,7 @@ def remove(fleet: bool, with_models: bool, models_dir: Path, drain_timeout: int,
         systemd.control("daemon-reload")
     if policy:
         selinux.remove_module()
-    for folder in (paths.ETC, paths.MODELS, paths.DATA, *list(paths.NEEDRESTART_RULE.parents)[:2]):
+    for folder in (paths.ETC, paths.MODELS, paths.DISK_CACHES, paths.DATA, *list(paths.NEEDRESTART_RULE.parents)[:2]):
         with suppress(OSError):  # it is missing, is a mount point, or holds something of the operator's
             folder.rmdir()
     return {

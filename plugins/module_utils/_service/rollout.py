@@ -159,7 +159,7 @@ class Rollout:
         unit = paths.engine_unit(instance)
         self._rotation.take_out(instance)
         if systemd.show(unit)["ActiveState"] not in ("inactive", "failed"):
-            systemd.control("stop", unit)
+            instances.stop(instance)
             self.changed = True
         self.changed |= instances.install(instance, configs.files_of(config, instance))
         self.changed |= systemd.set_enabled(unit, False)
@@ -179,13 +179,17 @@ class Rollout:
             self.changed = True
             if instance in instances.installed_instances():
                 self.progress(f"{instance}: stopping")
-                systemd.control("stop", unit)
+                instances.stop(instance)
         self.changed |= instances.install(instance, configs.files_of(config, instance))
         self.changed |= systemd.set_enabled(unit, True)
         if stale:
             systemd.start(unit)
             self.restarted.append(instance)
             self._prove(record, instance)
+        for cache in instances.units_of(instance)[1:]:
+            if not systemd.is_active(cache):
+                systemd.start(cache)
+                self.changed = True
         names = record["plan"]["services"][configs.instances_of(record)[instance][0]]["served_names"]
         # One with new names stays out until the gateway has loaded its new routes.
         if state == "present" and not self._rotation.would_misroute(instance, names):

@@ -35,7 +35,12 @@ LISTENING = "0A"
 
 
 def survey(
-    models: Sequence[object], adapters: Sequence[object], models_dir: Path, existing_program: Path | None, history: bool
+    models: Sequence[object],
+    adapters: Sequence[object],
+    models_dir: Path,
+    existing_programs: Sequence[Path],
+    history: bool,
+    disk_cache_dirs: Sequence[str] = (),
 ) -> Survey:
     """Models and adapters that name a folder are read. With ``history``, so are the records for a rollback."""
     release = dict(re.findall(r'^(\w+)="?([^"\n]*)', read_text(Path("/etc/os-release")) or "", re.MULTILINE))
@@ -57,13 +62,18 @@ def survey(
         "missing_packages": [name for name in system["packages"] if name not in installed],
         "missing_gateway_packages": [name for name in gateway_packages if name not in installed],
         "users": [name for name in (paths.USER, paths.GATEWAY_USER) if _uid(name) is not None],
-        "disks": {"runtimes": _disk(paths.RUNTIMES), "models": _disk(models_dir), "shm": _disk(Path("/dev/shm"))},
+        "disks": {
+            "runtimes": _disk(paths.RUNTIMES),
+            "models": _disk(models_dir),
+            "shm": _disk(Path("/dev/shm")),
+            **{str(Path(folder)): _disk(Path(folder)) for folder in disk_cache_dirs if folder.startswith("/")},
+        },
         "listeners": list(_listeners()),
         "runtimes": [folder.name for folder in children(paths.RUNTIMES) if (folder / paths.COMPLETE).exists()],
         "models": {str(folder): _downloaded(folder, damaged) for folder in downloads_in(models_dir)},
         "folders": {model: _folder(model) for model in map(str, models) if is_folder(model)},
         "adapter_folders": {name: _adapter(name) for name in map(str, adapters) if is_folder(name)},
-        "existing_problem": _access_problem([existing_program]) if existing_program else None,
+        "existing_problems": {program.name: _access_problem([program]) for program in existing_programs},
         "links": links,
         "record": record,
         # A login without root cannot read the secrets, and so never finds a configuration intact.

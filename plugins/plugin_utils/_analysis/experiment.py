@@ -11,7 +11,7 @@ from ...module_utils._load.search import key_of
 from .._base.refusal import Refusal
 from .._deploy.replanning import Replanner
 from .._deploy.replica_files import instance_files, secret_file, uses_of
-from .._engines.registry import engine_of
+from .._engines.registry import engine_of, find_engine, recipe_of
 from .._plan.tuning import conditions_of
 from .._settings.measuring import Measuring
 from .._settings.service import Tuned
@@ -29,7 +29,8 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> Ex
     combinations = (_merged(choice) for choice in itertools.product(*([{}, *axis] for axis in axes)))
     for settings in sorted(combinations, key=len):
         try:
-            plan = replanner.plan(name, tuned=Tuned.model_validate(settings))
+            # Every trial gets the same prompts, which a disk tier would remember.
+            plan = replanner.plan(name, {"disk_cache_size": 0}, Tuned.model_validate(settings))
         except Refusal:
             continue
         engines = repr([(instance["args"], instance["env"]) for instance in plan["services"][name]["instances"]])
@@ -37,7 +38,7 @@ def plan_experiment(replanner: Replanner, name: str, measuring: Measuring) -> Ex
             seen.add(engines)
             candidates[key_of(settings)] = _candidate(replanner, name, plan)
     return {
-        "when": conditions_of(untuned, name, replanner.variables.install.version).model_dump(),
+        "when": conditions_of(untuned, name, replanner.record["uses"][name]["version"]).model_dump(),
         "goal": base["goal"],
         "axes": axes,
         "candidates": candidates,
@@ -55,17 +56,17 @@ def _merged(changes: tuple[Settings, ...]) -> Settings:
 
 def _require_deployed(replanner: Replanner, name: str) -> None:
     record, variables = replanner.record, replanner.variables
-    deployed = (record["models"][name]["name"], record["uses"][name]["version"])
-    if ((variables.choices[name].model or "").rstrip("/"), variables.install.version) != deployed:
-        text = (
-            f"The service {name} runs {deployed[0]} on vLLM {deployed[1]}, and the inventory asks for something else."
-        )
+    engine, wanted = engine_of(record["plan"]["services"][name]), find_engine(variables.service_settings(name).engine)
+    deployed = (record["models"][name]["name"], f"{engine.title} {record['uses'][name]['version']}")
+    model = (variables.choices[name].model or "").rstrip("/")
+    if (model, f"{wanted.title} {wanted.version(variables.install.version)}") != deployed:
+        text = f"The service {name} runs {deployed[0]} on {deployed[1]}, and the inventory asks for something else."
         raise Refusal("not_deployed", f"{text} Run deploy first.")
 
 
 def _require_the_same_kernels(wanted: Service, deployed: Service, name: str) -> None:
     """Only a deploy tries a weight format on the host, and installs what it needs."""
-    is_asked_for = wanted["reasons"]["weight_format"]["source"] == "variable"
+    is_asked_for = "weight_format" in wanted["reasons"] and wanted["reasons"]["weight_format"]["source"] == "variable"
     if is_asked_for and wanted["weight_format"] != deployed.get("weight_format", "native"):
         text = f"The inventory asks for the weight format {wanted['weight_format']}, which the service {name} lacks."
         raise Refusal("not_deployed", f"{text} Run deploy first.")
@@ -73,11 +74,12 @@ def _require_the_same_kernels(wanted: Service, deployed: Service, name: str) -> 
 
 def _candidate(replanner: Replanner, name: str, plan: Plan) -> Candidate:
     service, deployed = plan["services"][name], replanner.record["uses"][name]
-    uses, files = uses_of(service, plan["host"], deployed["runtime"], replanner.variables), {}
+    addon = deployed.get("addon") if recipe_of(service) else None
+    uses, files = uses_of(service, plan["host"], deployed["runtime"], addon, replanner.variables), {}
     for index, instance in enumerate(service["instances"]):
         # No service's name has a dot, so this is nobody's replica.
         instance["name"] = f"{name}.trial-{index}"
         secrets = secret_file(instance, replanner.variables.extra_env(name))
-        texts = [*instance_files(instance, uses, replanner.variables).values(), secrets]
+        texts = [*instance_files(service, instance, uses, replanner.variables).values(), secrets]
         files[instance["name"]] = dict(zip(paths.instance_files(instance["name"]), texts, strict=True))
     return {"service": {**service, "reasons": {}}, "files": files}

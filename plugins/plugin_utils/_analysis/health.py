@@ -13,6 +13,7 @@ from ...module_utils._contracts.status import HostStatus, ReplicaStatus
 from ...module_utils._contracts.survey import Survey
 from .._base.units import format_size
 from .._deploy.changes import setting_changes
+from .._engines.registry import engine_of
 from .._gateway.listener import same_settings
 
 # What the kernel keeps for itself varies a little from boot to boot.
@@ -36,6 +37,7 @@ def service_reports(status: HostStatus, record: Record, states: Mapping[str, Sta
             }
         reports[name] = {
             "state": state,
+            "engine": engine_of(service).title,
             "vllm_version": record["uses"][name]["version"],
             "gateway": found["gateway"],
             "capacity_record": found["capacity_record"],
@@ -65,6 +67,8 @@ def problems(status: HostStatus, services: Services) -> Iterator[str]:
             if service["state"] == "present" and replica["health"] != "ok":
                 cause = f": {replica['cause']}" if replica["cause"] else ""
                 yield f"{name} is {replica['health']}{cause}. If it is not just starting, run deploy."
+            if replica["running"] and replica.get("disk_cache_running") is False:
+                yield f"The disk cache of {name} is down, so its prompts are computed anew. Run deploy."
             if replica["memory_bytes"] > replica["planned_memory_bytes"]:
                 used, planned = format_size(replica["memory_bytes"]), format_size(replica["planned_memory_bytes"])
                 yield f"{name} uses {used}, over its planned {planned}. Run restart."

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import sys
-import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._base.downloads import environment
 from ...module_utils._base.job import Progress
 from ...module_utils._base.paths import fingerprint
-from ...module_utils._base.system import delete, make_folder, run, to_json, write_text
+from ...module_utils._base.system import delete, to_json, write_text
 from ...module_utils._contracts.install import (
     BUNDLE_FORMAT_VERSION,
     BundledAdapter,
+    BundledAddon,
     BundledModel,
     BundledPlatform,
     InstallSource,
@@ -32,13 +32,13 @@ from ...module_utils._service.survey import GATEWAY_PACKAGE
 from ...module_utils._system import platforms
 from .._base.refusal import Refusal, did_you_mean
 from .._base.run_cache import RunCache
+from .._engines.hosting import Recipe
+from .._engines.registry import find_engine
 from .._engines.vllm.runtime import WHEEL_ARCHES, runtime_origin
 from .._settings.variables import ServiceChoice, Variables
-from .bundle import MANIFEST, model_folder, read_manifest, wheel_folder
-from .locked_wheels import fetch_locked_wheels
+from .bundle import MANIFEST, addon_folder, model_folder, read_manifest, wheel_folder
+from .wheel_fetcher import GLIBC, WheelFetcher
 
-# The newest glibc that a wheel for each system may ask for. Debian 13 has 2.41, which uv cannot yet resolve for.
-GLIBC = {"debian-12": "2.36", "debian-13": "2.40", "ubuntu-24.04": "2.39", "rhel-9": "2.34", "rhel-10": "2.39"}
 PLATFORMS = [f"{name}-{arch}" for name in GLIBC for arch in WHEEL_ARCHES]
 
 
@@ -64,9 +64,16 @@ class BundleBuilder:
         entries = [self._model_entry(manifest, choice) for choice in choices]
         lacking = [entry for entry in entries if entry not in manifest["models"] or self._damaged_files(entry["model"])]
         adapters = self._lacking_adapters(manifest.get("adapters", []))
+        addons = [(name, one) for name in platform_names for one in self._lacking_addons(manifest, name)]
         if not check_mode:
             for name in stale:
+                held = manifest["platforms"][name].get("addons") if name in manifest["platforms"] else None
                 manifest["platforms"][name] = self._gather_wheels(name)
+                if held:
+                    manifest["platforms"][name]["addons"] = held
+                write_text(self.root / MANIFEST, to_json(manifest))
+            for name, recipe in addons:
+                manifest["platforms"][name].setdefault("addons", {})[recipe.key] = self._gather_addon(name, recipe)
                 write_text(self.root / MANIFEST, to_json(manifest))
             for entry in lacking:
                 self._gather_model(entry["model"])
@@ -76,7 +83,21 @@ class BundleBuilder:
                 self._gather_model(adapter["model"])
                 manifest["adapters"] = [adapter, *(other for other in manifest.get("adapters", []) if other != adapter)]
                 write_text(self.root / MANIFEST, to_json(manifest))
-        return bool(stale or lacking or adapters)
+        return bool(stale or addons or lacking or adapters)
+
+    def _lacking_addons(self, manifest: Manifest, name: str) -> Iterator[Recipe]:
+        held = manifest["platforms"][name].get("addons", {}) if name in manifest["platforms"] else {}
+        services = map(self.variables.service_settings, self.variables.choices)
+        recipes = filter(None, (find_engine(one.engine).recipe(bool(one.disk_cache_size)) for one in services))
+        for key, recipe in {recipe.key: recipe for recipe in recipes}.items():
+            if recipe.program:
+                text = (
+                    f"A bundle cannot hold {recipe.title}. Unpack it on the hosts, and name it as vllm_existing_path."
+                )
+                raise Refusal("bundle", text)
+            is_current = key in held and held[key]["requirements"] == recipe.requirements
+            if not is_current or self._damaged(addon_folder(self.root, name, key), held[key]["wheels"]):
+                yield recipe
 
     def _lacking_adapters(self, held: list[BundledAdapter]) -> list[BundledAdapter]:
         named = (one for choice in self.variables.choices.values() for one in choice.adapter_choices.values())
@@ -146,34 +167,24 @@ class BundleBuilder:
 
     def _gather_wheels(self, name: str) -> BundledPlatform:
         system, _, arch = name.rpartition("-")
-        platform, folder, spec = platforms.describe_platform(system), wheel_folder(self.root, name), self._spec()
+        spec = self._spec()
         self.progress(f"{name}: resolving and downloading the wheels")
-        make_folder(folder.parent)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch_name:
-            scratch = Path(scratch_name)
-            env = uv.download_environment(self.variables.install.download_env, scratch)
-            requirements, options, index_env = resolver_arguments(spec, Target(arch, GLIBC[system]), env, scratch)
-            target = [f"--python-version={platform['python']}", "--only-binary=:all:"]
-            tag = GLIBC[system].replace(".", "_")
-            lock = scratch / "pylock.toml"
+        with WheelFetcher.working_for(wheel_folder(self.root, name), self.variables.install.download_env) as fetcher:
+            target = Target(arch, GLIBC[system])
+            requirements, options, index_env = resolver_arguments(spec, target, fetcher.env, fetcher.scratch)
             with requirements.open("a", encoding="utf-8") as file:
                 file.write(f"uv=={uv.VERSION}\n")
-            resolve: list[str | Path] = [
-                uv.ensure_uv(scratch, env),
-                "pip",
-                "compile",
-                requirements,
-                *options,
-                *target,
-                f"--python={sys.executable}",
-            ]
-            run(
-                [*resolve, f"--python-platform={arch}-manylinux_{tag}", "--quiet", f"--output-file={lock}"],
-                f"uv could not resolve vLLM for {name}.",
-                {**index_env, **env, "UV_CACHE_DIR": str(scratch / "cache")},
+            lock = fetcher.resolve("vLLM", name, [requirements, *options], index_env)
+            wheels = fetcher.fetch(
+                lock, [spec["release_url"], spec["torch_index_url"], *spec["packages"]], self.progress
             )
-            logins = [spec["release_url"], spec["torch_index_url"], env.get("UV_DEFAULT_INDEX"), *spec["packages"]]
-            wheels = fetch_locked_wheels(lock, scratch / "wheels", env, logins, self.progress)
-            delete(folder)
-            (scratch / "wheels").rename(folder)
-        return {"recipe": self._recipe(), "os_packages": [*platform["packages"], GATEWAY_PACKAGE], "wheels": wheels}
+        packages = [*platforms.describe_platform(system)["packages"], GATEWAY_PACKAGE]
+        return {"recipe": self._recipe(), "os_packages": packages, "wheels": wheels}
+
+    def _gather_addon(self, name: str, recipe: Recipe) -> BundledAddon:
+        self.progress(f"{name}: downloading {recipe.title}")
+        folder = addon_folder(self.root, name, recipe.key)
+        with WheelFetcher.working_for(folder, self.variables.install.download_env) as fetcher:
+            write_text(fetcher.scratch / "requirements.txt", "\n".join(recipe.requirements))
+            lock = fetcher.resolve(recipe.title, name, [fetcher.scratch / "requirements.txt", "--no-deps"], {})
+            return {"requirements": recipe.requirements, "wheels": fetcher.fetch(lock, [], self.progress)}

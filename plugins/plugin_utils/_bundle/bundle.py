@@ -14,6 +14,7 @@ from ...module_utils._contracts.model import AdapterInfo, File, ModelInfo, Model
 from ...module_utils._install.model_files import inside, is_intact
 from .._base.refusal import Refusal
 from .._base.run_cache import RunCache
+from .._engines.hosting import Recipe
 
 MANIFEST = "manifest.json"
 Kind = TypeVar("Kind", ModelInfo, AdapterInfo)
@@ -21,6 +22,10 @@ Kind = TypeVar("Kind", ModelInfo, AdapterInfo)
 
 def wheel_folder(root: Path, platform: str) -> Path:
     return root / "wheels" / platform
+
+
+def addon_folder(root: Path, platform: str, recipe: str) -> Path:
+    return root / "addons" / platform / recipe
 
 
 def model_folder(root: Path, model: ModelName) -> Path:
@@ -49,6 +54,13 @@ class Bundle:
             text = f"The bundle has no wheels for {name}, only for {', '.join(self.manifest['platforms'])}."
             raise Refusal("bundle", f"{text} Add it to vllm_bundle_platforms, and make the bundle again.")
         return self.manifest["platforms"][name]
+
+    def addon_wheels(self, platform: str, recipe: Recipe) -> list[File]:
+        entry = self.manifest["platforms"][platform].get("addons", {}).get(recipe.key)
+        if not entry or entry["requirements"] != recipe.requirements:
+            text = f"The bundle lacks {recipe.title} {recipe.version} for {platform}."
+            raise Refusal("bundle", f"{text} Make it again, with the variables that this host has now.")
+        return entry["wheels"]
 
     def verified(self, folder: str, files: list[File]) -> str:
         """The folder, once each of its files has been checked. Many hosts share one check."""

@@ -11,6 +11,7 @@ from ...module_utils._contracts.record import Record, States
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._base.units import format_size
+from .._settings.service import DEFAULT_ENGINE
 
 # For the table's one word, the first that applies.
 BY_WEIGHT = ("restart", "new", "start", "remove", "stop", "drain", "resume", "repair")
@@ -40,7 +41,7 @@ def instance_changes(
             changes[name] = "restart"
         elif was != state:
             changes[name] = "resume"
-        elif any(text != files.get(file, text) for file, text in found["files"].items()):
+        elif any((text or "") != files.get(file, text or "") for file, text in found["files"].items()):
             changes[name] = "repair"
     return {name: change for name, change in sorted(changes.items()) if change}
 
@@ -109,7 +110,11 @@ def _settings(record: Record, name: str) -> dict[str, object]:
         "max_model_len": service["max_model_len"],
         "block_size": service["block_size"],
         "enforce_eager": service["enforce_eager"],
-        "vLLM": record["uses"][name]["version"],
+        "engine": service.get("engine", DEFAULT_ENGINE),
+        "version": record["uses"][name]["version"],
+        "disk cache": format_size(
+            sum(one["disk_cache"]["disk_bytes"] for one in service["instances"] if "disk_cache" in one)
+        ),
         "replicas": len(service["instances"]),
         "KV cache": format_size(first["kv_cache_bytes"]),
         "max_requests": first["max_requests"],

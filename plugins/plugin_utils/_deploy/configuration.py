@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 from ...module_utils._base import paths
 from ...module_utils._base.system import to_json
@@ -17,8 +18,9 @@ from ...module_utils._service import configs
 from .._base.meaning import settings_in
 from .._settings.variables import Adapters, Variables
 from .changes import installed_files
+from .installation.addons import Installations
+from .installation.runtime import as_release_0_1_built_it
 from .replica_files import instance_files, secret_file, uses_of
-from .runtime import as_release_0_1_built_it
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def build_configuration(
     models: Mapping[str, ModelInfo],
     drafts: Mapping[str, ModelInfo],
     adapters: Adapters,
-    runtime: Runtime | None,
+    installations: Installations,
     variables: Variables,
     survey: Survey,
 ) -> Configuration:
@@ -50,9 +52,8 @@ def build_configuration(
     }
     files: dict[str, str] = {}
     for name, service in plan["services"].items():
-        if runtime and name in models:
-            own = _on_its_old_runtime(plan, name, runtime, variables, survey)
-            own = own or _service_files(plan, name, runtime, variables, survey)
+        if name in models:
+            own = _planned_files(plan, name, installations, variables, survey)
             record["models"][name], record["uses"][name] = models[name], own.uses
             record["fingerprints"] |= own.fingerprints
             files |= own.files
@@ -78,6 +79,17 @@ def secret_files(configuration: Configuration, variables: Variables) -> dict[str
     }
 
 
+def _planned_files(
+    plan: Plan, name: str, installations: Installations, variables: Variables, survey: Survey
+) -> ServiceFiles:
+    runtime, addon = installations.runtime, installations.addons.get(name)
+    if addon:
+        return _service_files(plan, name, addon["runtime"] or addon["id"], addon["id"], variables, survey)
+    runtime = cast(Runtime, runtime)
+    old = _on_its_old_runtime(plan, name, runtime, variables, survey)
+    return old or _service_files(plan, name, runtime["id"], None, variables, survey)
+
+
 def _on_its_old_runtime(
     plan: Plan, name: str, runtime: Runtime, variables: Variables, survey: Survey
 ) -> ServiceFiles | None:
@@ -86,17 +98,19 @@ def _on_its_old_runtime(
     proven = survey["links"][configs.CURRENT] == survey["links"][configs.LAST_GOOD]
     if not (survey["record"] and proven and old["id"] in survey["runtimes"]):
         return None
-    own = _service_files(plan, name, old, variables, survey)
+    own = _service_files(plan, name, old["id"], None, variables, survey)
     return own if own.fingerprints.items() <= survey["record"]["fingerprints"].items() else None
 
 
-def _service_files(plan: Plan, name: str, runtime: Runtime, variables: Variables, survey: Survey) -> ServiceFiles:
+def _service_files(
+    plan: Plan, name: str, runtime_id: str, addon_id: str | None, variables: Variables, survey: Survey
+) -> ServiceFiles:
     service = plan["services"][name]
-    own = ServiceFiles(uses_of(service, plan["host"], runtime["id"], variables), {}, {})
+    own = ServiceFiles(uses_of(service, plan["host"], runtime_id, addon_id, variables), {}, {})
     deployed = survey["record"]["fingerprints"] if survey["record"] else {}
     for instance in service["instances"]:
         secrets = secret_file(instance, variables.extra_env(name))
-        wanted = instance_files(instance, own.uses, variables)
+        wanted = instance_files(service, instance, own.uses, variables)
         found = installed_files(survey, instance["name"])
         installed = {file: found.get(file) or "" for file in wanted}
         untouched = paths.fingerprint([*installed.values(), secrets]) == deployed.get(instance["name"])

@@ -9,7 +9,6 @@ from pathlib import Path
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Configuration, Download, HostPlan, Staging
 from ...module_utils._contracts.host import HostFacts
-from ...module_utils._contracts.install import Runtime
 from ...module_utils._contracts.model import ModelInfo
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.record import States
@@ -33,9 +32,10 @@ from . import preflight
 from .activation import describe_activation
 from .configuration import build_configuration
 from .downloads import due_downloads
+from .installation.addons import Installations, installations_for, os_packages
+from .installation.runtime import as_release_0_1_built_it
 from .interruptions import deployed_port, interrupted_names
 from .models import ModelFinder
-from .runtime import as_release_0_1_built_it, runtime_spec
 from .trials import due_trials
 
 
@@ -72,18 +72,19 @@ class HostPlanner:
         if not models and not any(states.get(name) == "absent" for name in deployed):
             return describe_activation(survey["links"][configs.CURRENT], before, states, survey, variables)
         kept = {name: deployed[name] for name in deployed if name not in models and states.get(name) != "absent"}
-        ports = {name: instance["port"] for name, (_service, instance) in configs.instances_of(before).items()}
         held_back = {name for name in models if name in deployed and is_held_back(deployed[name])}
-        on_host = Deployed(kept, ports, preflight.foreign_ports(survey), held_back)
-        plan, runtime, configuration = self._configuration(models, on_host, survey)
+        on_host = Deployed(kept, configs.ports_of(before), preflight.foreign_ports(survey), held_back)
+        plan, installations, configuration = self._configuration(models, on_host, survey)
         record, needed = configuration["record"], [*models.values(), *self._drafts(models).values()]
+        runtime = installations.runtime
         if runtime and all(record["uses"][name]["runtime"] != runtime["id"] for name in models):
-            runtime = as_release_0_1_built_it(runtime, variables.install)  # no service moves, so nothing is built
+            # No service moves, so nothing is built.
+            installations = replace(installations, runtime=as_release_0_1_built_it(runtime, variables.install))
         adapters = [adapter for own in self._adapters(models).values() for adapter in own.values()]
         downloads = due_downloads(survey, [*needed, *adapters], variables.neighbours.models_dir)
         problems = list(listener_problems(paths.HOST_GATEWAY, variables.gateway, survey))
-        if runtime:
-            problems[:0] = preflight.host_problems(self.facts, survey, record, runtime, needed, downloads)
+        if models:
+            problems[:0] = preflight.host_problems(self.facts, survey, record, installations, needed, downloads)
         problems += preflight.missing_packages({name: plan["services"][name] for name in models}, variables.install)
         problems += preflight.folder_problems(models, variables)
         problems += preflight.folder_problems(self._drafts(models), variables)
@@ -109,7 +110,7 @@ class HostPlanner:
             f"The service {name} is not listed, and stays as it is." for name in kept if name not in states
         ]
         result["notes"] += install_notes(variables.install, plan["host"]["arch"]) if runtime else []
-        result["stage"] = self._staging(survey, runtime, downloads, configuration)
+        result["stage"] = self._staging(survey, installations, downloads, configuration)
         return result
 
     def _models(self, *states: str) -> dict[str, ModelInfo]:
@@ -128,43 +129,49 @@ class HostPlanner:
 
     def _configuration(
         self, models: dict[str, ModelInfo], deployed: Deployed, survey: Survey
-    ) -> tuple[Plan, Runtime | None, Configuration]:
+    ) -> tuple[Plan, Installations, Configuration]:
         """A service is held back only to spare it a restart. One that must restart anyway gets today's rules."""
         plan, install = self._plan(models, deployed), self.variables.install
-        runtime = runtime_spec(install, survey["platform"], plan["host"]["arch"], self.bundle) if models else None
+        services = {name: plan["services"][name] for name in models}
+        installations = installations_for(services, install, survey["platform"], plan["host"]["arch"], self.bundle)
         stored = without_forecast(plan)
         configuration = build_configuration(
-            stored, models, self._drafts(models), self._adapters(models), runtime, self.variables, survey
+            stored, models, self._drafts(models), self._adapters(models), installations, self.variables, survey
         )
-        uses = configuration["record"]["uses"]
+        uses, runtime = configuration["record"]["uses"], installations.runtime
         staying = {name for name in deployed.held_back if runtime and uses[name]["runtime"] != runtime["id"]}
+        staying -= installations.addons.keys()
         if staying == deployed.held_back:
-            return plan, runtime, configuration
+            return plan, installations, configuration
         return self._configuration(models, replace(deployed, held_back=staying), survey)
 
     def _plan(self, models: dict[str, ModelInfo], deployed: Deployed) -> Plan:
         options = self.variables.planner_options(models, self._drafts(models), self._adapters(models)) | {
             "host": self.facts
         }
-        return plan_tuned(find_engine(), options, self.catalogue, deployed, self.tuning)
+        return plan_tuned(find_engine, options, self.catalogue, deployed, self.tuning)
 
     def _staging(
-        self, survey: Survey, runtime: Runtime | None, downloads: list[Download], configuration: Configuration
+        self, survey: Survey, installations: Installations, downloads: list[Download], configuration: Configuration
     ) -> Staging:
+        runtime, addons = installations.runtime, installations.lacking_addons(survey)
         to_build = runtime if runtime and runtime["id"] not in survey["runtimes"] else None
         if self.bundle:
-            if to_build and to_build["bundled_in"]:
-                self.bundle.verified(to_build["bundled_in"], to_build["wheels"])
+            for due in (to_build, *addons):
+                if due and due["bundled_in"]:
+                    self.bundle.verified(due["bundled_in"], due["wheels"])
             for download in downloads:
                 folder = str(model_folder(self.bundle.root, download["model"]))
                 download["bundled_in"] = self.bundle.verified(folder, download["files"])
         lacks_user = paths.USER not in survey["users"]
         return {
-            "packages": survey["missing_packages"] if runtime else [],
+            "packages": (survey["missing_packages"] if runtime or addons else [])
+            + os_packages(addons, survey["platform"]),
             "user": lacks_user,
             "runtime": to_build,
+            "addons": addons,
             "models": downloads,
             "trials": due_trials(configuration["record"], survey["record"]),
             "configuration": configuration,
-            "due": bool(lacks_user or to_build or downloads or configuration["id"] not in survey["intact"]),
+            "due": bool(lacks_user or to_build or addons or downloads or configuration["id"] not in survey["intact"]),
         }

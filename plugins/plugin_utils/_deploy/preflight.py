@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Download
@@ -13,6 +15,7 @@ from ...module_utils._contracts.model import ModelInfo
 from ...module_utils._contracts.plan import Service
 from ...module_utils._contracts.record import Record
 from ...module_utils._contracts.survey import Survey
+from ...module_utils._model.formats import OPENVINO
 from ...module_utils._service import configs
 from ...module_utils._system.execution import CODE_FOLDERS
 from .._base.units import GIB, format_size
@@ -20,10 +23,13 @@ from .._engines.vllm.runtime import ARM_WHEEL_FLAGS, WHEEL_ARCHES, WHEEL_GLIBC
 from .._gateway.checks import system_problems
 from .._settings.variables import Install, Variables
 from .downloads import missing_bytes
+from .installation.addons import Installations, existing_problems
 
 RHEL_WITHOUT_PYTHON = ("9.0", "9.1", "9.2", "9.3")
 # The environment with its bytecode, the compiler's packages, and the first compile caches.
 RUNTIME_DISK = 5 * GIB
+# The largest, with its downloads.
+ADDON_DISK = 2 * GIB
 Problems = Iterator[tuple[str, str]]
 
 
@@ -31,23 +37,25 @@ def host_problems(
     facts: HostFacts,
     survey: Survey,
     record: Record,
-    runtime: Runtime,
+    installations: Installations,
     models: list[ModelInfo],
     downloads: list[Download],
 ) -> Problems:
     yield from system_problems(survey)
     yield from _package_problems(survey)
     yield from _execution_problems(survey)
-    yield from _runtime_problems(facts, survey, runtime)
+    yield from existing_problems(installations, survey)
+    if installations.runtime:
+        yield from _runtime_problems(facts, survey, installations.runtime)
     yield from _model_problems(survey, models)
-    yield from _disk_problems(survey, runtime, downloads)
+    yield from _disk_problems(survey, record, installations, downloads)
     yield from _instance_problems(survey, record)
 
 
 def folder_problems(models: Mapping[str, ModelInfo], variables: Variables) -> Problems:
     for service, model in models.items():
         # With arguments of the operator's own, the engine may load files that we do not know as weights.
-        if model["source"] == "folder" and not model["has_weights"] and not variables.has_extra_args(service):
+        if model["source"] == "folder" and not _has_weights(model) and not variables.has_extra_args(service):
             text = f"The folder {model['name']} has no safetensors or PyTorch weights."
             yield "model_invalid", f"{text} Copy them there, beside its config.json."
 
@@ -61,6 +69,11 @@ def missing_packages(services: Mapping[str, Service], install: Install) -> Probl
         if missing := " and ".join(sorted(set(service["packages"]) - listed)):
             text = f"{service['model']['name']} needs Python packages that vLLM does not bring."
             yield "missing_package", f"{text} Add {missing} to vllm_extra_packages."
+
+
+def _has_weights(model: ModelInfo) -> bool:
+    """The planner has refused the format already, if the service's engine cannot load it."""
+    return model["has_weights"] or model.get("foreign_format") == OPENVINO
 
 
 def _package_problems(survey: Survey) -> Problems:
@@ -81,11 +94,6 @@ def _execution_problems(survey: Survey) -> Problems:
 
 
 def _runtime_problems(facts: HostFacts, survey: Survey, runtime: Runtime) -> Problems:
-    if runtime["source"] == "existing" and survey["existing_problem"]:
-        yield (
-            "existing_path",
-            f"vllm_existing_path must be a virtual environment with vLLM, but {survey['existing_problem']}.",
-        )
     if runtime["source"] not in ("release", "bundle"):
         return
     fix = "Build vLLM for it, and set vllm_install_source to pip or existing."
@@ -101,7 +109,7 @@ def _runtime_problems(facts: HostFacts, survey: Survey, runtime: Runtime) -> Pro
 
 def _model_problems(survey: Survey, models: list[ModelInfo]) -> Problems:
     for model in models:
-        if model["source"] == "hub" and not model["has_weights"]:
+        if model["source"] == "hub" and not _has_weights(model):
             yield "model_invalid", f"{model['name']} has no safetensors or PyTorch weights. Name a model that does."
     names = {model["name"] for model in models}
     for folder in survey["folders"].values():
@@ -110,10 +118,14 @@ def _model_problems(survey: Survey, models: list[ModelInfo]) -> Problems:
             yield "model_access", f"{text} Open it with chmod o+rX, or move the model to a place such as /srv/models."
 
 
-def _disk_problems(survey: Survey, runtime: Runtime, downloads: list[Download]) -> Problems:
-    builds = runtime["source"] != "existing" and runtime["id"] not in survey["runtimes"]
+def _disk_problems(survey: Survey, record: Record, installations: Installations, downloads: list[Download]) -> Problems:
+    runtime, claimed = installations.runtime, _disk_cache_sizes(survey["record"])
+    builds = runtime and runtime["source"] != "existing" and runtime["id"] not in survey["runtimes"]
+    # What a deployed cache has yet to fill is not counted again: it takes only what the disk can spare.
+    caches = {folder: max(0, size - claimed[folder]) for folder, size in _disk_cache_sizes(record).items()}
     needs = {
-        "runtimes": RUNTIME_DISK if builds else 0,
+        **{folder: size for folder, size in caches.items() if size},
+        "runtimes": (RUNTIME_DISK if builds else 0) + ADDON_DISK * len(installations.lacking_addons(survey)),
         "models": sum(missing_bytes(survey, download) for download in downloads),
     }
     disks = survey["disks"]
@@ -123,7 +135,17 @@ def _disk_problems(survey: Survey, runtime: Runtime, downloads: list[Download]) 
         if sharing and needed > disks[sharing[0]]["free"]:
             places = " and ".join(disks[use]["path"] for use in sharing)
             free = format_size(disks[sharing[0]]["free"])
-            yield "disk", f"{places} need {format_size(needed)} of disk, and {free} is free. Make room there."
+            fix = ", or lower vllm_disk_cache_size" if caches.keys() & sharing else ""
+            yield "disk", f"{places} need {format_size(needed)} of disk, and {free} is free. Make room there{fix}."
+
+
+def _disk_cache_sizes(record: Record | None) -> Counter[str]:
+    """By vllm_disk_cache_dir."""
+    sizes: Counter[str] = Counter()
+    for _service, instance in configs.instances_of(record).values():
+        if cache := instance.get("disk_cache"):
+            sizes[str(PurePosixPath(cache["folder"]).parent)] += cache["disk_bytes"]
+    return sizes
 
 
 def _instance_problems(survey: Survey, record: Record) -> Problems:
@@ -135,12 +157,9 @@ def _instance_problems(survey: Survey, record: Record) -> Problems:
         text = f"/dev/shm has {format_size(shm['free'])} free, and vLLM needs {format_size(needed)}."
         yield "shared_memory", f"{text} Remount it larger, or give the container --shm-size."
     foreign = foreign_ports(survey)
-    for instance in instances:
-        if instance["port"] in foreign:
-            yield (
-                "port_in_use",
-                f"Another process holds port {instance['port']}, which is {instance['name']}'s. Stop it.",
-            )
+    for name, port in configs.ports_of(record).items():
+        if port in foreign:
+            yield "port_in_use", f"Another process holds port {port}, which is {name}'s. Stop it."
 
 
 def foreign_ports(survey: Survey) -> set[int]:

@@ -11,7 +11,7 @@ from ...module_utils._contracts.record import Record
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from .._base.refusal import Refusal
-from .._engines.registry import engine_of
+from .._engines.registry import find_engine
 from .._plan.planner import Deployed, is_held_back, overlay, plan_host
 from .._settings.service import Tuned
 from .._settings.variables import Variables
@@ -42,9 +42,9 @@ class Replanner:
         )
         options["host"] = self.facts
         kept = {other: service for other, service in record["plan"]["services"].items() if other != name}
-        ports = {instance: planned["port"] for instance, (_service, planned) in configs.instances_of(record).items()}
         held_back = [name] if is_held_back(record["plan"]["services"][name]) else []
-        deployed = Deployed(kept, ports, preflight.foreign_ports(self.survey), held_back)
-        engine = engine_of(record["plan"]["services"][name])
+        deployed = Deployed(kept, configs.ports_of(record), preflight.foreign_ports(self.survey), held_back)
         options |= overlay(options, name, changes or {})
-        return plan_host(engine, options, self.catalogue, deployed, {name: tuned} if tuned else None, forecast=False)
+        return plan_host(
+            find_engine, options, self.catalogue, deployed, {name: tuned} if tuned else None, forecast=False
+        )

@@ -4,19 +4,37 @@ from __future__ import annotations
 
 from ...module_utils._contracts.plan import Service
 from .._base.refusal import Refusal, did_you_mean
-from .._plan.engine import Engine
+from .._settings.service import DEFAULT_ENGINE
+from .hosting import Deployable, Recipe
+from .ovms import migration as from_ovms
+from .ovms.engine import Ovms
+from .sglang.engine import Sglang
+from .tgi import migration as from_tgi
+from .vllm.arguments import migration as from_vllm
 from .vllm.engine import Vllm
 
-ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Vllm(),)}
-DEFAULT_ENGINE = Vllm.name
+_ALL: list[Deployable] = [Vllm(), Sglang(), Ovms()]
+ENGINES = {engine.name: engine for engine in _ALL}
+# Those whose own launch commands can be migrated.
+DIALECTS = (from_vllm.DIALECT, from_tgi.DIALECT, from_ovms.DIALECT)
 
 
-def find_engine(name: str = DEFAULT_ENGINE) -> Engine:
+def find_engine(name: str = DEFAULT_ENGINE) -> Deployable:
     if name not in ENGINES:
-        raise Refusal("invalid_setting", f"There is no engine named {name!r:.60}. {did_you_mean(name, ENGINES)}")
+        text = f"vllm_engine is {name!r:.60}, and there is no engine of that name. {did_you_mean(name, ENGINES)}"
+        raise Refusal("invalid_setting", text, [{"engine": DEFAULT_ENGINE}])
     return ENGINES[name]
 
 
-def engine_of(service: Service) -> Engine:
+def engine_of(service: Service) -> Deployable:
     """A plan that release 0.1.0 stored names no engine, and means vLLM."""
     return find_engine(service.get("engine", Vllm.name))
+
+
+def recipe_of(service: Service) -> Recipe | None:
+    return engine_of(service).recipe("disk_cache" in service["instances"][0])
+
+
+def find_recipe(key: str) -> Recipe:
+    recipes = (engine.recipe(has_disk_cache) for engine in _ALL for has_disk_cache in (False, True))
+    return next(recipe for recipe in recipes if recipe and recipe.key == key)

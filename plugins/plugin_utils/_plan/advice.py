@@ -66,16 +66,17 @@ def _cache_advice(service: Placed) -> Advice:
         yield "prefixes_evicted", f"{text} on each rank, and will evict each other. Raise vllm_kv_cache_space."
 
 
-def host_advice(engine: Engine, request: Request, machine: Machine) -> Advice:
+def host_advice(engines: list[Engine], request: Request, machine: Machine) -> Advice:
     host = request.host
     idle = [node.id for node in machine.nodes if len(node.cores) > len(node.reserved_cores) and not node.used]
     if idle:
         yield "idle_nodes", f"NUMA node(s) {format_list(idle)} stay idle: no rank was placed there."
-    yield from engine.version_advice(request.version)
+    for engine in engines:
+        yield from engine.version_advice(request.version)
     if host.cpu_quota and machine.core_allowance < sum(len(node.cores) for node in machine.nodes):
         yield "cpu_quota", f"A CPU quota of {host.cpu_quota:g} limits the services to {machine.core_allowance} core(s)."
     yield from _unused_cpus(host)
-    yield from _slow_settings(host, engine.title)
+    yield from _slow_settings(host, engines[0].title if engines else "an engine")
 
 
 def _unused_cpus(host: Host) -> Advice:

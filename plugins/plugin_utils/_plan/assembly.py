@@ -134,7 +134,8 @@ def _instance(
             wishes.warn("preemptions", f"{flag} is {requests}, but a cache holds {holds} of these requests.")
     elif holds:
         requests = min(requests, holds)
-    launch = setup.launch(service, Replica(names, port, seats, requests, drain_timeout))
+    cache_port = ports.assign(wishes.name, f"{name}.cache") if setup.has_disk_cache else 0
+    launch = setup.launch(service, Replica(name, names, port, cache_port, seats, requests, drain_timeout))
     secret = sorted(key for key, value in launch.env.items() if SECRET_NAME.search(key) or USERINFO.search(value))
     peak = service.rank_bytes * len(seats)
     instance = Instance(
@@ -167,6 +168,8 @@ def _instance(
     )
     if wishes.settings.cores == SHARED:
         instance["cpu_weight"] = cpu_weight(wishes)
+    if launch.disk_cache:
+        instance["disk_cache"] = launch.disk_cache
     return instance
 
 

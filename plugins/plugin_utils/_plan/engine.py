@@ -7,13 +7,13 @@ which are workers that each hold a share of the model on one NUMA node, with a K
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from ...module_utils._contracts.host import CalibrationProgram
 from ...module_utils._contracts.interface import Api, Interface
-from ...module_utils._contracts.plan import Service, Speculation, WeightFormat
+from ...module_utils._contracts.plan import DiskCache, Service, Speculation, WeightFormat
 from .._hardware.cpus import Cpu
 from .._settings.host import Host
 from .._settings.model import Model
@@ -35,6 +35,9 @@ class Engine(Protocol):
     name: str
     title: str
     default_block_size: int
+
+    def version(self, vllm_version: str) -> str:
+        """Its own, on a host with that vllm_version."""
 
     def check_host(self, host: Host) -> None:
         """Raises Refusal for a CPU that the engine does not run on."""
@@ -65,6 +68,10 @@ class Engine(Protocol):
 
     def calibration(self, service: Service, model: Model) -> CalibrationProgram | None:
         """What times the service's kernels on the host, if anything can."""
+
+
+# Raises Refusal for a name that it does not know.
+FindEngine = Callable[[str], Engine]
 
 
 @dataclass(frozen=True)
@@ -135,8 +142,11 @@ class CacheLayout(ABC):
 class Replica:
     """What the planner has decided for one replica."""
 
+    name: str
     served_names: list[str]
     port: int
+    # 0 without a disk cache.
+    cache_port: int
     seats: list[Seat]
     max_requests: int
     drain_timeout: int
@@ -152,6 +162,7 @@ class Launch:
     shared_memory_bytes: int
     # How long a healthy replica may work on a request without sending a byte.
     longest_silence_seconds: int
+    disk_cache: DiskCache | None = None
 
 
 @dataclass(frozen=True)
@@ -179,6 +190,10 @@ class Setup(ABC):
     takes_media: bool
     # Python packages that the service needs beside the engine.
     packages: list[str]
+
+    @property
+    def has_disk_cache(self) -> bool:
+        return False
 
     @abstractmethod
     def weight_format(self, dtype: str) -> WeightFormat: ...

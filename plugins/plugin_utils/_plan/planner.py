@@ -13,7 +13,7 @@ from .._settings.service import DEFAULT_SERVICE, Request, ServiceSettings, Tuned
 from .._settings.workloads import Catalogue
 from .advice import host_advice
 from .assembly import assemble_service, node_accounts
-from .engine import Engine, Setup
+from .engine import FindEngine, Setup
 from .kv_budget import tier_of
 from .machine import Machine
 from .placement import Placed, place_services, shares_cores
@@ -46,7 +46,7 @@ PRESETS_ONLY = Catalogue()
 
 
 def plan_host(
-    engine: Engine,
+    find: FindEngine,
     options: RawJson,
     catalogue: Catalogue = PRESETS_ONLY,
     deployed: Deployed = NOTHING_DEPLOYED,
@@ -61,10 +61,10 @@ def plan_host(
     if request.custom_workloads:
         catalogue = catalogue.extended({"workloads": request.custom_workloads}, "custom_")
     try:
-        return _plan(engine, request, options, catalogue, deployed, tuned or {}, forecast)
+        return _plan(find, request, options, catalogue, deployed, tuned or {}, forecast)
     except Refusal as refusal:
         if not tuned:  # a tuning result that is refused is dropped, so nobody would read its suggestions
-            _add_suggestions(engine, refusal, request, options, catalogue, deployed)
+            _add_suggestions(find, refusal, request, options, catalogue, deployed)
         raise
 
 
@@ -78,7 +78,7 @@ def overlay(options: RawJson, service: str, change: Change) -> Change:
 
 
 def _plan(
-    engine: Engine,
+    find: FindEngine,
     request: Request,
     options: RawJson,
     catalogue: Catalogue,
@@ -86,7 +86,6 @@ def _plan(
     tuned: Mapping[str, Tuned],
     forecast: bool,
 ) -> Plan:
-    engine.check_host(request.host)
     machine = _free_machine(request, deployed)
     setups = []
     for name in sorted(request.services) or [DEFAULT_SERVICE]:
@@ -97,6 +96,8 @@ def _plan(
             if settings.model is None:
                 text = "No model is named. Set vllm_model to a Hub id or a folder on the host."
                 raise Refusal("invalid_setting", text)
+            engine = find(settings.engine)
+            engine.check_host(request.host)
             held_back = name in deployed.held_back
             asked = ServiceRequest(
                 name, settings, settings.model, request.host, request.version, catalogue, tuned.get(name), held_back
@@ -104,18 +105,20 @@ def _plan(
             setups.append(engine.set_up(asked))
     ports = Ports(request.port, deployed.ports, deployed.busy_ports)
     services = dict(deployed.kept)
-    placements = _placed_by_work(engine, setups, machine)
+    placements = _placed_by_work(find, setups, machine)
     if placements is None:
         machine = _free_machine(request, deployed) if len(setups) > 1 else machine
         placements = _placed_equally(setups, machine)
     for placed in sorted(placements, key=lambda placed: placed.wishes.name):
         with blamed_on(placed.wishes.name):
+            engine = find(placed.wishes.settings.engine)
             placed.setup.review(placed, machine)
             services[placed.wishes.name] = service = assemble_service(engine, placed, ports, request.drain_timeout)
             # The model of speed knows nothing of reading a recording.
             if forecast and service["api"] != "transcription":
-                add_forecast(engine, service, placed.wishes, request.version)
+                add_forecast(engine, service, placed.wishes, engine.version(request.version))
     _check_names(services)
+    engines = [find(name) for name in dict.fromkeys(setup.wishes.settings.engine for setup in setups)]
     plan = Plan(
         format_version=FORMAT_VERSION,
         tier=tier_of(machine.memory),
@@ -125,7 +128,7 @@ def _plan(
         services=dict(sorted(services.items())),
         warnings=[
             *(warning for setup in setups for warning in setup.wishes.warnings),
-            *(Warning(code=code, text=text, service=None) for code, text in host_advice(engine, request, machine)),
+            *(Warning(code=code, text=text, service=None) for code, text in host_advice(engines, request, machine)),
         ],
     )
     if forecast and request.host_price:
@@ -141,13 +144,13 @@ def _free_machine(request: Request, deployed: Deployed) -> Machine:
     return machine
 
 
-def _placed_by_work(engine: Engine, setups: list[Setup], machine: Machine) -> list[Placed] | None:
+def _placed_by_work(find: FindEngine, setups: list[Setup], machine: Machine) -> list[Placed] | None:
     """None where services must share equally: release 0.1.0 deployed one of them so, or nothing else fits."""
     sharing = [setup for setup in setups if shares_cores(setup)]
     if len(sharing) < 2 or any(setup.wishes.held_back for setup in sharing):
         return None
     try:
-        return place_services(setups, machine, work_shares(engine, sharing))
+        return place_services(setups, machine, work_shares(find, sharing))
     except Refusal:
         return None
 
@@ -216,7 +219,7 @@ def _hardware(request: Request, machine: Machine) -> Hardware:
 
 
 def _add_suggestions(
-    engine: Engine, refusal: Refusal, request: Request, options: RawJson, catalogue: Catalogue, deployed: Deployed
+    find: FindEngine, refusal: Refusal, request: Request, options: RawJson, catalogue: Catalogue, deployed: Deployed
 ) -> None:
     name = refusal.service
     if refusal.code == "cores" and deployed.kept:
@@ -228,7 +231,7 @@ def _add_suggestions(
         changed = options | overlay(options, name, change)
         try:
             again = validated(Request, changed | {"host": request.host})
-            return _plan(engine, again, changed, catalogue, deployed, {}, forecast=False)
+            return _plan(find, again, changed, catalogue, deployed, {}, forecast=False)
         except Refusal:
             return None
 

@@ -8,7 +8,7 @@ from .._base.refusal import Refusal
 from .._settings.service import TESTED_VERSION, Tuned
 from .._settings.tuning import Conditions, Result, TuningFile
 from .._settings.workloads import Catalogue
-from .engine import Engine
+from .engine import FindEngine
 from .planner import Deployed, plan_host
 
 
@@ -32,24 +32,25 @@ def conditions_of(untuned: Plan, name: str, version: str) -> Conditions:
 
 
 def plan_tuned(
-    engine: Engine, options: RawJson, catalogue: Catalogue, deployed: Deployed, file: TuningFile | None
+    find: FindEngine, options: RawJson, catalogue: Catalogue, deployed: Deployed, file: TuningFile | None
 ) -> Plan:
     """A result that does not match, or no longer fits, is passed over with a warning."""
-    plan = plan_host(engine, options, catalogue, deployed)
+    plan = plan_host(find, options, catalogue, deployed)
     if file is None:
         return plan
     # A result holds whatever limit the latency targets lead to.
-    untuned = plan_host(engine, options, catalogue, deployed, forecast=False)
+    untuned = plan_host(find, options, catalogue, deployed, forecast=False)
     tuned: dict[str, Tuned] = {}
     stale: dict[str, str] = {}
     for name in sorted(untuned["services"].keys() - deployed.kept.keys()):
-        wanted = conditions_of(untuned, name, options.get("version") or TESTED_VERSION)
+        version = find(untuned["services"][name]["engine"]).version(options.get("version") or TESTED_VERSION)
+        wanted = conditions_of(untuned, name, version)
         match = next((result for result in file.results if result.when == wanted), None)
         if match is None:
             stale[name] = _mismatch(wanted, file.results)
             continue
         try:
-            plan = plan_host(engine, options, catalogue, deployed, tuned | {name: match.settings})
+            plan = plan_host(find, options, catalogue, deployed, tuned | {name: match.settings})
             tuned[name] = match.settings
         except Refusal as refusal:
             stale[name] = f"The tuning result is stale: {refusal.text}"

@@ -34,7 +34,7 @@ class Section:
 
     label: str
     hardware: str
-    vllm_version: str
+    engine: str
     dtype: str
     rows: list[list[str]]
     predictions: list[list[str]]
@@ -47,7 +47,7 @@ class Section:
 def benchmark_text(results: Results) -> str:
     parts = []
     for label, service in _services(results).items():
-        parts += [f"{label}: {service['hardware']}; vLLM {service['vllm_version']}, {service['dtype']}"]
+        parts += [f"{label}: {service['hardware']}; {_engine(service)}, {service['dtype']}"]
         parts += [columns(HEADINGS, [load_cells(load) for load in service["loads"]], HEADINGS)]
         if predictions := _predictions(service):
             parts += [f"Predicted, and how far that is from the above. {service['predicted']['origin']}"]
@@ -62,7 +62,7 @@ def benchmark_files(results: Results, targets: LatencyTargets) -> dict[str, str]
         Section(
             label=label,
             hardware=service["hardware"],
-            vllm_version=service["vllm_version"],
+            engine=_engine(service),
             dtype=service["dtype"],
             rows=[load_cells(load) for load in service["loads"]],
             predictions=_predictions(service),
@@ -119,6 +119,10 @@ def _predictions(service: BenchmarkedService) -> list[list[str]]:
         cells = (f"{ours:.1f} ({ours / found - 1:+.0%})" if found else "-" for ours, found in pairs)
         rows.append([str(load["concurrency"]), *cells])
     return [list(PREDICTED_HEADINGS), *rows] if rows else []
+
+
+def _engine(service: BenchmarkedService) -> str:
+    return f"{service.get('engine', 'vLLM')} {service['vllm_version']}"
 
 
 def _services(results: Results) -> dict[str, BenchmarkedService]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ...module_utils._contracts.reports import FleetGatewayReport, HostReport
 from ...module_utils._contracts.status import TeamUsage
-from .._base.units import GIB
+from .._base.units import GIB, format_time
 from .output import columns, grouped
 
 HEADINGS = (
@@ -38,6 +38,7 @@ def status_text(hosts: Mapping[str, HostReport], warnings: Mapping[str, list[str
         "Problems": grouped({name: host["problems"] for name, host in hosts.items()}),
         "Drift": grouped({name: host["drift"] for name, host in hosts.items()}),
         "Warnings": grouped(warnings or {}),
+        "Disk cache": grouped({name: _disk_caches(host) for name, host in hosts.items()}),
         "Capacity records": grouped({name: _outdated(host) for name, host in hosts.items()}),
         "Sizing": grouped({name: _advice(host) for name, host in hosts.items()}),
     }
@@ -72,7 +73,7 @@ def _rows(name: str, host: HostReport) -> list[list[str]]:
             name,
             replica_name,
             replica["health"],
-            service["vllm_version"],
+            f"{service.get('engine', '')} {service['vllm_version']}".removeprefix("vLLM").strip(),
             f"{replica['kv_used_share']:.0%}",
             f"{replica['serving']}/{replica['max_requests']}",
             # The gateway's queue belongs to the whole service, and is shown on its first replica.
@@ -88,6 +89,17 @@ def _rows(name: str, host: HostReport) -> list[list[str]]:
         for service in host["services"].values()
         for index, (replica_name, replica) in enumerate(service["replicas"].items())
     ] or [[name, host["problems"][0] if host["problems"] else "nothing is deployed"]]
+
+
+def _disk_caches(host: HostReport) -> list[str]:
+    texts = []
+    for name, replica in (item for service in host["services"].values() for item in service["replicas"].items()):
+        if replica.get("disk_cache_running") is not None and (asked := replica["prefix_query_tokens"]):
+            hits = f"{replica['prefix_hit_tokens'] / asked:.0%} in memory and {replica['disk_hit_tokens'] / asked:.0%}"
+            reloads = replica["disk_reloads"]
+            mean = f" of {format_time(1000 * replica['disk_reload_seconds'] / reloads)} on average" if reloads else ""
+            texts.append(f"Of its prompts' tokens, {name} found {hits} on disk, with {reloads} reload(s){mean}.")
+    return texts
 
 
 def _outdated(host: HostReport) -> list[str]:

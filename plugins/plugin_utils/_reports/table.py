@@ -8,6 +8,7 @@ from ...module_utils._base.paths import service_of
 from ...module_utils._contracts.deployment import HostPlan
 from ...module_utils._contracts.plan import Plan, Service
 from .._base.units import GIB, format_size
+from .._settings.service import DEFAULT_ENGINE
 from .output import columns, grouped, service_label
 
 HEADINGS = ("HOST", "CPU", "RAM", "LAYOUT", "DTYPE", "CONTEXT", "KV CACHE", "SERVES", "MEMORY", "CHANGE")
@@ -64,18 +65,23 @@ def host_remarks(host: HostPlan) -> list[str]:
         item["text"] if item["service"] in (None, "default") else f"{item['service']}: {item['text']}"
         for item in warnings
     ]
+    texts += [
+        service["disk_cache"]["text"] if name == "default" else f"{name}: {service['disk_cache']['text']}"
+        for name, service in (plan["services"].items() if plan else ())
+        if "disk_cache" in service
+    ]
     return [*texts, *host.get("notes", [])]
 
 
 def _service_cells(service: Service) -> list[str]:
-    instances = service["instances"]
+    instances, engine = service["instances"], service.get("engine", DEFAULT_ENGINE)
     ranks = len(instances) * service["tensor_parallel_size"]
     threads = sorted({len(instance["cpus"]) for instance in instances})
     cores = _cores(threads[0]) if len(threads) == 1 else f"{threads[0]}-{threads[-1]} cores"
     parallel = f", TP {service['tensor_parallel_size']}" if service["tensor_parallel_size"] > 1 else ""
     cache, weight_format = instances[0]["kv_cache_bytes"], service.get("weight_format", "native")
     return [
-        f"{len(instances)} x {cores}{parallel}",
+        f"{len(instances)} x {cores}{parallel}" + ("" if engine == DEFAULT_ENGINE else f", {engine}"),
         service["dtype"] + ("" if weight_format == "native" else f" + {weight_format}"),
         str(service["max_model_len"]),
         f"{ranks} x {format_size(cache)}" if cache else "none",

@@ -89,6 +89,7 @@ class ImageLoad(BaseModel):
 
 class File(BaseModel):
     path: str
+    size: int = 0
 
 
 class Adapter(BaseModel):
@@ -162,3 +163,8 @@ class Model(BaseModel):
     @property
     def has_cache(self) -> bool:
         return bool(self.caches or self.recurrent_state)
+
+    @property
+    def has_plain_cache(self) -> bool:
+        """Whether every layer keeps the keys and values of every token."""
+        return self.cache_exact and not self.recurrent_state and {cache.kind for cache in self.caches} == {"full"}

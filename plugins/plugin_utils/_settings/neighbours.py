@@ -65,10 +65,11 @@ def _own_folder(folder: str) -> str:
     return str(path)
 
 
+OwnFolder = Annotated[Line, matching(r"/.+", "write an absolute path"), AfterValidator(_own_folder)]
+
+
 class Neighbours(Input):
-    models_dir: Annotated[Line, matching(r"/.+", "write an absolute path"), AfterValidator(_own_folder)] = str(
-        paths.MODELS
-    )
+    models_dir: OwnFolder = str(paths.MODELS)
     before_restart: str | None = None
     after_restart: str | None = None
     unit_overrides: Annotated[Directives, BeforeValidator(_by_section)] = {}

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
+from ...module_utils._base import paths
 from ...module_utils._contracts.plan import WeightFormat
 from ...module_utils._contracts.raw import RawJson
 from .._base.units import parse_engine_number, parse_size
@@ -14,8 +15,10 @@ from .._base.validation import Count, Input, Line, OneOrMany, Size, Whole, match
 from .host import Host
 from .measuring import Amount, Demand, Targets
 from .model import Adapter, Model
+from .neighbours import OwnFolder
 
 TESTED_VERSION = "0.32.0"
+DEFAULT_ENGINE = "vllm"
 DEFAULT_SERVICE = "default"
 LONGEST_THAT_FITS = -1
 MOST_REPLICAS = 64
@@ -67,8 +70,16 @@ def _cores(value: object) -> object:
 
 
 def _size_or_zero(value: object) -> int:
-    """Zero lets one host undo what its group reserves."""
+    """Zero lets one host undo what its group sets."""
     return 0 if re.fullmatch(r"0+(\.0*)?\s*([kmgt]i?)?b?", str(value).strip().lower()) else parse_size(value)
+
+
+def _lasting_folder(folder: str) -> str:
+    if f"{folder}/".startswith(("/tmp/", "/var/tmp/", "/home/", "/root/", "/run/", "/dev/", "/proc/", "/sys/")):
+        raise ValueError(
+            "the unit's sandbox hides that place, or it is not a disk. Name a folder such as /srv/kv-cache"
+        )
+    return folder
 
 
 def _env_value(value: object) -> object:
@@ -92,7 +103,7 @@ class EngineSettings(Input):
     block_size: Count | None = None
     dtype: Annotated[Literal["bfloat16", "float16", "float32"] | None, BeforeValidator(_dtype)] = None
     weight_format: Annotated[WeightFormat | None, BeforeValidator(_weight_format)] = None
-    kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"] | None = None
+    kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2", "u8"] | None = None
     prefix_caching: bool | None = None
     enforce_eager: bool | None = None
     tensor_parallel_size: Count | None = None
@@ -102,6 +113,7 @@ class EngineSettings(Input):
 
 class ServiceSettings(EngineSettings):
     model: Model | None = None
+    engine: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)] = DEFAULT_ENGINE
     state: State = "present"
     workload: str = "chat"
     caching_mode: str | None = None
@@ -109,6 +121,8 @@ class ServiceSettings(EngineSettings):
     speculation: Annotated[Literal["off", "ngram"] | Model | None, BeforeValidator(_speculation)] = None
     concurrency: Count | None = None
     kv_cache_space: Size | None = None
+    disk_cache_size: Annotated[int, BeforeValidator(_size_or_zero)] = 0
+    disk_cache_dir: Annotated[OwnFolder, AfterValidator(_lasting_folder)] = str(paths.DISK_CACHES)
     latency_targets: Targets = Targets()
     demand: Demand = Demand()
     adapters: Annotated[dict[ServedName, Adapter], Field(max_length=MOST_ADAPTERS)] = {}

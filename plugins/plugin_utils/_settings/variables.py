@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from ...module_utils._base.paths import fingerprint
+from ...module_utils._base.paths import DISK_CACHES, fingerprint
 from ...module_utils._contracts.install import InstallSource
 from ...module_utils._contracts.load import LatencyTargets
 from ...module_utils._contracts.model import AdapterInfo, ModelInfo
@@ -20,6 +20,7 @@ from .gateway import GatewaySettings
 from .measuring import Measuring, Targets
 from .neighbours import Neighbours
 from .service import (
+    DEFAULT_ENGINE,
     DEFAULT_SERVICE,
     MOST_ADAPTERS,
     TESTED_VERSION,
@@ -154,8 +155,8 @@ class Variables:
         names |= {"reserved_memory", "reserved_cores", "unit_overrides"}
         names |= set() if self.neighbours.models_dir == Neighbours().models_dir else {"models_dir"}
         given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
-        if given.get("weight_format") == "auto":
-            del given["weight_format"]
+        usual = {"weight_format": "auto", "engine": DEFAULT_ENGINE, "disk_cache_dir": str(DISK_CACHES)}
+        given = {name: value for name, value in given.items() if value != usual.get(name)}
         return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
 
     def targets(self, service: str | None = None) -> LatencyTargets:
@@ -167,8 +168,12 @@ class Variables:
         return bool(self.overrides(service).get("extra_args", self.raw.get("extra_args")))
 
     def extra_env(self, service: str) -> dict[str, str]:
-        given = self.overrides(service).get("extra_env", self.raw.get("extra_env"))
-        return validated(ServiceSettings, {"extra_env": given}).extra_env
+        return self.service_settings(service).extra_env
+
+    def service_settings(self, service: str) -> ServiceSettings:
+        """Less those that name models, which must be read first."""
+        given = _own(self.raw | self.overrides(service), ServiceSettings, "model", "speculation", "adapters")
+        return validated(ServiceSettings, given, "vllm_")
 
 
 def read_variables(raw: RawJson) -> Variables:

@@ -7,6 +7,7 @@ vllm_model_revision: null
 vllm_hf_token: null
 vllm_served_names: []
 vllm_adapters: {}
+vllm_engine: vllm
 
 # The traffic
 vllm_workload: chat
@@ -34,6 +35,10 @@ vllm_tool_parser: null
 vllm_extra_args: []
 vllm_extra_env: {}
 vllm_services: {}
+
+# The KV cache's disk tier
+vllm_disk_cache_size: null
+vllm_disk_cache_dir: /var/lib/cpuserve/disk-cache
 
 # Living beside other software
 vllm_reserved_memory: null
@@ -99,3 +104,7 @@ vllm_benchmark_mode: load
 vllm_benchmark_concurrency: []
 vllm_tune_minutes: 60
 vllm_tune_fp8_cache: false
+
+# Migration
+vllm_migrate_from: null
+vllm_migrate_service: null

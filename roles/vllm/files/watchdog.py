@@ -40,18 +40,19 @@ def command(*words: str) -> str:
 
 
 class Replica:
-    def __init__(self, instance: Instance, interface: Interface) -> None:
+    def __init__(self, instance: Instance, interface: Interface, model: str) -> None:
         self.name, self.port = instance["name"], instance["port"]
         self.longest_silence = instance["longest_silence_seconds"]
         self.unit = f"cpuserve-vllm-{self.name}.service"
         test, metrics = interface["hang_test"], interface["metrics"]
         self.path, form = test["request"]["path"], test["request"].get("form")
-        self.body = base64.b64decode(form) if form else json.dumps(test["request"]["body"]).encode()
+        fields = test["request"]["body"] | ({"model": model} if test.get("names_model") else {})
+        self.body = base64.b64decode(form) if form else json.dumps(fields).encode()
         # A form's first line is its boundary, after two hyphens.
         self.kind = f"multipart/form-data; boundary={self.body.split()[0][2:].decode()}" if form else "application/json"
         self.computing_processes = test["computing_processes"]
         self.metrics_path = interface["metrics_path"]
-        self.token_counters = (metrics["prompt_tokens"], metrics["generated_tokens"])
+        self.token_counters = tuple(filter(None, (metrics["prompt_tokens"], metrics["generated_tokens"])))
 
     def watch_once(self) -> None:
         start = self.start()
@@ -141,7 +142,7 @@ def serving_replicas(assumed: AssumedInterfaces) -> list[Replica]:
     except (OSError, ValueError, KeyError):
         return []
     return [
-        Replica(instance, service.get("interface") or assumed[service["api"]])
+        Replica(instance, service.get("interface") or assumed[service["api"]], service["served_names"][0])
         for name, service in services.items()
         if states.get(name, "present") == "present"
         for instance in service["instances"]

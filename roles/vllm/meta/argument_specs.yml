@@ -29,6 +29,12 @@ argument_specs:
         description: >-
           A map from a name that clients ask for to a LoRA adapter of the model. Give the adapter's Hub id, which may
           end in @REVISION, or its folder on the host.
+      vllm_engine:
+        type: str
+        default: vllm
+        description: >-
+          The program that serves the model. It is vllm, sglang, or ovms for OpenVINO Model Server. A variable that the
+          engine cannot honour is refused.
       vllm_workload:
         type: str
         default: chat
@@ -67,6 +73,15 @@ argument_specs:
         description: >-
           The size of the KV cache, such as 16GiB. This is the memory that holds running requests, summed over the
           service's replicas on the host.
+      vllm_disk_cache_size:
+        type: raw
+        description: >-
+          The disk that a service may use on each host, such as 100GiB, to keep what it has read of prompts through
+          evictions and restarts. If it is unset or 0, there is no disk tier.
+      vllm_disk_cache_dir:
+        type: str
+        default: /var/lib/cpuserve/disk-cache
+        description: A folder on a local disk of the host, in which each replica gets a private one for that tier.
       vllm_max_model_len:
         type: raw
         description: >-
@@ -98,7 +113,7 @@ argument_specs:
         type: str
         description: >-
           The number format of the KV cache, which is auto, fp8, fp8_e4m3 or fp8_e5m2. The fp8 formats halve a 16-bit
-          cache, can change answers, and need AVX-512.
+          cache, can change answers, and need AVX-512. The engine ovms has u8 in their place.
       vllm_prefix_caching:
         type: bool
         description: Whether a request reuses the work done for an earlier prompt with the same beginning.
@@ -127,8 +142,8 @@ argument_specs:
         type: raw
         default: []
         description: >-
-          More arguments for the command vllm serve. If the planner would also set one of them, the plan is made with
-          your value.
+          More arguments for the engine's command. If the planner would also set one of vLLM's, the plan is made with
+          your value. With another engine, such an argument is refused.
       vllm_extra_env:
         type: dict
         default: {}
@@ -260,7 +275,9 @@ argument_specs:
         description: Python requirements to install beside vLLM, such as zentorch==2.13.0.1. A bundle includes them.
       vllm_existing_path:
         type: str
-        description: A virtual environment on the host that already has vLLM, for when the source is existing.
+        description: >-
+          For when the source is existing, a virtual environment on the host that already has vLLM. For the engine ovms,
+          it is the folder that has bin/ovms.
       vllm_bundle:
         type: str
         description: >-
@@ -373,6 +390,14 @@ argument_specs:
         type: bool
         default: false
         description: Whether tune may try an 8-bit (fp8) KV cache, which can change answers.
+      vllm_migrate_from:
+        type: str
+        description: >-
+          What the playbook migrate reads on the controller. It is the path of a systemd unit, a compose file or a
+          script, or else a launch command itself.
+      vllm_migrate_service:
+        type: str
+        description: The service to migrate, where a compose file has several servers.
   plan:
     short_description: Read the host and plan it, changing nothing
     options: *options

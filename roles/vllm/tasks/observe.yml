@@ -10,7 +10,7 @@
     adapters: "{{ __vllm_named_adapters }}"
     models_dir: "{{ vllm_models_dir }}"
     existing_path: "{{ vllm_existing_path }}"
-    existing_program: bin/vllm
+    disk_cache_dirs: "{{ [vllm_disk_cache_dir] + __vllm_own_settings | selectattr('disk_cache_dir', 'defined') | map(attribute='disk_cache_dir') }}"
     history: "{{ __vllm_intent == 'rollback' }}"
   register: __vllm_survey
   when: __vllm_connects

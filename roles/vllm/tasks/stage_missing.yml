@@ -14,6 +14,14 @@
     variables: "{{ __vllm_variables }}"
   when: __vllm_plan.stage.runtime is not none
 
+- name: Install other engines, and the disk cache
+  cpuserve.llm._addon:
+    addon: "{{ item }}"
+    variables: "{{ __vllm_variables }}"
+  loop: "{{ __vllm_plan.stage.addons }}"
+  loop_control:
+    label: "{{ item.name }}"
+
 - name: Fetch the models
   cpuserve.llm._model_files:
     download: "{{ item }}"

@@ -32,6 +32,7 @@ __vllm_watch: "{{ __vllm_fleet.watches[__vllm_fleet.batch_of[inventory_hostname]
 
 __vllm_variables:
   model: "{{ vllm_model }}"
+  engine: "{{ vllm_engine }}"
   model_revision: "{{ vllm_model_revision }}"
   hf_token: "{{ vllm_hf_token }}"
   served_names: "{{ vllm_served_names }}"
@@ -43,6 +44,8 @@ __vllm_variables:
   concurrency: "{{ vllm_concurrency }}"
   goal: "{{ vllm_goal }}"
   kv_cache_space: "{{ vllm_kv_cache_space }}"
+  disk_cache_size: "{{ vllm_disk_cache_size }}"
+  disk_cache_dir: "{{ vllm_disk_cache_dir }}"
   max_model_len: "{{ vllm_max_model_len }}"
   block_size: "{{ vllm_block_size }}"
   dtype: "{{ vllm_dtype }}"

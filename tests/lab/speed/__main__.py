@@ -1,10 +1,10 @@
 """python -m lab.speed contenders [HEAT ...] | grid | dtypes | no-change | planner | fleet-size [HOSTS ...]
-| prediction | published
+| prediction | published | engines
 """
 
 import sys
 
-from lab.speed import contenders, dtypes, fleet_size, grid, no_change, planner, prediction
+from lab.speed import contenders, dtypes, engines, fleet_size, grid, no_change, planner, prediction
 
 match sys.argv[1:]:
     case ["contenders", *heats]:
@@ -23,5 +23,7 @@ match sys.argv[1:]:
         prediction.against_the_engine()
     case ["published"]:
         prediction.against_published_results()
+    case ["engines"]:
+        engines.main()
     case _:
         sys.exit(__doc__)

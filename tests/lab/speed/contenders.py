@@ -153,11 +153,13 @@ def report_quality(model, judged):
 def main(heats):
     install_engine()
     model = downloaded(MODEL)
-    llama.build()
-    openvino.prepare(model)
+    heats = heats or [heat for heat in HEATS if heat != "zentorch"]
+    if any(name.startswith(("llama", "OpenVINO")) for heat in heats for name in HEATS[heat][1]):
+        llama.build()
+        openvino.prepare(model)
     texts = on_the_engines_python("texts.py", model)
     report_limits(model)
     with ExitStack() as stack:
         default = cache(lambda: stack.enter_context(ours(model)))
-        for heat in heats or [heat for heat in HEATS if heat != "zentorch"]:
+        for heat in heats:
             report_quality(model, run_heat(heat, model, texts, default))

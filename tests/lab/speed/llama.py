@@ -64,6 +64,8 @@ def _compile(folder, switches, *targets):
 def weights(model, precision):
     file = FOLDER / f"{model.name}-{precision}.gguf"
     if not file.exists():
+        if not SOURCE.exists():
+            fetch_source()
         draft = file.with_suffix(".draft")
         if precision == "f16":
             convert = [VENV / "bin/python", SOURCE / "convert_hf_to_gguf.py", model, "--outtype=f16"]

@@ -34,7 +34,7 @@ def timed(size):
     started = time.perf_counter()
     for request in requests:
         try:
-            plan_host(find_engine(), request)
+            plan_host(find_engine, request)
         except Refusal:
             refused += 1
     seconds = time.perf_counter() - started

@@ -15,6 +15,8 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._model.adapter import
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.hosting import Places
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import engine_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
@@ -100,7 +102,7 @@ def _zentorch():
 
 
 @contextmanager
-def ours(model, draft=None, zentorch=False, adapter=None, **settings):
+def ours(model, draft=None, zentorch=False, adapter=None, addon=None, **settings):
     variables = {"port": local.free_port()}
     options = {"host": isa.host(), "model": describe(Folder(model)), "served_names": [SERVED], **variables}
     options |= {"max_model_len": LENGTH, "concurrency": AT_ONCE, "kv_cache_space": 1}
@@ -115,6 +117,11 @@ def ours(model, draft=None, zentorch=False, adapter=None, **settings):
     planned = {"plan": plan, "states": {}, "listener": listener, "address": "here", "keeps_gateway": False}
     name, env = f"{service.weight_format}-{service.speculation}", engine_environment(HOME) | replica.env
     name += "-adapter" * bool(adapter)
+    if addon:
+        scratch = Path(tempfile.mkdtemp(dir=BUILD))
+        start = engine_of(service).start(replica, Places({"model": str(model)}, BUILD, addon, scratch, scratch))
+        command = [VENV / "bin/python", *start.program.split()[1:], *(word for line in start.lines for word in line)]
+        name, env = service.engine, env | start.env
     if zentorch:
         name, env["PYTHONPATH"] = f"{name}-zentorch", os.pathsep.join([env["PYTHONPATH"], str(_zentorch())])
     with (

@@ -66,6 +66,17 @@ def test_what_a_folder_may_not_import(folders, forbidden):
     assert [(path.name, name) for path in paths for name in imports(path) if re.match(forbidden, name)] == []
 
 
+def test_no_code_outside_an_engines_folder_names_it():
+    """Prose may, and so may the list of engines."""
+    files = [
+        path for top in ("plugins", "roles/vllm/tasks", "roles/vllm/templates") for path in (ROOT / top).rglob("*")
+    ]
+    others = [path for path in files if path.suffix in (".py", ".yml", ".j2") and not path.is_relative_to(ENGINES)]
+    texts = {path.name: re.sub(r'(?s)r""".*?"""', "", path.read_text()) for path in others}
+    assert len(texts) > 200
+    assert [name for name, text in texts.items() if re.search("(?i)sglang|ovms", text)] == []
+
+
 def test_untyped_json_has_one_name():
     untyped = [path for path in SOURCES if re.search(r"(dict|Mapping)\[str, Any\]", path.read_text())]
     assert untyped == [PLUGINS / "module_utils/_contracts/raw.py"]

@@ -9,6 +9,7 @@ import yaml
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.adapter import describe_adapter
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.platforms import describe_platform
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.table import HEADINGS, fleet_table
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
@@ -16,7 +17,7 @@ from lab import CHAT_MODEL, ROOT, reference, shapes
 from lab.benches import BENCHES
 from lab.models import write_adapter
 from support import tutorial
-from support.deployment import after, deploy, survey
+from support.deployment import after, deploy, disk, survey
 from support.docs import PAGES, yaml_blocks
 from support.planning import EIGHT_B, host, plan, plan_host
 from support.tutorial_bench import HOST, readers_terminal
@@ -72,10 +73,13 @@ def test_the_glossary_explains_each_column_of_the_plans_table():
 def test_each_example_of_variables_is_planned(example, tmp_path):
     # Certificates come from the reader's own files, and the Hub's models are stood in for by folders.
     given = {name.removeprefix("vllm_"): value for name, value in example.items() if "lookup(" not in str(value)}
-    given["model"] = "/srv/small"
+    given["model"] = "/srv/converted" if given.get("engine") == "ovms" else "/srv/small"
     for service in given.get("services", {}).values():
         service |= {"model": "/srv/encoder"} if "model" in service else {}
     found, change = (after(deploy()), "drain") if given.get("state") == "drained" else (None, "new")
+    if "engine" in given or "disk_cache_dir" in given:
+        disks = survey()["disks"] | {"/srv/kv-cache": disk("/srv", 1 << 40)}
+        found = survey(platform=describe_platform("ubuntu-24.04"), disks=disks)
     if "adapters" in given:
         adapter = describe_adapter(Folder(str(write_adapter(tmp_path, shapes.SMALL, rank=1))))
         given["adapters"] = dict.fromkeys(given["adapters"], str(tmp_path))

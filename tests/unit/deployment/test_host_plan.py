@@ -95,7 +95,11 @@ def test_no_secret_is_in_what_gets_registered():
         ),
         ({"disks": survey()["disks"] | {"shm": disk("/dev/shm", 64 << 20)}}, {}, "/dev/shm has 64 MiB free"),
         ({"listeners": [{"address": "0.0.0.0", "port": 8000, "ours": None}]}, {}, "listens on port 8000"),
-        ({"existing_problem": "it is gone"}, {"install_source": "existing", "existing_path": "/v"}, "but it is gone"),
+        (
+            {"existing_problems": {"vllm": "it is gone"}},
+            {"install_source": "existing", "existing_path": "/v"},
+            "but it is gone",
+        ),
         ({}, {"install_source": "pip"}, "vllm_pip_packages must be set"),
         ({}, {"bind_address": "0.0.0.0"}, "vllm_allow_no_keys"),
         ({}, {"model": None}, "Set vllm_model"),

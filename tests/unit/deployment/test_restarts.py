@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base import templates as _templates
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy import host_plan
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.installation import addons
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm import runtime
 from support.deployment import after, deploy
 from support.planning import host
@@ -58,9 +58,9 @@ def test_a_new_secret_restarts_and_a_comment_added_by_hand_is_undone():
 @pytest.fixture
 def on_the_first_release(monkeypatch):
     """The name is the one that release gave to the default installation on Debian 12."""
-    spec = host_plan.runtime_spec
+    spec = addons.runtime_spec
     with monkeypatch.context() as patch:
-        patch.setattr(host_plan, "runtime_spec", lambda *args: spec(*args) | {"id": "0.32.0-c3ab7347"})
+        patch.setattr(addons, "runtime_spec", lambda *args: spec(*args) | {"id": "0.32.0-c3ab7347"})
         return after(deploy()) | {"runtimes": ["0.32.0-c3ab7347"]}
 
 
@@ -82,9 +82,9 @@ def test_one_that_it_never_proved_gets_the_patches(on_the_first_release):
 
 def test_without_bf16_it_keeps_its_kernels_too_and_gets_the_faster_ones_when_it_changes(monkeypatch):
     avx2, old = host(isa="avx2"), {"runtimes": ["0.32.0-c3ab7347"]}
-    spec = host_plan.runtime_spec
+    spec = addons.runtime_spec
     with monkeypatch.context() as patch:
-        patch.setattr(host_plan, "runtime_spec", lambda *args: spec(*args) | {"id": old["runtimes"][0]})
+        patch.setattr(addons, "runtime_spec", lambda *args: spec(*args) | {"id": old["runtimes"][0]})
         found = after(deploy(facts=avx2, weight_format="native")) | old
     for key in ("weight_format", "held_back"):
         del found["record"]["plan"]["services"]["default"][key]

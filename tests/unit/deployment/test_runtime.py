@@ -78,7 +78,7 @@ def test_vllm_finds_the_patches_that_its_version_needs(tmp_path, version, patche
     assert {path.stem for path in (tmp_path / "cpuserve_vllm").iterdir()} == {
         "__init__",
         "self_test",
-        "middleware",
+        *["middleware"] * bool(patches),
         *patches,
         *kernels,
     }

@@ -33,7 +33,7 @@ def file(tmp_path):
 
 def tuned(file, **options):
     return with_attributes(
-        plan_tuned(find_engine(), {"host": host(), "model": SMALL, **options}, PRESETS_ONLY, NOTHING_DEPLOYED, file)
+        plan_tuned(find_engine, {"host": host(), "model": SMALL, **options}, PRESETS_ONLY, NOTHING_DEPLOYED, file)
     )
 
 

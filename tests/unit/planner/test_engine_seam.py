@@ -60,6 +60,9 @@ class Abacus:
 
     name, title, default_block_size = "abacus", "Abacus", 10
 
+    def version(self, _vllm_version):
+        return "1"
+
     def check_host(self, machine):
         if machine.arch == "aarch64":
             raise Refusal("unsupported_cpu", "Abacus does not run on Arm.")
@@ -108,7 +111,7 @@ class Abacus:
 
 
 def planned(machine=None, model=EIGHT_B, **options):
-    return plan_host(Abacus(), {"host": machine or host(), "model": model, **options})
+    return plan_host(lambda _name: Abacus(), {"host": machine or host(), "model": model, **options})
 
 
 def test_the_engine_decides_weights_blocks_and_the_command():

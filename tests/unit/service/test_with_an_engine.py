@@ -52,7 +52,7 @@ def test_the_watchdog_watches_a_plan_that_has_no_interface(watchdog):
 
 def test_the_watchdog_tells_a_frozen_worker_from_one_that_answers(watchdog, service, tmp_path):
     (worker,) = Path(f"/proc/{service['pid']}/task/{service['pid']}/children").read_text().split()
-    replica = watchdog.Replica(service["instances"][0], interface_for("chat"))
+    replica = watchdog.Replica(service["instances"][0], interface_for("chat"), "tiny")
     # No systemd runs the stand-in, so its processes are shown in a /proc of their own, as those of the unit.
     for pid in (str(service["pid"]), worker):
         (tmp_path / "proc" / pid).mkdir(parents=True)
@@ -82,7 +82,7 @@ def test_a_measured_load_has_every_figure_that_the_release_had(service):
     with generator_process(Path(sys.executable), target, seed=0) as generator:
         measured = Meter(generator, url, service, target.interface, {}, print).measure(Load(2, 4, 16, 3))
     stored = json.loads(released.stored("capacity/default.json").read_text())["prompts"][0]
-    assert (measured.keys(), measured["completed"], measured["failed"]) == (stored.keys(), 4, 0)
+    assert (stored.keys() - measured.keys(), measured["completed"], measured["failed"]) == (set(), 4, 0)
 
 
 def test_a_generator_that_dies_is_named_with_the_cause():

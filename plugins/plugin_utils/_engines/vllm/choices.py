@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from ....module_utils._contracts.plan import WeightFormat
 from ..._base.refusal import Refusal
-from ..._base.units import round_up
 from ..._plan.wishes import Key
 from ..._settings.host import Host
 from ..._settings.service import LONGEST_THAT_FITS
-from ..._settings.workloads import LONGEST_EMBEDDING, RERANKING
+from ..lengths import cut_to_the_model, workload_length
 from .support import limits
 from .support.dtypes import best_dtype, dtype_problem
 from .versions import MEASURED_VERSIONS
@@ -69,6 +68,9 @@ def _reason_for_bfloat16(wishes: VllmWishes, host: Host, kv_cache_dtype: str) ->
 def choose_kv_cache_dtype(wishes: VllmWishes, host: Host) -> str:
     model = wishes.model
     wanted = wishes.wanted.kv_cache_dtype or "auto"
+    if wanted == "u8":
+        text = f"{wishes.origin('kv_cache_dtype')} asks for a u8 KV cache, which vLLM lacks. Use auto or fp8."
+        raise Refusal("unsupported_dtype", text, [{"kv_cache_dtype": "auto"}])
     from_checkpoint = wanted == "auto" and model.quantization is not None and model.quantization.fp8_kv
     if not model.caches or (wanted == "auto" and not from_checkpoint):
         wishes.explain("kv_cache_dtype", "rule", "The cache has the model's dtype.")
@@ -157,7 +159,7 @@ def choose_length(wishes: VllmWishes, block_size: int) -> int:
         return LONGEST_THAT_FITS
     if wishes.wanted.max_model_len:
         wishes.credit("max_model_len")
-    length = wishes.wanted.max_model_len or _workload_length(wishes, block_size)
+    length = wishes.wanted.max_model_len or workload_length(wishes, block_size)
     if length <= limit or wishes.other_env.get(LONG_VARIABLE, "").strip().lower() in ("1", "true"):
         return length
     if wishes.is_exact("max_model_len"):
@@ -168,20 +170,4 @@ def choose_length(wishes: VllmWishes, block_size: int) -> int:
                 f" in --hf-overrides. {LONG_VARIABLE}=1 in vllm_extra_env lifts the limit, but answers beyond it decay."
             )
         raise Refusal("context_too_long", text, [{"max_model_len": limit}])
-    text = f"The workload {wishes.traffic.name} wants {length} tokens, and is cut to the model's {limit}."
-    wishes.warn("length_cut", text)
-    wishes.explain("max_model_len", "model", text)
-    return limit
-
-
-def _workload_length(wishes: VllmWishes, block_size: int) -> int:
-    traffic = wishes.traffic
-    if traffic.embedding or (traffic.name == RERANKING and wishes.task != "generate"):
-        wishes.explain("max_model_len", "workload", f"Embedding takes the model's length, at most {LONGEST_EMBEDDING}.")
-        return min(wishes.model.max_context, max(LONGEST_EMBEDDING, traffic.longest_request))
-    if traffic.preset_length and traffic.longest_request <= traffic.preset_length:
-        wishes.explain("max_model_len", "workload", f"The {traffic.name} preset.")
-        return traffic.preset_length
-    text = f"Twice the workload's {traffic.request_tokens} tokens, or its longest request, in whole blocks."
-    wishes.explain("max_model_len", "workload", text)
-    return round_up(max(2 * traffic.request_tokens, traffic.longest_request), block_size)
+    return cut_to_the_model(wishes, length)

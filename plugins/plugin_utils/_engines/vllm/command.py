@@ -13,6 +13,7 @@ from ..._settings.service import SHARED
 from .inputs import media
 from .inputs.adapters import adapter_words
 from .memory import shared_memory
+from .process import disk_cache
 from .speed import speculation, weight_format
 from .support.tasks import would_generate_unasked
 from .wishes import BIND_VARIABLE, KV_VARIABLE, PROCESSES_VARIABLE
@@ -40,6 +41,11 @@ def launch(setup: VllmSetup, service: Placed, replica: Replica) -> Launch:
         shared_memory_bytes=shared_memory(ranks, threads),
         # A long prompt takes several steps before its first token.
         longest_silence_seconds=step_timeout * (1 + ceil_div(length, setup.batch_tokens(length, ranks))),
+        disk_cache=disk_cache.planned(
+            setup.wishes, service.sizing.layout, length, service.sizing.shape.replicas, replica
+        )
+        if setup.has_disk_cache
+        else None,
     )
 
 
@@ -76,6 +82,7 @@ def _arguments(setup: VllmSetup, service: Placed, replica: Replica) -> list[str]
         "--enforce-eager": setup.eager or None,
         "--tool-call-parser": wishes.wanted.tool_parser if generates else None,
         "--speculative-config": speculation.configuration(setup.speculation, requests),
+        "--kv-transfer-config": disk_cache.transfer_config(replica.cache_port) if setup.has_disk_cache else None,
         **{flag: value for flag, value in replaceable.items() if flag not in wishes.other_args},
     }
     words = [_word(flag, value) for flag, value in planned.items() if value is not None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....module_utils._contracts.host import CalibrationProgram
 from ....module_utils._contracts.interface import Api, Interface
-from ....module_utils._contracts.plan import Service, WeightFormat
+from ....module_utils._contracts.plan import Instance, Service, WeightFormat
 from ..._hardware.cpus import Cpu
 from ..._plan.engine import Advice, Setup
 from ..._plan.speed.rates import Kernels
@@ -12,9 +12,12 @@ from ..._plan.wishes import ServiceRequest, Wishes
 from ..._settings.host import Host
 from ..._settings.model import Model
 from ..._settings.service import Tuned
+from ..hosting import Places, Recipe, Start
 from .advice import version_advice
 from .choices import BLOCK_SIZE
 from .interface import interface_for
+from .process import disk_cache
+from .process.start import start
 from .setup import set_up
 from .speed.calibration import calibration_program
 from .speed.kernels import kernels_for, step_tokens
@@ -28,6 +31,9 @@ class Vllm:
     name = "vllm"
     title = "vLLM"
     default_block_size = BLOCK_SIZE
+
+    def version(self, vllm_version: str) -> str:
+        return vllm_version
 
     def check_host(self, host: Host) -> None:
         check_host(host)
@@ -60,3 +66,9 @@ class Vllm:
 
     def calibration(self, service: Service, model: Model) -> CalibrationProgram | None:
         return calibration_program(service, model)
+
+    def recipe(self, has_disk_cache: bool) -> Recipe | None:
+        return disk_cache.recipe() if has_disk_cache else None
+
+    def start(self, instance: Instance, places: Places) -> Start:
+        return start(instance, places)

@@ -48,6 +48,8 @@ METRICS: MetricNames = {
     "preemptions": "vllm:num_preemptions_total",
     "prefix_hit_tokens": "vllm:prefix_cache_hits_total",
     "prefix_query_tokens": "vllm:prefix_cache_queries_total",
+    "disk_hit_tokens": "vllm:external_prefix_cache_hits_total",
+    "disk_reload_seconds": "cpuserve_disk_cache_reload_seconds",
     "first_token_seconds": "vllm:time_to_first_token_seconds",
     "per_token_seconds": "vllm:inter_token_latency_seconds",
     "prompt_lengths": "vllm:request_prompt_tokens",

@@ -21,6 +21,8 @@ CAUSES = (
     (r"InvalidCxxCompiler|Python\.h: No such file", "compiler", "g++ or Python's headers are missing"),
     (r"kernel failed its test", "kernel_test",
      "the kernel of its weight format failed its test on this CPU. Set vllm_weight_format to auto"),
+    (r"Cannot reach the LMCache MP server", "disk_cache",
+     "its disk cache does not answer. The journal of cpuserve-disk-cache-* says why"),
     (r"trust_remote_code=True", "remote_code",
      "the model ships its own code. If you trust it, add --trust-remote-code to vllm_extra_args"),
 )  # fmt: skip

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....module_utils._contracts.interface import Api
 from ....module_utils._contracts.plan import WeightFormat
+from ..._base.units import ceil_div
 from ..._plan.engine import Advice, Footprint, Launch, Replica, Setup, Shape, Splits
 from ..._plan.machine import Machine
 from ..._plan.placement import Placed
@@ -13,6 +14,7 @@ from . import advice, choices, command, memory
 from .arguments.passed_flags import check_passed_flags
 from .inputs import adapters, media
 from .kv_layout import CacheOptions, KvLayout, kv_layout
+from .process import disk_cache
 from .speed.speculation import choose_speculation, parallel_sizes_with
 from .speed.weight_format import choose_weight_format, format_in, gains_from_kernels
 from .support import limits
@@ -30,6 +32,11 @@ class VllmSetup(Setup):
     chunked_prefill: bool
     may_be_one_process: bool
     format_in_16_bits: WeightFormat
+    caches_on_disk: bool
+
+    @property
+    def has_disk_cache(self) -> bool:
+        return self.caches_on_disk
 
     def weight_format(self, dtype: str) -> WeightFormat:
         return format_in(dtype, self.format_in_16_bits, self.wishes)
@@ -65,7 +72,11 @@ class VllmSetup(Setup):
         return self.may_be_one_process and shape.parallel == 1 and not shape.spares_a_core
 
     def footprint(self, shape: Shape, dtype: str, length: int, requests: int) -> Footprint:
-        return memory.rank_footprint(self, shape, dtype, length, requests)
+        own = memory.rank_footprint(self, shape, dtype, length, requests)
+        if not self.has_disk_cache:
+            return own
+        tier = disk_cache.memory_bytes(self.wishes, self.cache_layout(dtype, shape.parallel), length, shape.parallel)
+        return replace(own, runtime=own.runtime + ceil_div(tier, shape.parallel))
 
     def review(self, service: Placed, machine: Machine) -> None:
         memory.check_memory_share(self.wishes, service, machine)
@@ -95,6 +106,7 @@ def set_up(wishes: VllmWishes) -> VllmSetup:
     weight_format = choose_weight_format(wishes)
     dtype, try_float32 = choices.choose_dtype(wishes, host, kv_cache_dtype, weight_format)
     block_size = choices.choose_block_size(wishes, host)
+    prefix_caching = choices.choose_feature(wishes, "prefix_caching", wishes.wanted.prefix_caching)
     return VllmSetup(
         wishes=wishes,
         dtype=dtype,
@@ -106,7 +118,8 @@ def set_up(wishes: VllmWishes) -> VllmSetup:
         speculation=choose_speculation(wishes),
         kv_cache_dtype=kv_cache_dtype,
         block_size=block_size,
-        prefix_caching=choices.choose_feature(wishes, "prefix_caching", wishes.wanted.prefix_caching),
+        prefix_caching=prefix_caching,
+        caches_on_disk=disk_cache.is_wanted(wishes, prefix_caching),
         chunked_prefill=choices.choose_feature(wishes, "chunked_prefill", wishes.wanted.chunked_prefill),
         eager=choices.choose_eager(wishes),
         may_be_one_process=choices.may_be_one_process(wishes, host),

@@ -10,11 +10,12 @@ from ....module_utils._contracts.load import LatencyTargets
 from ....module_utils._contracts.plan import Level, Plan, Reason, Service
 from ..engine import Engine
 from ..wishes import Wishes
+from .disk_tier import add_disk_outlook
 from .predictor import Predictor
 from .remedies import out_of_reach
 
-FORECAST_KEYS = ("speed", "latency_targets", "requests_per_minute")
-FORECAST_WARNINGS = ("target_out_of_reach", "over_latency_targets")
+FORECAST_KEYS = ("speed", "latency_targets", "requests_per_minute", "disk_cache")
+FORECAST_WARNINGS = ("target_out_of_reach", "over_latency_targets", "disk_cache_slower")
 
 
 def add_forecast(engine: Engine, service: Service, wishes: Wishes, version: str) -> None:
@@ -28,6 +29,8 @@ def add_forecast(engine: Engine, service: Service, wishes: Wishes, version: str)
     if wishes.settings.demand.per_minute:
         service["requests_per_minute"] = wishes.settings.demand.per_minute
     service["speed"] = predictor.speed([*(1 << power for power in range(most.bit_length())), _requests(service), most])
+    if "disk_cache" in service["instances"][0]:
+        add_disk_outlook(service, predictor, wishes)
 
 
 def missed(level: Level, targets: LatencyTargets) -> list[str]:

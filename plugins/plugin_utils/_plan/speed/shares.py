@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..engine import Engine, Setup
+from ..engine import Engine, FindEngine, Setup
 from .rates import catalogue_rates, silicon_of
 from .replica import ReplicaModel
 from .work import typical_prompt, work_of
@@ -10,13 +10,13 @@ from .work import typical_prompt, work_of
 USUAL_BATCH = 8
 
 
-def work_shares(engine: Engine, setups: list[Setup]) -> dict[str, float]:
+def work_shares(find: FindEngine, setups: list[Setup]) -> dict[str, float]:
     """From the catalogue alone: a share that followed measurements would restart engines after each benchmark."""
     demands = [setup.wishes.settings.demand.per_minute for setup in setups]
     # A service with no demand of its own is taken to be as busy as the busiest.
     usual = max(filter(None, demands), default=1)
     return {
-        setup.wishes.name: _core_seconds(engine, setup) * (demand or usual)
+        setup.wishes.name: _core_seconds(find(setup.wishes.settings.engine), setup) * (demand or usual)
         for setup, demand in zip(setups, demands, strict=True)
     }
 

@@ -49,7 +49,7 @@ RESERVED_FLAGS = {
     "--num-gpu-blocks-override": "use vllm_kv_cache_space",
     "--data-parallel-size": "use vllm_replicas",
     "--pipeline-parallel-size": "use vllm_tensor_parallel_size",
-    "--kv-offloading-size": "the CPU back end cannot offload its cache. Raise vllm_kv_cache_space",
+    "--kv-offloading-size": "vLLM's own offloading does not run on a CPU. Use vllm_disk_cache_size",
     **dict.fromkeys(("--headless", "--grpc"), "the gateway needs each engine's HTTP server. Remove it"),
     "--help": "vLLM would print its help and exit. Remove it",
 }

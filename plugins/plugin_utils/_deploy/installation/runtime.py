@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 
-from ...module_utils._base.paths import fingerprint
-from ...module_utils._contracts.install import Runtime
-from ...module_utils._contracts.survey import Platform
-from .._base.meaning import settings_in
-from .._base.refusal import Refusal
-from .._bundle.bundle import Bundle, wheel_folder
-from .._engines.vllm.runtime import Additions, additions, additions_in_0_1
-from .._settings.variables import Install
+from ....module_utils._base.paths import fingerprint
+from ....module_utils._contracts.install import Runtime
+from ....module_utils._contracts.survey import Platform
+from ..._base.meaning import settings_in
+from ..._base.refusal import Refusal
+from ..._bundle.bundle import Bundle, wheel_folder
+from ..._engines.vllm.runtime import Additions, additions, additions_in_0_1
+from ..._settings.variables import Install
 
 NEEDS = {"pip": "pip_packages", "existing": "existing_path", "bundle": "bundle"}
 

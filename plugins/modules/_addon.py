@@ -1,0 +1,35 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _addon
+short_description: Install what some services need beside the runtime, or in its place
+description: [Private to the collection's roles. It may change in any release.]
+author: [The cpuserve.llm maintainers]
+"""
+
+EXAMPLES = ""
+
+
+from ..module_utils._base import job, paths
+from ..module_utils._base.discreet_module import DiscreetModule
+from ..module_utils._base.outcome import finish
+from ..module_utils._install.addon import install_addon
+
+
+def main() -> None:
+    secret = {"type": "dict", "default": {}, "no_log": True}
+    options = {"addon": {"type": "dict", "required": True}, "origin": secret, "download_env": secret}
+    module = DiscreetModule({**options, **job.ARGUMENTS}, supports_check_mode=True)
+    private, addon = module.take_private_options(), module.params["addon"]
+    if module.check_mode:
+        module.exit_json(changed=not (paths.RUNTIMES / addon["id"] / paths.COMPLETE).exists())
+    origin, download_env = private["origin"], private["download_env"]
+    finish(module, job.run_slice(module.params, lambda progress: install_addon(addon, origin, download_env, progress)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""OpenVINO Model Server. All of this follows its documentation and source: the server itself has not been run."""
+
+from __future__ import annotations
+
+from ....module_utils._contracts.interface import Api, Interface
+from ....module_utils._contracts.plan import Instance
+from ..._plan.engine import Advice, Setup
+from ..._plan.wishes import ServiceRequest
+from ..hosting import Places, Program, Recipe, Start, source_files
+from ..plain import PlainEngine
+from .interface import interface_for, log_patterns
+from .setup import BLOCK_SIZE, STEP_FLAG, TITLE, set_up
+
+VERSION = "2026.3.0"
+LAUNCHER = "cpuserve_ovms"
+# The builds without Python drop the system message, and cannot use tools.
+PROGRAM = Program(
+    name="ovms",
+    release_url="https://github.com/openvinotoolkit/model_server/releases/download",
+    archives={
+        f"{system}-x86_64": f"v{VERSION.removesuffix('.0')}/ovms_{build}_{VERSION}_python_on.tar.gz"
+        for system, build in {"ubuntu-22.04": "ubuntu22", "ubuntu-24.04": "ubuntu24", "rhel-9": "redhat"}.items()
+    },
+    os_packages={"debian": ["libxml2", "curl"], "rhel": ["compat-openssl11"]},
+)
+# For chat templates.
+REQUIREMENTS = ["Jinja2==3.1.6", "MarkupSafe==3.0.2"]
+
+
+class Ovms(PlainEngine):
+    name, title, own_version, step_flag = "ovms", TITLE, VERSION, STEP_FLAG
+    default_block_size = BLOCK_SIZE
+
+    def set_up(self, request: ServiceRequest) -> Setup:
+        return set_up(request)
+
+    def version_advice(self, _version: str) -> Advice:
+        text = f"{TITLE} itself has not been run with this collection, only the library inside it."
+        yield "untested_engine", f"{text} Its cache is sized from that library, and the rest follows its documentation."
+
+    def interface(self, api: Api) -> Interface:
+        return interface_for(api)
+
+    def recipe(self, has_disk_cache: bool) -> Recipe:
+        code = source_files(f"{LAUNCHER}.py")
+        return Recipe(self.name, TITLE, VERSION, REQUIREMENTS, code, ["-m", LAUNCHER, "check"], log_patterns(), PROGRAM)
+
+    def start(self, instance: Instance, places: Places) -> Start:
+        words = [places.uses["model"], f"{places.scratch}/model", *instance["args"]]
+        return Start(f"{places.python} -m {LAUNCHER}", [[word] for word in words], places.with_addon(instance["env"]))

@@ -1,0 +1,211 @@
+"""What SGLang and OpenVINO Model Server have in common here: one rank, plain attention, and few settings."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...module_utils._contracts.host import CalibrationProgram
+from ...module_utils._contracts.plan import Service, WeightFormat
+from .._base.refusal import Refusal
+from .._base.units import ceil_div, round_up
+from .._hardware.cpus import Cpu
+from .._plan.engine import Advice, CacheLayout, Setup, Splits
+from .._plan.placement import Placed
+from .._plan.speed.rates import Kernels
+from .._plan.wishes import Key, ServiceRequest, Wanted, Wishes
+from .._settings.host import Host
+from .._settings.model import Model
+from .._settings.service import LONGEST_THAT_FITS, SHARED, Tuned
+from .lengths import cut_to_the_model, workload_length
+from .vllm.arguments.parsing import parse_arguments
+from .vllm.speed.kernels import kernels_for
+from .vllm.versions import release
+
+# The speed model was fitted to vLLM, and nothing times these engines' kernels.
+DOUBT = 2
+# As with vLLM, so that a change of engine leaves a service its length.
+LENGTH_STEP = 128
+# Values that ask for nothing.
+HARMLESS: dict[Key, object] = {
+    "tensor_parallel_size": 1,
+    "weight_format": "native",
+    "kv_cache_dtype": "auto",
+    "enforce_eager": True,
+}
+ALWAYS_HONOURED: tuple[Key, ...] = (
+    *("max_model_len", "prefix_caching", "tool_parser", "served_names", "replicas"),
+    *("rank_kv_bytes", "max_num_seqs", "batch_tokens", "front_end_cores"),
+)
+PLANNED = {
+    **dict.fromkeys(("--host", "--port"), "engines listen on loopback behind the gateway. Use vllm_port"),
+    "--api-key": "it would show in the process list. Use vllm_api_keys",
+    "--config": "the planner cannot see into that file. List its settings as arguments",
+}
+# Operations a second, well under what any core does.
+SLOW_CORE_RATE, SHORTEST_STEP_LIMIT = 5e9, 300
+Kind = TypeVar("Kind", bound="PlainSetup")
+
+
+@dataclass(frozen=True)
+class PlainCache(CacheLayout):
+    def request_blocks(self, tokens: int, _batch_tokens: int) -> int:
+        return ceil_div(tokens, self.block_size)
+
+    def prefix_blocks(self, tokens: int) -> int:
+        return tokens // self.block_size
+
+
+@dataclass(frozen=True)
+class PlainSetup(Setup):
+    extra_words: list[str]
+
+    @classmethod
+    def of(cls: type[Kind], wishes: Wishes, **choices: Any) -> Kind:
+        """``choices`` are the fields in which the engines differ."""
+        if wishes.wanted.prefix_caching is not None:
+            wishes.credit("prefix_caching")
+        return cls(
+            wishes=wishes,
+            prefix_caching=wishes.wanted.prefix_caching is not False,
+            max_model_len=_length(wishes),
+            api="chat" if wishes.model.chat_template else "completion",
+            speculation="off",
+            held_back=False,
+            takes_media=False,
+            packages=[],
+            **choices,
+        )
+
+    def weight_format(self, _dtype: str) -> WeightFormat:
+        return "native"
+
+    def splits(self) -> Splits:
+        return Splits([1], "an engine that is run on one NUMA node")
+
+    def advice(self, _service: Placed) -> Advice:
+        return iter(())
+
+
+class PlainEngine:
+    name: str
+    title: str
+    own_version: str
+    # It is followed by the most tokens in a step.
+    step_flag: str
+
+    def version(self, _vllm_version: str) -> str:
+        return self.own_version
+
+    def check_host(self, host: Host) -> None:
+        if host.arch != "x86_64" or host.isa not in ("avx2", "avx512", "amx"):
+            text = f"{self.title} is deployed only on x86-64 with AVX2 or later, and this CPU is {host.arch} with"
+            raise Refusal("unsupported_cpu", f"{text} {host.isa}. Set vllm_engine to vllm for this host.")
+
+    def version_advice(self, _version: str) -> Advice:
+        return iter(())
+
+    def tuning_axes(self, _untuned: Service, _has_targets: bool, _may_use_fp8_cache: bool) -> list[list[Tuned]]:
+        return []
+
+    def trial(self, _service: Service, _model_folder: str) -> list[str] | None:
+        return None
+
+    def kernels(self, host: Host, cpu: Cpu, model: Model, dtype: str, _format: WeightFormat, eager: bool) -> Kernels:
+        return kernels_for(host, cpu, model, dtype, "native", eager)._replace(name=f"{self.name} {dtype}", doubt=DOUBT)
+
+    def step_tokens(self, service: Service) -> int:
+        flag = f"{self.step_flag}="
+        return next(int(word.removeprefix(flag)) for word in service["instances"][0]["args"] if word.startswith(flag))
+
+    def offers_int8(self, _wishes: Wishes) -> bool:
+        return False
+
+    def calibration(self, _service: Service, _model: Model) -> CalibrationProgram | None:
+        return None
+
+
+def plain_wishes(request: ServiceRequest, title: str, honoured: Mapping[Key, Collection[object]]) -> Wishes:
+    """``honoured`` holds the values that the engine takes, for settings that not every engine has."""
+    settings, traffic = request.settings, request.traffic(request.model.task)
+    wishes = Wishes(name=request.name, settings=settings, model=request.model, host=request.host, traffic=traffic)
+    _check_model(request.model, title)
+    # A workloads file is written in vLLM's flags, and serves a whole fleet.
+    texts = (traffic.definition.vllm_args, request.catalogue.mode_arguments(settings.caching_mode))
+    parsed = [
+        parse_arguments(text, f"vllm_args of the workload {traffic.name}", release(request.version)) for text in texts
+    ]
+    wishes.gather(request, [one.wanted for one in parsed], Wanted())
+    ignored = [flag for one in parsed for flag in one.others]
+    for key, value in wishes.wanted.given().items():
+        if key in ALWAYS_HONOURED or value == HARMLESS.get(key) or value in honoured.get(key, ()):
+            continue
+        if wishes.sources[key] != "workload":
+            takes = (
+                f", which takes {' or '.join(map(str, honoured[key]))}"
+                if key in honoured
+                else ", which has no such setting"
+            )
+            raise _unhonoured(f"{wishes.origin(key)} is {value}", f"{title}{takes}", key)
+        ignored.append(key)
+        setattr(wishes.wanted, key, None)
+    if ignored:
+        wishes.warn("ignored_argument", f"{title} does not take the workload's {', '.join(ignored)}.")
+    features = {"adapters": settings.adapters, "disk_cache_size": settings.disk_cache_size}
+    for name, value in {**features, "speculation": settings.speculation not in (None, "off")}.items():
+        if value:
+            raise _unhonoured(f"vllm_{name} is set", f"{title}, which is deployed without that", name)
+    if settings.cores == SHARED:
+        raise _unhonoured("vllm_cores is shared", f"{title}, which needs cores of its own", "cores")
+    return wishes
+
+
+def step_seconds(wishes: Wishes, tokens: int, threads: int) -> int:
+    """The longest that one step may take."""
+    return max(
+        SHORTEST_STEP_LIMIT, round_up(int(2 * wishes.model.parameters * tokens / (SLOW_CORE_RATE * threads)), 60)
+    )
+
+
+def extra_words(wishes: Wishes, title: str, reserved: Mapping[str, str]) -> list[str]:
+    """vllm_extra_args are the engine's own flags. ``reserved`` says what to use for those that the plan sets."""
+    items = wishes.settings.extra_args
+    try:
+        words = [word for item in items for word in (shlex.split(item) if " " in item.partition("=")[0] else [item])]
+    except ValueError:
+        raise Refusal("invalid_setting", "vllm_extra_args has an unclosed quote. Give each word as an item.") from None
+    for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
+        # A parser may take any abbreviation that is unique.
+        for name in (name for name in reserved if name.replace("_", "-").startswith(flag.replace("_", "-"))):
+            raise Refusal("reserved_argument", f"With {title}, vllm_extra_args may not hold {name}: {reserved[name]}.")
+    return words
+
+
+def _unhonoured(what: str, engine: str, key: str) -> Refusal:
+    return Refusal("unsupported_feature", f"{what}, but the engine is {engine}.", [{key: None}, {"engine": "vllm"}])
+
+
+def _check_model(model: Model, title: str) -> None:
+    obstacles = {
+        "generates no text": model.task != "generate" or model.encoder_decoder,
+        "takes images or sound": model.multimodal,
+        "has layers without full attention": not model.has_plain_cache,
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        text = f"{model.name} {obstacle}, and {title} is deployed only for plain text models."
+        raise Refusal("unsupported_model", text, [{"engine": "vllm"}])
+
+
+def _length(wishes: Wishes) -> int:
+    limit, wanted = wishes.model.max_context, wishes.wanted.max_model_len
+    if wanted == LONGEST_THAT_FITS:
+        return wanted
+    if wanted and wanted > limit and wishes.is_exact("max_model_len"):
+        text = f"vllm_max_model_len is {wanted}, but {wishes.model.name} reads at most {limit} tokens."
+        raise Refusal("context_too_long", text, [{"max_model_len": limit}])
+    if wanted:
+        wishes.credit("max_model_len")
+    length = wanted or workload_length(wishes, LENGTH_STEP)
+    return length if length <= limit else cut_to_the_model(wishes, length)

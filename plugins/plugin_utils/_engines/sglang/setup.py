@@ -1,0 +1,135 @@
+"""SGLang set up for one service. `make test-sglang` holds its pool and its memory against the real engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..._base.refusal import Refusal
+from ..._base.units import DTYPE_BYTES, MIB, ceil_div
+from ..._plan.engine import Footprint, Launch, Replica, Shape
+from ..._plan.machine import Machine
+from ..._plan.placement import Placed
+from ..._plan.wishes import ServiceRequest, Wishes
+from ..plain import PLANNED, PlainCache, PlainSetup, extra_words, plain_wishes, step_seconds
+from ..vllm.versions import MEASURED_VERSIONS
+
+TITLE = "SGLang"
+STEP_FLAG = "--chunked-prefill-size"
+STEP_TOKENS = 2048
+ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+# The server, the scheduler and the detokenizer each import PyTorch, and each has the tokenizer.
+PROCESSES = 2500 * MIB
+TOKENIZERS_PER_ENTRY = 9 * 1024
+SAMPLER_PER_LOGIT = 48
+RESERVED = {
+    **PLANNED,
+    **dict.fromkeys(("--model-path", "--revision"), "use vllm_model"),
+    **dict.fromkeys(("--max-total-tokens", "--mem-fraction-static"), "use vllm_kv_cache_space"),
+    **dict.fromkeys(("--tp-size", "--tensor-parallel-size", "--dp-size", "--pp-size", "--nnodes"), "use vllm_replicas"),
+    **dict.fromkeys(("--device", "--attention-backend", "--page-size", STEP_FLAG), "the plan relies on its value"),
+    **dict.fromkeys(("--nccl-port", "--dist-init-addr"), "the plan opens no distributed port"),
+    "--context-length": "use vllm_max_model_len",
+    "--max-running-requests": "use vllm_concurrency",
+    "--disable-radix-cache": "use vllm_prefix_caching",
+    "--served-model-name": "use vllm_served_names",
+    "--dtype": "use vllm_dtype",
+    "--kv-cache-dtype": "the plan sizes a cache in the model's dtype",
+    "--admin-api-key": "it would show in the process list, and the gateway closes those routes",
+}
+
+
+@dataclass(frozen=True)
+class SglangSetup(PlainSetup):
+    def cache_layout(self, dtype: str, _parallel: int) -> PlainCache:
+        values = sum(2 * cache.layers * cache.kv_heads * cache.head_size for cache in self.wishes.model.caches)
+        # It refuses a prompt that comes within a few tokens of its pool.
+        return PlainCache(1, values * DTYPE_BYTES[dtype], reserved_blocks=8)
+
+    def batch_tokens(self, _length: int, _parallel: int) -> int:
+        return self.wishes.wanted.batch_tokens or STEP_TOKENS
+
+    def footprint(self, shape: Shape, dtype: str, length: int, requests: int) -> Footprint:
+        model, element, step = self.wishes.model, DTYPE_BYTES[dtype], self.batch_tokens(length, 1)
+        activations = step * (3 * model.feed_forward_size + 6 * model.hidden_size) * element
+        # Attention gathers one request's keys and values, pads its queries to as many, and may hold their mask.
+        attention = length * (6 * model.attention_heads * model.caches[0].head_size + length) * 4
+        # Loading converts the largest matrix, and the allocator keeps the copy.
+        leftover = model.vocab_size * model.hidden_size * element
+        by_vocabulary = model.vocab_size * (TOKENIZERS_PER_ENTRY + requests * SAMPLER_PER_LOGIT)
+        return Footprint(model.parameters * element, PROCESSES + activations + attention + leftover + by_vocabulary)
+
+    def review(self, _service: Placed, _machine: Machine) -> None:
+        self.wishes.explain("enforce_eager", "rule", "SGLang does not compile a model on this path.")
+
+    def launch(self, service: Placed, replica: Replica) -> Launch:
+        sizing, threads = service.sizing, len(replica.seats[0].compute_cpus)
+        step = self.batch_tokens(sizing.length, 1)
+        seconds = step_seconds(self.wishes, step, threads)
+        for name in (name for name in replica.served_names if ":" in name):
+            text = f"SGLang reads the served name {name} as a model and an adapter."
+            raise Refusal("invalid_setting", f"{text} Leave the colon out of vllm_served_names.")
+        flags = {
+            "--host": "127.0.0.1",
+            "--port": replica.port,
+            # It answers to any name, and the gateway lets only the service's own through.
+            "--served-model-name": replica.served_names[0],
+            "--device": "cpu",
+            "--attention-backend": "torch_native",
+            "--dtype": sizing.dtype,
+            "--context-length": sizing.length,
+            "--max-total-tokens": sizing.layout.blocks_in(service.kv_bytes),
+            # The pool is the smaller of the above and this share of what is free.
+            "--mem-fraction-static": 0.99,
+            "--max-running-requests": replica.max_requests,
+            STEP_FLAG: step,
+            "--watchdog-timeout": seconds,
+            "--tool-call-parser": self.wishes.wanted.tool_parser,
+        }
+        # Without --sleep-on-idle, its scheduler spins on a whole core.
+        switches = ["--disable-overlap-schedule", "--sleep-on-idle", "--enable-metrics"]
+        switches += ["--disable-radix-cache"] * (not self.prefix_caching)
+        env = {
+            "OMP_NUM_THREADS": str(threads),
+            "GLOO_SOCKET_IFNAME": "lo",
+            "HF_HUB_OFFLINE": "1",
+            # Or each health check would wait behind a long prompt, and fail.
+            "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
+            "THP_MEM_ALLOC_ENABLE": "1",
+        }
+        args = [*(f"{flag}={value}" for flag, value in flags.items() if value), *switches, *self.extra_words]
+        return Launch(args, env | self.wishes.settings.extra_env, 0, seconds * (1 + ceil_div(sizing.length, step)))
+
+
+def set_up(request: ServiceRequest) -> SglangSetup:
+    wishes = plain_wishes(request, TITLE, {"dtype": ("bfloat16", "float32"), "block_size": (1,)})
+    _check(wishes, request.version)
+    if wishes.wanted.dtype:
+        wishes.credit("dtype")
+    elif wishes.host.has_bf16:
+        wishes.explain("dtype", "rule", "The CPU computes bfloat16 natively.")
+    return SglangSetup.of(
+        wishes,
+        dtype=wishes.wanted.dtype or "bfloat16",
+        try_float32=not (wishes.wanted.dtype or wishes.host.has_bf16),
+        kv_cache_dtype="auto",
+        block_size=1,
+        eager=True,
+        cache_is_exact=True,
+        extra_words=extra_words(wishes, TITLE, RESERVED),
+    )
+
+
+def _check(wishes: Wishes, version: str) -> None:
+    model = wishes.model
+    obstacles = {
+        f"its weights are in {model.foreign_format} format": model.foreign_format,
+        "it is quantised, and SGLang's plain PyTorch path has no kernels for that": model.quantization,
+        f"it is a {model.architecture}, and it is deployed only for {', '.join(ARCHITECTURES)}": (
+            model.architecture not in ARCHITECTURES
+        ),
+        f"SGLang has been run only beside vLLM {', '.join(MEASURED_VERSIONS)}, and vllm_version is {version}": (
+            version not in MEASURED_VERSIONS
+        ),
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        raise Refusal("unsupported_model", f"{model.name} cannot run on SGLang here: {obstacle}.", [{"engine": "vllm"}])

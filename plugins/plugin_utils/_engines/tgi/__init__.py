@@ -1,0 +1,1 @@
+"""Text Generation Inference is not deployed, only migrated from."""

@@ -1,0 +1,30 @@
+"""A plugin of SGLang's, for its plain PyTorch path on a CPU. Managed by cpuserve.llm."""
+
+from __future__ import annotations
+
+import torch
+
+# Spreads the seeds of neighbouring positions far apart.
+STRIDE = 0x9E3779B97F4A7C15
+
+
+def seeded_sample(logprobs: torch.Tensor, seed: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    """SGLang's own needs a kernel that its wheel lacks on a CPU, so one request with a seed would end the server."""
+    starts = ((first + STRIDE * position) % (1 << 64) for first, position in zip(seed.tolist(), positions.tolist()))
+    generators = (torch.Generator().manual_seed(start ^ (start >> 32)) for start in starts)
+    rows = zip(logprobs.float().softmax(dim=1), generators)
+    return torch.stack([torch.multinomial(row, 1, generator=generator) for row, generator in rows])
+
+
+def undivided(free: int) -> int:
+    """SGLang divides the host's free memory among its NUMA nodes, and would shrink the pool of a later replica."""
+    from sglang.srt.utils.device import get_cpu_ids_by_node
+
+    return free * (len(get_cpu_ids_by_node()) or 1)
+
+
+def register() -> None:
+    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+    HookRegistry.register("sglang.srt.layers.sampler.multinomial_with_seed", seeded_sample, HookType.REPLACE)
+    HookRegistry.register("sglang.srt.utils.device.get_free_cpu_memory", undivided, HookType.AFTER)

@@ -1,0 +1,1 @@
+"""The disk tier of vLLM's KV cache: LMCache's server and connector, with their traps closed."""
