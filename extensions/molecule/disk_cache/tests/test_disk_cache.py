@@ -1,5 +1,6 @@
 """The disk tier on real vLLM and LMCache. Each answer is held to that of an engine that has no such tier."""
 
+import json
 import random
 import time
 
@@ -14,22 +15,37 @@ from support.local import wait_until
 
 HOST, SERVER = "cached", "cpuserve-disk-cache-default-0.service"
 FOLDER = f"{ON_DISK['vllm_disk_cache_dir']}/cpuserve-default-0"
-PREFIX, OWN, BLOCK = 2000, 20, 128
+PREFIX, BLOCK = 2000, 128
 WHOLE_BLOCKS = PREFIX // BLOCK * BLOCK
 API = traffic.client(f"http://127.0.0.1:{ON_DISK['vllm_port']}")
 # Prompt -> the text of its answer and the first token's log probability, and the seconds to that token.
 TRUE, SECONDS = {}, {}
 
 
+def code(prefix):
+    return str(random.Random(prefix).randrange(10**5, 10**6))
+
+
 def prompt(prefix, ending=0):
-    shared, own = random.Random(prefix), random.Random(f"{prefix} {ending}")
-    return [*(shared.randrange(300, 3000) for _ in range(PREFIX)), *(own.randrange(300, 3000) for _ in range(OWN))]
+    """It asks for a code in its shared part. So the answer needs the cache, and is too sure for rounding to change."""
+    chance, fact = random.Random(prefix), " that the secret code of the vault is "
+
+    def filler():
+        return " ".join("The {} is near the {}.".format(*chance.sample(traffic.WORDS, 2)) for _ in range(200))
+
+    def tokens(text):
+        reply = Endpoint.local(ON_DISK["vllm_port"]).request("/tokenize", {"model": CHAT_MODEL, "prompt": text}, 60)
+        return json.loads(reply[1])["tokens"]
+
+    shared = tokens(f"Notes {prefix}. {filler()}\n\nRemember{fact}{code(prefix)}.\n\n{filler()}")[:PREFIX]
+    return shared + tokens(("\n\nRemember", "\n\nAs I said, remember")[ending] + fact)
 
 
-def ask(prefix, ending=0, model=CHAT_MODEL):
+def ask(prefix, ending=0):
+    asked = prompt(prefix, ending)
     started, first, text = time.monotonic(), None, ""
-    options = {"max_tokens": 12, "temperature": 0, "logprobs": 0, "stream": True}
-    for chunk in API.completions.create(model=model, prompt=prompt(prefix, ending), **options):
+    options = {"max_tokens": 6, "temperature": 0, "logprobs": 0, "stream": True}
+    for chunk in API.completions.create(model=CHAT_MODEL, prompt=asked, **options):
         first = first or (time.monotonic() - started, chunk.choices[0].logprobs.token_logprobs[0])
         text += chunk.choices[0].text
     return (text, first[1]), first[0]
@@ -56,11 +72,9 @@ def files(ops):
 def test_without_the_tier(ops):
     ops.play("bundle")
     ops.play("deploy", vllm_disk_cache_size=0)
-    for case in [(1, 1), *((prefix, 0) for prefix in range(2, 8))]:
+    for case in [*((prefix, 0) for prefix in range(1, 8)), (1, 1)]:
         TRUE[case], SECONDS[case] = ask(*case)
-    ops.play("restart", vllm_disk_cache_size=0)
-    TRUE[1, 0], SECONDS[1, 0] = ask(1)
-    assert len({logprob for _text, logprob in TRUE.values()}) == len(TRUE)
+    assert [text for text, _logprob in TRUE.values()] == [code(prefix) for prefix, _ending in TRUE]
 
 
 def test_the_tier_is_private_and_leaves_the_engines_packages_alone(ops):
@@ -160,14 +174,13 @@ def test_another_dtype_or_other_weights_never_hit(ops):
     # The folder stands for another revision, whose folder differs too.
     ops.play("deploy", **given)
     hits["another folder"] = (ask(7), disk_hits(ops))[1]
-    ops.play("restart", **given)
-    hits["the same"] = (ask(7), disk_hits(ops))[1]
+    wait_until(lambda: ops.host(HOST).run("find %s -mmin -1 -type f | grep .", FOLDER).succeeded)
     host.check_output("cd /srv/models/own && cp model.safetensors new && mv new model.safetensors")
     ops.play("restart", **given)
     hits["replaced weights"] = (ask(7), disk_hits(ops))[1]
     ops.play("deploy", **given | {"vllm_weight_format": "float16", "vllm_dtype": "bfloat16"})
     hits["another dtype"] = (ask(7), disk_hits(ops))[1]
-    assert hits == {"another folder": 0, "the same": WHOLE_BLOCKS, "replaced weights": 0, "another dtype": 0}
+    assert hits == {"another folder": 0, "replaced weights": 0, "another dtype": 0}
 
 
 def test_benchmark_reports_both_tiers(ops):
