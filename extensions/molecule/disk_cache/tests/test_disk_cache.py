@@ -122,7 +122,8 @@ def test_damaged_files_are_dropped(ops):
     hits = [true_answer(ops, prefix)[0] for prefix in (1, 2, 3)]
     print(f"\nTokens from disk, up to the damage: {hits}")
     assert max(hits) < WHOLE_BLOCKS
-    assert ops.host(HOST).check_output("journalctl -u %s", SERVER).count("is damaged") == 3
+    start = ops.host(HOST).check_output("systemctl show --value --property=InvocationID %s", SERVER)
+    assert ops.host(HOST).check_output("journalctl _SYSTEMD_INVOCATION_ID=%s", start).count("is damaged") == 3
 
 
 def test_a_killed_server_costs_only_time(ops):
