@@ -51,7 +51,7 @@ def test_a_hand_written_unit_is_taken_over_and_given_back(ops, tmp_path):
 
     starts = ops.starts(HOST)
     host.check_output("systemctl disable --now vllm")
-    ops.play("deploy", *ONLY, **migrated)
+    ops.play("deploy", *ONLY, vllm_allow_downtime=True, **migrated)
     assert (bool(answers(8100)), ops.starts(HOST)) == (True, starts)
 
     ops.play("remove", *ONLY, vllm_allow_downtime=True, **migrated)
