@@ -60,9 +60,9 @@ class Places:
     def python(self) -> str:
         return f"{self.runtime}/venv/bin/python"
 
-    def with_addon(self, env: Mapping[str, str], *others: str) -> dict[str, str]:
+    def with_addon(self, env: Mapping[str, str]) -> dict[str, str]:
         """The add-on's packages follow the operator's own."""
-        folders = [env.get("PYTHONPATH"), f"{self.addon}/packages", *others]
+        folders = [env.get("PYTHONPATH"), f"{self.addon}/packages"]
         return {**env, "PYTHONPATH": ":".join(filter(None, folders))}
 
 

@@ -123,8 +123,7 @@ class Migration:
             )
 
     def on_host(self, path: str) -> str:
-        inside = (folder for folder in self.launch.volumes if f"{path}/".startswith(f"{folder}/"))
-        folder = max(inside, key=len, default=None)
+        folder = self._mount_of(path)
         return self.launch.volumes[folder] + path.removeprefix(folder) if folder else path
 
     def model(self, option: str, name: str, is_folder: bool = False) -> None:
@@ -132,7 +131,7 @@ class Migration:
             self.set(option, "model", name)
             return
         folder = self.on_host(name)
-        if not folder.startswith("/") or UNSET.search(folder) or (self.launch.image and not self._is_mounted(name)):
+        if not folder.startswith("/") or UNSET.search(folder) or (self.launch.image and self._mount_of(name) is None):
             text = f"The model is the folder {folder:.200}, and where that lies on the host cannot be told from here."
             raise Refusal("migration", f"{text} Write its absolute path, or mount it from one, and run this again.")
         self.set(option, "model", folder)
@@ -161,8 +160,9 @@ class Migration:
         if variable not in self.variables:
             self.set("a default", variable, value, why, "added")
 
-    def _is_mounted(self, path: str) -> bool:
-        return any(f"{path}/".startswith(f"{folder}/") for folder in self.launch.volumes)
+    def _mount_of(self, path: str) -> str | None:
+        inside = (folder for folder in self.launch.volumes if f"{path}/".startswith(f"{folder}/"))
+        return max(inside, key=len, default=None)
 
     def _secret(self, option: str, variable: str, value: object) -> None:
         self.variables[variable] = value

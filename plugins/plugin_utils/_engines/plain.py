@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ...module_utils._contracts.host import CalibrationProgram
 from ...module_utils._contracts.plan import Service, WeightFormat
 from .._base.refusal import Refusal
-from .._base.units import ceil_div, round_up
+from .._base.units import ceil_div
 from .._hardware.cpus import Cpu
 from .._plan.engine import Advice, CacheLayout, Setup, Splits
 from .._plan.placement import Placed
@@ -20,6 +20,7 @@ from .._settings.host import Host
 from .._settings.model import Model
 from .._settings.service import LONGEST_THAT_FITS, SHARED, Tuned
 from .lengths import cut_to_the_model, workload_length
+from .steps import planned_step_tokens
 from .vllm.arguments.parsing import parse_arguments
 from .vllm.speed.kernels import kernels_for
 from .vllm.versions import release
@@ -44,8 +45,6 @@ PLANNED = {
     "--api-key": "it would show in the process list. Use vllm_api_keys",
     "--config": "the planner cannot see into that file. List its settings as arguments",
 }
-# Operations a second, well under what any core does.
-SLOW_CORE_RATE, SHORTEST_STEP_LIMIT = 5e9, 300
 Kind = TypeVar("Kind", bound="PlainSetup")
 
 
@@ -117,8 +116,7 @@ class PlainEngine:
         return kernels_for(host, cpu, model, dtype, "native", eager)._replace(name=f"{self.name} {dtype}", doubt=DOUBT)
 
     def step_tokens(self, service: Service) -> int:
-        flag = f"{self.step_flag}="
-        return next(int(word.removeprefix(flag)) for word in service["instances"][0]["args"] if word.startswith(flag))
+        return planned_step_tokens(service, self.step_flag)
 
     def offers_int8(self, _wishes: Wishes) -> bool:
         return False
@@ -160,13 +158,6 @@ def plain_wishes(request: ServiceRequest, title: str, honoured: Mapping[Key, Col
     if settings.cores == SHARED:
         raise _unhonoured("vllm_cores is shared", f"{title}, which needs cores of its own", "cores")
     return wishes
-
-
-def step_seconds(wishes: Wishes, tokens: int, threads: int) -> int:
-    """The longest that one step may take."""
-    return max(
-        SHORTEST_STEP_LIMIT, round_up(int(2 * wishes.model.parameters * tokens / (SLOW_CORE_RATE * threads)), 60)
-    )
 
 
 def extra_words(wishes: Wishes, title: str, reserved: Mapping[str, str]) -> list[str]:

@@ -12,7 +12,8 @@ from ..._plan.engine import Footprint, Launch, Replica, Shape
 from ..._plan.machine import Machine
 from ..._plan.placement import Placed
 from ..._plan.wishes import ServiceRequest, Wishes
-from ..plain import PLANNED, PlainCache, PlainSetup, extra_words, plain_wishes, step_seconds
+from ..plain import PLANNED, PlainCache, PlainSetup, extra_words, plain_wishes
+from ..steps import step_seconds
 
 TITLE = "OpenVINO Model Server"
 WEIGHTS = "openvino_model.bin"
@@ -111,7 +112,7 @@ class OvmsSetup(PlainSetup):
             "--tool_parser": self.wishes.wanted.tool_parser,
         }
         args = [*(f"{flag}={value}" for flag, value in flags.items() if value), "--metrics_enable", *self.extra_words]
-        silence = step_seconds(self.wishes, step, threads) * (1 + ceil_div(length, step))
+        silence = step_seconds(self.wishes.model, step, threads) * (1 + ceil_div(length, step))
         return Launch(args, dict(self.wishes.settings.extra_env), 0, silence)
 
 

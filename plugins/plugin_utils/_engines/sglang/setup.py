@@ -10,7 +10,8 @@ from ..._plan.engine import Footprint, Launch, Replica, Shape
 from ..._plan.machine import Machine
 from ..._plan.placement import Placed
 from ..._plan.wishes import ServiceRequest, Wishes
-from ..plain import PLANNED, PlainCache, PlainSetup, extra_words, plain_wishes, step_seconds
+from ..plain import PLANNED, PlainCache, PlainSetup, extra_words, plain_wishes
+from ..steps import step_seconds
 from ..vllm.versions import MEASURED_VERSIONS
 
 TITLE = "SGLang"
@@ -64,7 +65,7 @@ class SglangSetup(PlainSetup):
     def launch(self, service: Placed, replica: Replica) -> Launch:
         sizing, threads = service.sizing, len(replica.seats[0].compute_cpus)
         step = self.batch_tokens(sizing.length, 1)
-        seconds = step_seconds(self.wishes, step, threads)
+        seconds = step_seconds(self.wishes.model, step, threads)
         for name in (name for name in replica.served_names if ":" in name):
             text = f"SGLang reads the served name {name} as a model and an adapter."
             raise Refusal("invalid_setting", f"{text} Leave the colon out of vllm_served_names.")

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ....module_utils._base.cpulist import format_list
-from ..._base.units import GIB, ceil_div, round_up
+from ..._base.units import GIB, ceil_div
 from ..._plan.engine import Launch, Replica
 from ..._plan.layouts import Seat
 from ..._plan.placement import Placed
 from ..._settings.service import SHARED
+from ..steps import step_seconds
 from .inputs import media
 from .inputs.adapters import adapter_words
 from .memory import shared_memory
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 # Without a cache size, vLLM 0.32 wants this share of the node to be free, though an encoder never takes it.
 ENCODER_MEMORY_SHARE = 0.001
-# Operations a second on one core, well under what was measured, by whether the CPU computes the dtype natively.
-SLOW_CORE_RATE = {True: 20e9, False: 5e9}
-ENGINE_STEP_TIMEOUT = 300
 # For Intel's OpenMP and for GCC's: a thread with no work sleeps at once, and leaves its core to another service.
 NO_SPINNING = {"KMP_BLOCKTIME": "0", "OMP_WAIT_POLICY": "PASSIVE"}
 
@@ -122,9 +120,9 @@ def _step_timeout(setup: VllmSetup, service: Placed, threads: int) -> int:
     chosen = setup.wishes.other_env.get("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "")
     if chosen.isdecimal():
         return int(chosen)
-    operations = 2 * setup.wishes.model.parameters * setup.batch_tokens(service.sizing.length, service.layout.parallel)
-    rate = SLOW_CORE_RATE[setup.wishes.host.has_bf16 or service.sizing.dtype == "float32"] * threads
-    return max(ENGINE_STEP_TIMEOUT, round_up(int(operations / rate), 60))
+    tokens = setup.batch_tokens(service.sizing.length, service.layout.parallel)
+    is_native = setup.wishes.host.has_bf16 or service.sizing.dtype == "float32"
+    return step_seconds(setup.wishes.model, tokens, threads, is_native)
 
 
 def own_binding(cpus: list[int]) -> dict[str, str]:

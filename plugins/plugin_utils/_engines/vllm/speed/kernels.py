@@ -9,6 +9,7 @@ from ...._hardware.cpus import Cpu
 from ...._plan.speed.rates import Kernels
 from ...._settings.host import Host
 from ...._settings.model import Model
+from ...steps import planned_step_tokens
 from ..support.quantization import scheme_names
 from .weights import PACKED_BYTES
 
@@ -74,5 +75,4 @@ def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: W
 
 
 def step_tokens(service: Service) -> int:
-    flag = "--max-num-batched-tokens="
-    return next(int(word.removeprefix(flag)) for word in service["instances"][0]["args"] if word.startswith(flag))
+    return planned_step_tokens(service, "--max-num-batched-tokens")
