@@ -1,5 +1,8 @@
 """The products that run inside vLLM. These tests run on the engine's own Python, from tests/engine/test_plugin.py."""
 
+import functools
+import random
+
 import pytest
 import torch
 from cpuserve_vllm import kernels
@@ -55,6 +58,41 @@ def test_a_matrix_in_parts_gives_what_it_gives_whole(weight_format, monkeypatch)
     assert error(kernels.product_for(weight, weight_format)(x), whole) < 1e-4
 
 
+@FORMATS
+@pytest.mark.parametrize("threads", [1, 3])
+def test_every_edge_of_the_tiles(weight_format, threads, request):
+    """Each token and each output is held to the tolerance alone, so that one wrong row or column cannot hide."""
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    chance = random.Random(0)
+    for tokens in (*range(1, 30), 48, 49, 113, 289, 700):
+        weight = weights(chance.randrange(257, 400), chance.choice([64, 65, 510, 512, 513, 1026, 1536]))
+        product, x = kernels.product_for(weight, weight_format), torch.randn(tokens, weight.shape[1])
+        expected = x @ weight.float().T
+        assert (product(x) - expected).abs().max() < 6 * product.tolerance * expected.std(), (tokens, weight.shape)
+
+
+@FORMATS
+def test_a_nan_spoils_its_own_token_and_no_other(weight_format):
+    x = torch.randn(3, 64)
+    x[1, 5] = torch.nan
+    result = kernels.product_for(weights(300, 64), weight_format)(x)
+    assert (result[1].isnan().all(), result[::2].isfinite().all()) == (True, True)
+
+
+@FORMATS
+def test_rows_of_another_width_are_refused_before_any_is_read(weight_format):
+    with pytest.raises(RuntimeError, match="wrong type, layout or size"):
+        kernels.product_for(weights(300, 64), weight_format).multiply(torch.randn(2, 128))
+
+
+def test_int8_does_not_overflow_where_every_level_is_the_largest():
+    """A rotation spreads a single input evenly, so that each pair of products is the most that AVX2 can hold."""
+    weight, x = torch.zeros(300, 2048), torch.zeros(1, 2048)
+    weight[:, 0] = x[0, 0] = 1
+    torch.testing.assert_close(kernels.product_for(weight, "int8")(x), torch.ones(1, 300))
+
+
 def test_int8_gives_a_token_the_same_result_in_any_company():
     product, x = kernels.product_for(weights(300, 256), "int8"), torch.randn(4, 256)
     x[3] *= 1000
@@ -83,9 +121,16 @@ def test_convolutions_and_weights_too_small_for_float16_are_left_alone_and_route
     assert isinstance(kernels.product_for(weights(8, 64), "int8"), kernels.Float16Product)
 
 
-def test_the_test_notices_a_wrong_result_and_a_missing_operator(monkeypatch):
-    multiply = kernels.Product.multiply
-    monkeypatch.setattr(kernels.Product, "multiply", lambda self, rows: 1.001 * multiply(self, rows))
+def test_the_test_notices_a_wrong_result(monkeypatch):
+    multiply = kernels.Float16Product.multiply
+    monkeypatch.setattr(kernels.Float16Product, "multiply", lambda self, rows: 1.001 * multiply(self, rows))
     assert kernels.problem_with("float16") == "its result is off by 0.10%"
-    monkeypatch.delattr(torch, "_make_per_channel_quantized_tensor")
-    assert "cannot run it" in kernels.problem_with("int8")
+
+
+def test_a_failed_build_is_reported_by_its_cause_and_leaves_nothing(monkeypatch, tmp_path):
+    (tmp_path / "broken.cpp").write_text("#include <fbgemm/Missing.h>\n")
+    monkeypatch.setattr(kernels, "SOURCE", tmp_path / "broken.cpp")
+    monkeypatch.setattr(kernels, "load_operators", kernels.load_operators.__wrapped__)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert kernels.problem_with("int8").endswith("fatal error: fbgemm/Missing.h: No such file or directory")
+    assert [path.name for path in tmp_path.iterdir()] == ["broken.cpp"]

@@ -34,7 +34,9 @@ def test_the_figures_are_those_of_their_definitions():
 def test_a_model_passes_until_the_kernel_is_made_coarse(folder, monkeypatch):
     passed, text = trial.judge("int8", folder, 0.001, False)
     assert (passed, "The limit is a divergence of 0.001." in text) == (True, True)
-    monkeypatch.setattr(kernels, "INPUT_LEVELS", 1)
+    assert kernels.problem_with("int8") is None
+    multiply = kernels.Int8Product.multiply
+    monkeypatch.setattr(kernels.Int8Product, "multiply", lambda self, rows: multiply(self, rows.sign()))
     passed, text = trial.judge("int8", folder, 0.001, False)
     assert (passed, text.endswith("Set vllm_weight_format to auto.")) == (False, True)
 

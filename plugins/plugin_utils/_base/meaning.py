@@ -16,3 +16,8 @@ def code_in(source: str) -> list[str]:
     docstrings = [node for node in statements if isinstance(node.value, ast.Constant)]
     skipped = {number for node in docstrings for number in range(node.lineno, (node.end_lineno or 0) + 1)}
     return settings_in("\n".join(line for number, line in enumerate(source.splitlines(), 1) if number not in skipped))
+
+
+def cpp_code_in(source: str) -> list[str]:
+    """The lines of a C++ file, less those that are only a comment."""
+    return [line for line in source.splitlines() if line.strip() and not line.lstrip().startswith("//")]

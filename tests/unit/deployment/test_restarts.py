@@ -11,6 +11,7 @@ from support.deployment import after, deploy
 from support.planning import host
 
 UNIT, ENV, PATCH = "templates/vllm.service.j2", "templates/vllm.env.j2", "files/cpuserve_vllm/restart.py"
+TILES = "files/cpuserve_vllm/native/tiles.h"
 SECRET = {"extra_env": {"SINK_TOKEN": "one"}}
 
 
@@ -37,6 +38,8 @@ def edit(tmp_path, monkeypatch):
         (ENV, "# Managed by", "# Written by", "none"),
         (PATCH, "Lets a restart", "Allows a restart to", "none"),
         (PATCH, "def register", "# Called once.\ndef register", "none"),
+        (TILES, "// Tokens go", "// Rows go", "none"),
+        (TILES, "#include <new>", "#include <new>\n#include <bit>", "restart"),
         (UNIT, "RestartSec=5", "RestartSec=6", "restart"),
         (PATCH, "_config: None", "_config: True", "restart"),
     ],

@@ -74,7 +74,7 @@ def test_vllm_finds_the_patches_that_its_version_needs(tmp_path, version, patche
     (package,) = importlib.metadata.distributions(path=[str(tmp_path)])
     points = package.entry_points.select(group="vllm.general_plugins")
     assert [point.module for point in points] == [f"cpuserve_vllm.{patch}" for patch in patches]
-    kernels = ("kernels", "trial", "quality", "sample") if "linear" in patches else ()
+    kernels = ("kernels", "native", "trial", "quality", "sample") if "linear" in patches else ()
     assert {path.stem for path in (tmp_path / "cpuserve_vllm").iterdir()} == {
         "__init__",
         "self_test",

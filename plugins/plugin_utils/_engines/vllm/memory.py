@@ -33,8 +33,8 @@ TOKENIZER_PER_ENTRY = 3 * 1024
 SAMPLER_PER_LOGIT = 32
 # Numba compiles the n-gram search, and a draft is a second model to compile.
 SPECULATOR = {"off": 0, "ngram": 150 * MIB, "draft": 200 * MIB}
-# Our kernels take and give float32, and int8 also sums in 32-bit integers.
-PRODUCT_BYTES = {"native": 0, "float16": 2, "int8": 5}
+# Our kernels take and give float32.
+PRODUCT_BYTES = {"native": 0, "float16": 2, "int8": 2}
 # Padding of packed weights, and allocator slack.
 WEIGHT_SLACK = 0.02
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....module_utils._contracts.install import Origin
-from ..._base.meaning import code_in
+from ..._base.meaning import code_in, cpp_code_in
 from ..._base.templates import ROLES
 from ..._settings.variables import Install
 from .interface_install import engine_build
@@ -15,7 +15,8 @@ from .versions import version_table
 PINS = ROLES / "vllm" / "files" / "pins"
 PACKAGE = ROLES / "vllm" / "files" / "cpuserve_vllm"
 # The files that a patch needs besides its own.
-COMPANIONS = {"linear": ["kernels.py", "trial.py", "quality.py", "sample.txt"]}
+NATIVE = [f"native/{name}" for name in ("operators.cpp", "fbgemm.h", "tiles.h", "float16.h", "int8.h")]
+COMPANIONS = {"linear": ["kernels.py", *NATIVE, "trial.py", "quality.py", "sample.txt"]}
 COMPANIONS |= {"usage": ["middleware.py"], "cohere_clients": ["middleware.py"]}
 # What the official wheels run on.
 WHEEL_ARCHES = ("x86_64", "aarch64")
@@ -79,6 +80,7 @@ def install_notes(install: Install, arch: str) -> list[str]:
 
 def additions(version: str) -> Additions:
     code = [code_in(_source(name)) for name in _patch_files(version) if name.endswith(".py")]
+    code += [cpp_code_in(_source(name)) for name in _patch_files(version) if name in NATIVE]
     return Additions(pins(version), code)
 
 

@@ -1,84 +1,91 @@
 """A linear layer's product, done by FBGEMM, the matrix library for x86-64 that comes inside PyTorch.
 
 float16 stores each weight in 16 bits and computes in float32, which a CPU without bfloat16 instructions does well.
-int8 stores and computes in 8 bits, and so changes the result a little.
+int8 stores and computes in 8 bits, and so changes the result a little. The folder native/ feeds FBGEMM's routines.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import warnings
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import cpp_extension
 
-FBGEMM = torch.ops.quantized
-# FBGEMM packs from float32, so a large matrix goes in parts. The planner allows memory for one part.
-PART_ELEMENTS = 1 << 25
-# AVX2's int8 instruction overflows with inputs of 8 bits. Other CPUs get 7 too, so that a fleet answers alike.
-INPUT_LEVELS, WEIGHT_LEVELS = 63, 127
-WIDEST_ROTATION = 2048
-TINY = torch.finfo(torch.float32).tiny
-
-# A compiled model cannot hold packed weights. It gets a tensor with an index into this list, read at each call.
-_packed: list[list[Callable[[Tensor], Tensor]]] = []
-_library = torch.library.Library("cpuserve", "DEF")
-_library.define("multiply(Tensor rows, Tensor handle, int outputs) -> Tensor")
+SOURCE = Path(__file__).with_name("native") / "operators.cpp"
+# Without the last two, the compiler rounds one number at a time.
+COMPILER_FLAGS = ["-O3", "-fopenmp", "-mavx2", "-mfma", "-fno-math-errno", "-fno-trapping-math"]
+# A matrix is converted in parts, so that little memory is needed besides. The planner allows for one part.
+PART_ELEMENTS = 1 << 22
+OPERATORS = torch.ops.cpuserve
 
 
-def _multiply(rows: Tensor, handle: Tensor, _outputs: int) -> Tensor:
-    results = [part(rows) for part in _packed[int(handle)]]
-    return results[0] if len(results) == 1 else torch.cat(results, 1)
-
-
-_library.impl("multiply", _multiply, "CPU")
-torch.library.register_fake("cpuserve::multiply", lambda rows, _handle, outputs: rows.new_empty(rows.shape[0], outputs))
+@functools.cache
+def load_operators() -> None:
+    """Compiles them at each start, in some seconds, because a kept build that was once interrupted stays locked."""
+    # A hardened host runs nothing from /tmp.
+    with tempfile.TemporaryDirectory(prefix="operators-", dir=Path.home()) as folder:
+        options: Any = {"extra_ldflags": ["-fopenmp"], "build_directory": folder, "is_python_module": False}
+        cpp_extension.load("cpuserve", [str(SOURCE)], COMPILER_FLAGS, **options)
+    for operator in ("multiply_float16", "multiply_int8"):
+        torch.library.register_fake(f"cpuserve::{operator}", lambda rows, *rest: rows.new_empty(rows.shape[0], rest[-1]))
 
 
 class Product:
-    """Takes the place of torch.nn.functional.linear for one weight. The compiler traces all but the packed parts."""
+    """Takes the place of torch.nn.functional.linear for one weight."""
 
     # The most that a result may differ from float32's, as a share of its size.
     tolerance: float
 
     def __init__(self, weight: Tensor, _fused: Sequence[Tensor] = ()) -> None:
+        load_operators()
         self.outputs, self.inputs = weight.shape
-        self.handle = torch.tensor(len(_packed))
-        _packed.append([self.pack(part.float()) for part in parts_of(weight.detach())])
 
     def __call__(self, x: Tensor, _weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
         # vLLM warms a vision tower up with gradients on, which would keep every layer's activations.
-        result = self.multiply(x.detach().reshape(-1, self.inputs).float())
+        result = self.multiply(x.detach().reshape(-1, self.inputs).float().contiguous())
         return (result if bias is None else result + bias).to(x.dtype).view(*x.shape[:-1], self.outputs)
 
     @staticmethod
     def can_hold(weight: Tensor) -> bool:
         raise NotImplementedError
 
-    def pack(self, part: Tensor) -> Callable[[Tensor], Tensor]:
+    def multiply(self, rows: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def multiply(self, rows: Tensor) -> Tensor:
-        return torch.ops.cpuserve.multiply(rows, self.handle, self.outputs)
-
-    def release(self) -> None:
-        _packed[int(self.handle)].clear()
+    def _in_panels(self, parts: Iterable[Tensor], dtype: torch.dtype, width: int, together: int) -> Tensor:
+        """Each panel has ``width`` outputs, which take turns with ``together`` inputs each. Zeros fill the edges."""
+        steps = math.ceil(self.inputs / together)
+        panels, done = torch.empty(math.ceil(self.outputs / width), steps, width, together, dtype=dtype), 0
+        for part in parts:
+            edges = (0, -self.inputs % together, 0, -len(part) % width)
+            own = torch.nn.functional.pad(part, edges).view(-1, width, steps, together).transpose(1, 2)
+            panels[done : done + len(own)] = own
+            done += len(own)
+        return panels
 
 
 class Float16Product(Product):
     tolerance = 1e-4
 
+    def __init__(self, weight: Tensor, _fused: Sequence[Tensor] = ()) -> None:
+        super().__init__(weight)
+        width = OPERATORS.float16_panel_width()
+        self.panels = self._in_panels(parts_of(weight, width), torch.float16, width, 1)
+
     @staticmethod
     def can_hold(weight: Tensor) -> bool:
-        """bfloat16 has the wider range. FBGEMM would clip a weight above float16's, and blur those below it."""
+        """bfloat16 has the wider range. A weight above float16's would overflow, and those below it would blur."""
         limits = torch.finfo(torch.float16)
         return bool(limits.tiny <= _largest(weight) <= limits.max)
 
-    def pack(self, part: Tensor) -> Callable[[Tensor], Tensor]:
-        packed = FBGEMM.linear_prepack_fp16(part, None)
-        return lambda rows: FBGEMM.linear_dynamic_fp16.default(rows, packed)
+    def multiply(self, rows: Tensor) -> Tensor:
+        return OPERATORS.multiply_float16(rows, self.panels, self.outputs)
 
 
 class Int8Product(Product):
@@ -92,40 +99,25 @@ class Int8Product(Product):
 
     def __init__(self, weight: Tensor, fused: Sequence[Tensor] = ()) -> None:
         """``fused`` lists all the weights that vLLM would join into one layer with this one."""
-        self.balance = _balance(fused or [weight])
-        # Two narrow rotations, one across and one down a square of inputs, make a wide one for far less arithmetic.
-        width = math.gcd(weight.shape[1], WIDEST_ROTATION)
-        side = 1 << (width.bit_length() - 1) // 2
-        self.down, self.across = _hadamard(side), _hadamard(width // side)
         super().__init__(weight)
+        width = OPERATORS.int8_panel_width()
+        self.balance = _balance(fused or [weight])
+        self.scales = torch.empty(self.outputs, dtype=torch.float32)
+        self.totals = torch.empty(self.outputs, dtype=torch.int32)
+        parts = zip(*(parts_of(one, width, self.inputs) for one in (weight, self.scales, self.totals)))
+        self.panels = self._in_panels((self._levels(*part) for part in parts), torch.int8, width, 4)
 
     @staticmethod
     def can_hold(weight: Tensor) -> bool:
         return 0 < _largest(weight) < math.inf
 
-    def pack(self, part: Tensor) -> Callable[[Tensor], Tensor]:
-        rotated = self._rotate(part / self.balance)
-        scales = torch.linalg.vector_norm(rotated, math.inf, 1).div(WEIGHT_LEVELS).clamp(min=TINY)
-        levels = rotated.div_(scales[:, None]).round_().to(torch.int8)
-        with warnings.catch_warnings():
-            # PyTorch means to remove quantised tensors. Once it has, problem_with() reports that.
-            warnings.simplefilter("ignore", UserWarning)
-            zeros = torch.zeros(len(scales), dtype=torch.int64)
-            quantised = torch._make_per_channel_quantized_tensor(levels, scales.double(), zeros, 0)
-        packed = FBGEMM.linear_prepack(quantised, None)
-        product = FBGEMM.linear_with_input_q_dq_qweight_dq_output_fp32.default
-        return lambda rows: product(rows, 1 / INPUT_LEVELS, INPUT_LEVELS + 1, packed)
-
     def multiply(self, rows: Tensor) -> Tensor:
-        """Each token has a scale of its own, so that its result does not depend on the others in the batch."""
-        rotated = self._rotate(rows * self.balance)
-        scales = rotated.abs().amax(1, keepdim=True).clamp(min=TINY)
-        return super().multiply(rotated / scales) * scales
+        return OPERATORS.multiply_int8(rows, self.panels, self.balance, self.scales, self.totals, self.outputs)
 
-    def _rotate(self, rows: Tensor) -> Tensor:
-        # As one flat product, because the compiler would first copy a stack of squares, a number at a time.
-        squares = (rows.reshape(-1, self.across.shape[0]) @ self.across).view(-1, len(self.down), len(self.across))
-        return torch.bmm(self.down.expand(squares.shape[0], -1, -1), squares).view(-1, self.inputs)
+    def _levels(self, part: Tensor, scales: Tensor, totals: Tensor) -> Tensor:
+        levels = OPERATORS.weight_levels(part.float().contiguous(), 1 / self.balance, scales)
+        totals.copy_(levels.sum(1))
+        return levels
 
 
 PRODUCTS: dict[str, type[Product]] = {"float16": Float16Product, "int8": Int8Product}
@@ -141,26 +133,33 @@ def product_for(weight: Tensor, weight_format: str, fused: Sequence[Tensor] = ()
     return kind(weight, fused) if kind.can_hold(weight) else None
 
 
-def parts_of(weight: Tensor) -> list[Tensor]:
-    return list(weight.chunk(math.ceil(weight.numel() / PART_ELEMENTS)))
+def parts_of(weight: Tensor, multiple: int = 1, inputs: int = 0) -> tuple[Tensor, ...]:
+    """Each has a ``multiple`` of rows. Given a matrix's ``inputs``, it splits a figure for each row in the same way."""
+    return weight.detach().split(multiple * max(1, PART_ELEMENTS // (inputs or weight.shape[1]) // multiple))
 
 
 @functools.cache
 def problem_with(weight_format: str) -> str | None:
     """Compares the kernel with PyTorch's float32 product, on this CPU. FBGEMM has other code for each batch size."""
     kind, chance = PRODUCTS[weight_format], torch.Generator().manual_seed(0)
-    weight = torch.randn(264, 320, generator=chance, dtype=torch.float32).bfloat16()
+    weight = torch.randn(267, 1088, generator=chance, dtype=torch.float32).bfloat16()
     try:
         product = kind(weight)
-        for tokens in (1, 5, 8, 131):
-            x = torch.randn(tokens, 320, generator=chance, dtype=torch.float32)
+        for tokens in (*range(1, 16), 131):
+            x = torch.randn(tokens, 1088, generator=chance, dtype=torch.float32)
             expected = x @ weight.float().T
             error = float((product(x) - expected).norm() / expected.norm())
             if not error <= kind.tolerance:
                 return f"its result is off by {error:.2%}"
-    except (AttributeError, RuntimeError, TypeError) as failure:
-        return f"PyTorch {torch.__version__} cannot run it: {failure}".splitlines()[0]
+    except (OSError, RuntimeError) as failure:
+        return f"PyTorch {torch.__version__} cannot run it: {_cause(failure)}"
     return None
+
+
+def _cause(failure: Exception) -> str:
+    """A failed build's message holds all of the compiler's output."""
+    first, *rest = str(failure).splitlines() or [repr(failure)]
+    return next((line for line in rest if "error:" in line or "undefined reference" in line), first)[-300:]
 
 
 def _largest(weight: Tensor) -> float:
@@ -173,11 +172,3 @@ def _balance(weights: Sequence[Tensor]) -> Tensor:
     parts = (part for weight in weights for part in weight.detach().split(256))
     squares = torch.stack([torch.nn.functional.normalize(part.float()).square().sum(0) for part in parts]).sum(0)
     return (squares / squares.mean()).pow(1 / 3).clamp(1 / 8, 8)
-
-
-@functools.cache
-def _hadamard(width: int) -> Tensor:
-    matrix = torch.ones(1, 1, dtype=torch.float32)
-    while len(matrix) < width:
-        matrix = torch.cat([torch.cat([matrix, matrix], 1), torch.cat([matrix, -matrix], 1)])
-    return matrix / math.sqrt(width)

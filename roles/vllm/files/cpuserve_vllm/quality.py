@@ -80,8 +80,4 @@ def _exactly(x: Tensor, weight: Tensor, _fused: list[Tensor]) -> Tensor:
 
 def _in_int8(x: Tensor, weight: Tensor, fused: list[Tensor]) -> Tensor:
     product = product_for(weight, "int8", fused)
-    if product is None:
-        return _exactly(x, weight, fused)
-    result = product(x)
-    product.release()
-    return result
+    return _exactly(x, weight, fused) if product is None else product(x)
