@@ -131,8 +131,8 @@ bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 bench-fleet-size: tools ## The controller's time and memory for a rolling deploy on 50 and on 500 pretended hosts
 	python -m lab.speed fleet-size $(HOSTS)
 
-bench-prediction: tools system ## Predicted speeds against real vLLM, after a calibration
-	python -m lab.speed prediction
+bench-prediction: tools system ## Predicted speeds against real vLLM, after a calibration. CASES=fitting runs those that may be fitted to
+	python -m lab.speed prediction $(CASES)
 
 bench-published: tools ## Fit the speed model to published results, and leave each out in turn
 	python -m lab.speed published

@@ -55,7 +55,22 @@ LAYOUTS |= {
         ("hybrid", shapes.MAMBA_HYBRID, {}),
         ("two-ranks", shapes.TINY, {"tensor_parallel_size": 2}),
     )
-} | {"ngram": (shapes.TINY, {"speculation": "ngram"}), "draft": (shapes.MHA, {"speculation": shapes.DRAFT})}
+}
+LAYOUTS |= {
+    f"{name}{kind}": (config, {"speculation": guesser, **more})
+    for name, guesser in (("ngram", "ngram"), ("draft", shapes.DRAFT))
+    for kind, config, more in (
+        ("", shapes.MHA, {}),
+        ("-biases-two-ranks", shapes.BIASES, {"tensor_parallel_size": 2}),
+    )
+}
+# These are compiled, and started twice. The second start must compile nothing.
+RESTARTS = {
+    "restart-float16-ngram": (shapes.BIASES, {"weight_format": "float16", "speculation": "ngram"}),
+    "restart-int8-draft": (shapes.BIASES, {"weight_format": "int8", "speculation": shapes.DRAFT}),
+}
+RESTARTS = {name: (config, options | {"enforce_eager": False}) for name, (config, options) in RESTARTS.items()}
+COMPILED, RELOADED = "saved AOT compiled function", "Directly load AOT compilation"
 # The warm-up needs a real model's image processor. The media cache is off, since it would hide a shortfall.
 IMAGES = {
     "images": (
@@ -63,6 +78,7 @@ IMAGES = {
         {"enforce_eager": False, "cores": 1, "extra_args": ["--load-format=dummy", "--mm-processor-cache-gb=0"]},
     )
 }
+CASES = LAYOUTS | SIZES | IMAGES | RESTARTS
 
 
 def session_processes(session):
@@ -117,6 +133,14 @@ def measure(name, folder, service, prompt_tokens):
     return dict(re.findall(r'(\w+)="([^"]*)"', info)), peak
 
 
+def restart(name, folder, service):
+    log = BUILD / f"oracle-{name}.log"
+    models = log.read_text().count(COMPILED)
+    measure(name, folder, service, 160)
+    if not models or (log.read_text().count(RELOADED), log.read_text().count(COMPILED)) != (models, 0):
+        raise RuntimeError(f"it did not load its {models} compiled models again; see {log}")
+
+
 def dummy_plan(folder, options):
     dummy = {"enforce_eager": True, "extra_args": ["--load-format=dummy", "--skip-tokenizer-init"]}
     request = {"host": read_host(), "model": describe(Folder(folder)), "kv_cache_space": 1, "dtype": "bfloat16"}
@@ -144,6 +168,8 @@ def check(name, config, options):
         plan = dummy_plan(scratch, options)
         service = plan.services["default"]
         labels, peak = measure(name, Path(scratch), service, 256 if name in SIZES else 160)
+        if name in RESTARTS:
+            restart(name, Path(scratch), service)
     planned = (service.block_size, service.instances[0].kv_blocks, service.longest_request_blocks)
     blocks = int(labels["num_gpu_blocks"])
     found = (int(labels["block_size"]), blocks, round(blocks / float(labels["kv_cache_max_concurrency"])))
@@ -156,9 +182,9 @@ def check(name, config, options):
 def main(names):
     install_engine()
     failures = 0
-    for name in names or [*LAYOUTS, *SIZES, *IMAGES]:
+    for name in names or CASES:
         try:
-            passed, text = check(name, *(LAYOUTS | SIZES | IMAGES)[name])
+            passed, text = check(name, *CASES[name])
         except Refusal as refusal:
             print(f"skipped {name:15} {refusal.text}", flush=True)
             continue

@@ -43,7 +43,12 @@ class CalibrationSetting(TypedDict):
     threads: int
 
 
-class Calibration(CalibrationSetting):
+class CallTime(TypedDict, total=False):
+    # Of one trivial call from Python into the engine's library. Without it, the catalogue's overheads hold.
+    call_seconds: float
+
+
+class Calibration(CalibrationSetting, CallTime):
     date: str
     # In products with the weights. Reading and computing overlap, so that a product takes this p-norm of their times.
     bytes_per_second: float

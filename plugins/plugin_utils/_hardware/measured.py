@@ -22,6 +22,7 @@ class Calibration(BaseModel):
     overlap: float = Field(ge=0.5, le=8)
     attention_operations_per_second: Positive
     cache_bytes_per_second: Positive
+    call_seconds: Positive | None = None
 
 
 class BenchmarkedLevel(BaseModel):

@@ -1,5 +1,5 @@
 """python -m lab.speed contenders [HEAT ...] | grid | dtypes | no-change | planner | fleet-size [HOSTS ...]
-| prediction | published | engines
+| prediction [fitting] | published | engines
 """
 
 import sys
@@ -21,6 +21,8 @@ match sys.argv[1:]:
         fleet_size.main(list(map(int, sizes)) or [50, 500])
     case ["prediction"]:
         prediction.against_the_engine()
+    case ["prediction", "fitting"]:
+        prediction.against_the_engine(fitting=True)
     case ["published"]:
         prediction.against_published_results()
     case ["engines"]:

@@ -1,6 +1,7 @@
 """Holds predicted speeds to real vLLM after a calibration, and to published results from the catalogue alone."""
 
 import json
+import shutil
 import subprocess
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.engine_python import reports_in
@@ -9,6 +10,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import cl
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.speed import calibration_orders
+from lab import BUILD, CHAT_MODEL, shapes
 from lab.engine import VENV, downloaded, engine_environment, install_engine
 from lab.speed import isa
 from lab.speed.servers import AT_ONCE, HOME, SERVED, ours
@@ -17,6 +19,13 @@ from support import planning, published
 # Nothing may be fitted to these cases.
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
 WORKLOADS, LEVELS = ((128, 128), (768, 32)), (1, AT_ONCE)
+# The overheads are fitted to these, which have random weights.
+FITTING_SHAPES = {
+    "shallow": shapes.llama(512, 6, 8, 8, 2048, 49152),
+    "deep": shapes.llama(768, 20, 12, 4, 2048, 49152),
+    "wide": shapes.llama(1536, 8, 12, 2, 8960, 49152),
+}
+FITTING_WORKLOADS, FITTING_LEVELS = ((96, 80), (600, 40)), (1, 6)
 SETTINGS = {"max_model_len": 1024, "concurrency": AT_ONCE, "kv_cache_space": 2}
 TOLERANCE = 0.25
 
@@ -32,12 +41,20 @@ def calibrated_host(model):
     return host | {"measured_speed": {"calibrations": [order["setting"] | rates | {"date": "today"}]}}
 
 
-def errors_of(name, workloads, levels):
-    folder = downloaded(name)
+def made_up(name):
+    folder = BUILD / "models" / f"shape-{name}"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(FITTING_SHAPES[name]))
+    for file in downloaded(CHAT_MODEL).glob("tokenizer*"):
+        shutil.copy(file, folder)
+    return folder
+
+
+def errors_of(folder, workloads, levels, **options):
     model = describe(Folder(folder))
     host = calibrated_host(model)
     target = Target(planning.service(host, model, **SETTINGS).interface, str(folder), SERVED)
-    with ours(folder, **SETTINGS) as server, generator_process(VENV / "bin/python", target, 0) as generator:
+    with ours(folder, **SETTINGS, **options) as server, generator_process(VENV / "bin/python", target, 0) as generator:
         url = f"http://127.0.0.1:{server.port}"
         generator.run(url, Load(4, 4, 64, 8), lambda: None)
         for prompt, answer in workloads:
@@ -54,11 +71,16 @@ def errors_of(name, workloads, levels):
                 yield max(map(abs, errors.values()))
 
 
-def against_the_engine(models=MODELS, workloads=WORKLOADS, levels=LEVELS):
+def against_the_engine(fitting=False):
     install_engine()
     HOME.mkdir(exist_ok=True)
     print("Each figure is measured, and the prediction's error follows it.")
-    worst = [error for name in models for error in errors_of(name, workloads, levels)]
+    if fitting:
+        dummy = ["--load-format=dummy"]
+        found = (errors_of(made_up(one), FITTING_WORKLOADS, FITTING_LEVELS, extra_args=dummy) for one in FITTING_SHAPES)
+    else:
+        found = (errors_of(downloaded(name), WORKLOADS, LEVELS) for name in MODELS)
+    worst = [error for errors in found for error in errors]
     print(f"{sum(error <= TOLERANCE for error in worst)} of {len(worst)} cases have all within {TOLERANCE:.0%}.")
 
 

@@ -13,7 +13,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.engine import (
     Splits,
 )
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.speed.rates import Kernels
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.speed.rates import Kernels, Overheads
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.wishes import Wanted, Wishes
 from support.planning import EIGHT_B, GIB, SEVENTY_B, Refusal, host, service
 
@@ -102,9 +102,7 @@ class Abacus:
         return {"routes": [f"/{api}"]}
 
     def kernels(self, _host, _cpu, _model, _dtype, _weight_format, _eager):
-        return Kernels(
-            "beads", 8, 8, 1, 1, 1, step_seconds=1, layer_seconds=0, request_seconds=0, exchange_bytes_per_second=1e9
-        )
+        return Kernels("beads", 8, 8, 1, 1, 1, overhead_seconds=Overheads(1, 0, 0), exchange_bytes_per_second=1e9)
 
     def step_tokens(self, service):
         return service["max_model_len"]

@@ -117,6 +117,26 @@ def test_a_calibration_takes_over_from_the_catalogue():
     assert slow.levels[0].request_ms == pytest.approx(1.9 * before.levels[0].request_ms, rel=0.1)
 
 
+def test_a_timed_call_replaces_the_catalogues_overheads_and_eager_mode_makes_more_calls():
+    def per_token(seconds, **options):
+        return predictor(calibrated(EPYC, SMALL, call_seconds=seconds), SMALL, **options).level(1)["per_token_ms"]
+
+    assert per_token(None) == predictor(EPYC, SMALL).level(1)["per_token_ms"]
+    # A step, 30 layers and one request, at a microsecond more for each call.
+    assert per_token(3e-6) - per_token(2e-6) == pytest.approx(1.86, abs=0.02)
+    assert per_token(3e-6, enforce_eager=True) - per_token(2e-6, enforce_eager=True) == pytest.approx(3.36, abs=0.02)
+
+
+@pytest.mark.parametrize(("requests", "prompts_waited"), [(3, 3), (6, 4.4), (24, 6.8)])
+def test_the_first_token_waits_for_the_running_step_and_its_own(requests, prompts_waited):
+    """A step holds 2048 tokens. With six such prompts at once, real vLLM took 3.9 to 4.6 times as long as with one."""
+    workload = {"workload": "own", "custom_workloads": {"own": {"isl": 600, "osl": 40}}}
+    found = predictor(OLD_EPYC | {"physical_cores": 2}, **workload)
+    assert found.level(requests)["first_token_ms"] / found.level(1)["first_token_ms"] == pytest.approx(
+        prompts_waited, rel=0.05
+    )
+
+
 @pytest.mark.parametrize("change", [{"cpu": "another"}, {"kernels": "vllm float32"}, {"bytes_per_second": 0}])
 def test_a_calibration_of_something_else_or_a_damaged_one_is_not_used(change):
     assert service(calibrated(EPYC, **change)).speed == service(EPYC).speed

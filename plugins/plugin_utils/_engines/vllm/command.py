@@ -108,7 +108,7 @@ def _environment(setup: VllmSetup, service: Placed, seats: list[Seat], step_time
         env |= own_binding(seats[0].compute_cpus)
     if setup.wishes.settings.cores == SHARED:
         env |= NO_SPINNING
-    env |= media.environment(setup.wishes)
+    env |= media.environment(setup.wishes) | speculation.environment(setup.speculation, setup.wishes)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)
     env |= weight_format.environment(setup.weight_format(service.sizing.dtype), setup.wishes)

@@ -18,6 +18,14 @@ OVERLAP = 1.4
 ELEMENTS_PER_CYCLE = 0.6
 
 
+class Overheads(NamedTuple):
+    """What is spent outside the kernels: in each step, for each layer of a step, and for each request in a step."""
+
+    step: float
+    layer: float
+    request: float
+
+
 class Kernels(NamedTuple):
     """What an engine makes of a CPU, with one service's number formats."""
 
@@ -31,18 +39,17 @@ class Kernels(NamedTuple):
     shared_draw: float
     # The bytes of a weight, if it is packed anew.
     packed_bytes: float | None
-    # The time outside the kernels: in each step, for each layer of a step, and for each request in a step.
-    step_seconds: float
-    layer_seconds: float
-    request_seconds: float
+    overhead_seconds: Overheads
     # Between the ranks of a replica.
     exchange_bytes_per_second: float
     # Widens the range, for kernels of which little has been measured.
     doubt: float = 1.0
+    # The overheads in calls from Python, for a host whose calibration has timed one.
+    overhead_calls: Overheads | None = None
 
 
 class Rates(NamedTuple):
-    """Each is for one second."""
+    """All but the overheads are for one second."""
 
     bandwidth: float
     operations: float
@@ -50,6 +57,7 @@ class Rates(NamedTuple):
     attention: float
     cache_bandwidth: float
     elements: float
+    overheads: Overheads
 
 
 class Silicon(NamedTuple):
@@ -91,6 +99,7 @@ def catalogue_rates(silicon: Silicon, kernels: Kernels, threads: int, ranks_on_n
         attention=cycles * kernels.attention_per_cycle,
         cache_bandwidth=bandwidth,
         elements=cycles * ELEMENTS_PER_CYCLE,
+        overheads=kernels.overhead_seconds,
     )
 
 
@@ -101,6 +110,7 @@ def calibrated_rates(
     now = catalogue_rates(silicon, kernels, threads, ranks_on_node)
     then = catalogue_rates(silicon, kernels, found.threads)
     reads, computes = now.bandwidth / then.bandwidth, threads / found.threads
+    calls, each = kernels.overhead_calls, found.call_seconds
     return Rates(
         bandwidth=min(most, found.bytes_per_second * reads),
         operations=found.operations_per_second * computes,
@@ -108,6 +118,7 @@ def calibrated_rates(
         attention=found.attention_operations_per_second * computes,
         cache_bandwidth=min(most, found.cache_bytes_per_second * reads),
         elements=now.elements,
+        overheads=Overheads(*(count * each for count in calls)) if calls and each else now.overheads,
     )
 
 

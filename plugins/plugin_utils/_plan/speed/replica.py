@@ -30,12 +30,12 @@ class ReplicaModel(NamedTuple):
         tokens, reading = requests * self.prompt.new_tokens, self._prompts(requests)
         if not self.prompt.answer_tokens:
             return Times(reading, reading)
-        # A prompt waits for the step that is running, and is then computed with those that fit beside it. Where
-        # prompts need more steps than answers do, the surplus queues.
-        ahead = max(
-            max(self.prompt.new_tokens, self.step_tokens) + self.step_tokens,
-            tokens - self.prompt.answer_tokens * self.step_tokens,
-        )
+        # A prompt waits for the step that is running, and is then computed with those that fit beside it. The first to
+        # arrive has a step to itself, and that is the one which the median request waits for, unless many follow.
+        own, step = self.prompt.new_tokens, self.step_tokens
+        running = own if tokens <= 2 * (own + step) else max(own, step)
+        # Where prompts need more steps than answers do, the surplus queues.
+        ahead = max(running + step, tokens - self.prompt.answer_tokens * step)
         whole = reading + (self.prompt.answer_tokens - 1) * self._answer_step(requests)
         return Times(reading * min(1, ahead / tokens), whole)
 
@@ -43,23 +43,23 @@ class ReplicaModel(NamedTuple):
         work, tokens = self.work, requests * self.prompt.new_tokens
         steps = math.ceil(tokens / self.step_tokens)
         attention = requests * work.prompt_attention / self.rates.attention / self.parallel
-        ends = self._head(requests) + requests * self.kernels.request_seconds
+        ends = self._head(requests) + requests * self.rates.overheads.request
         return steps * self._layers(tokens / steps) + attention + ends
 
     def _answer_step(self, requests: int) -> float:
         work, rates = self.work, self.rates
         attention = (work.cache_bytes / rates.cache_bandwidth + work.answer_attention / rates.attention) / self.parallel
-        return self._layers(requests) + self._head(requests) + requests * (attention + self.kernels.request_seconds)
+        return self._layers(requests) + self._head(requests) + requests * (attention + rates.overheads.request)
 
     def _layers(self, tokens: float) -> float:
         """One step through all layers, without attention."""
-        work, kernels = self.work, self.kernels
+        work, kernels, overheads = self.work, self.kernels, self.rates.overheads
         touched = work.expert_weights * (1 - (1 - work.routed_share) ** tokens)
         used = work.dense_weights + work.expert_weights * work.routed_share
         products = self._product((work.dense_weights + touched) * work.weight_bytes, 2 * used * tokens)
         exchange = tokens * work.exchanged_bytes / kernels.exchange_bytes_per_second if self.parallel > 1 else 0
         others = tokens * work.elements / self.rates.elements / self.parallel
-        return products + others + exchange + kernels.step_seconds + work.layers * kernels.layer_seconds
+        return products + others + exchange + overheads.step + work.layers * overheads.layer
 
     def _head(self, requests: int) -> float:
         # Quantised checkpoints leave the output layer in 16 bits.

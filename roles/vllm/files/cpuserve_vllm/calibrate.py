@@ -10,26 +10,24 @@ import json
 import os
 import statistics
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-SECONDS_EACH = 0.8
+SECONDS_FOR_EACH_KIND, FEWEST_TURNS = 4, 3
 # The weights must not fit in the CPU's caches, which grow with its cores.
 LEAST_BYTES, BYTES_PER_THREAD, MOST_BYTES = 1 << 28, 1 << 25, 1 << 31
 FEW_TOKENS, MANY_TOKENS = 8, 512
-BLOCK = 128
+BLOCK, CALLS = 128, 1000
 
 
-def seconds_for(work: Callable[[], object]) -> float:
-    work()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < SECONDS_EACH:
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
+def seconds_for(*works: Callable[[], object]) -> list[float]:
+    """They take turns, so that a neighbour's busy spell slows all alike. The first turn only warms up."""
+    turns: list[list[float]] = []
+    while len(turns) <= FEWEST_TURNS or sum(map(sum, turns[1:])) < SECONDS_FOR_EACH_KIND:
+        turns.append([timeit.timeit(work, number=1) for work in works])
+    return [statistics.median(times) for times in zip(*turns[1:])]
 
 
 def time_products(torch: Any, order: Any, budget: int) -> dict[str, float]:
@@ -54,13 +52,13 @@ def time_products(torch: Any, order: Any, budget: int) -> dict[str, float]:
         choose_kernel(layer, True)
         layers.append((layer, inputs))
 
-    def for_each_weight(tokens: int, used: int) -> float:
+    def products(tokens: int, used: int) -> Callable[[], object]:
         given = {inputs: torch.randn(tokens, inputs).to(dtype) for _outputs, inputs in shapes}
         chosen = layers[: used * len(shapes)]
-        seconds = seconds_for(lambda: [layer.cpu_linear(given[inputs], layer.weight, None) for layer, inputs in chosen])
-        return seconds / (used * weights)
+        return lambda: [layer.cpu_linear(given[inputs], layer.weight, None) for layer, inputs in chosen]
 
-    one, few, many = for_each_weight(1, count), for_each_weight(FEW_TOKENS, count), for_each_weight(MANY_TOKENS, 1)
+    one, few, many = seconds_for(products(1, count), products(FEW_TOKENS, count), products(MANY_TOKENS, 1))
+    one, few, many = one / (count * weights), few / (count * weights), many / weights
     reading, computing, overlap = separate(one, few, many)
     return {"bytes_per_second": weight_bytes / reading, "operations_per_second": 2 / computing, "overlap": overlap}
 
@@ -86,7 +84,7 @@ def time_attention(torch: Any, order: Any, budget: int) -> dict[str, float]:
     isa = importlib.import_module("vllm.v1.attention.backends.cpu_attn")._get_attn_isa(dtype, BLOCK, size)
     request_bytes = 2 * MANY_TOKENS * kv_heads * size * dtype.itemsize
 
-    def for_each_request(requests: int, tokens: int, layers: int) -> float:
+    def attention(requests: int, tokens: int, layers: int) -> Callable[[], object]:
         blocks = requests * MANY_TOKENS // BLOCK
         cache = torch.randn(1, kv_heads, 2 * BLOCK, size).to(dtype)
         caches = [cache.repeat(blocks, 1, 1, 1).chunk(2, dim=2) for _ in range(layers)]
@@ -98,14 +96,21 @@ def time_attention(torch: Any, order: Any, budget: int) -> dict[str, float]:
             requests, heads, kv_heads, size, lengths, dtype, starts, True, -1, isa, True
         )
         rest = (output, starts, lengths, size**-0.5, True, None, -1, table, 0.0, schedule, None)
-        seconds = seconds_for(lambda: [operations.cpu_attention_with_kv_cache(query, *one, *rest) for one in caches])
-        return seconds / (requests * layers)
+        return lambda: [operations.cpu_attention_with_kv_cache(query, *one, *rest) for one in caches]
 
+    layers = max(1, budget // (FEW_TOKENS * request_bytes))
+    prompt, answers = seconds_for(attention(1, MANY_TOKENS, 1), attention(FEW_TOKENS, 1, layers))
     pair = 4 * heads * size
-    rate = pair * MANY_TOKENS**2 / 2 / for_each_request(1, MANY_TOKENS, 1)
-    answering = for_each_request(FEW_TOKENS, 1, max(1, budget // (FEW_TOKENS * request_bytes)))
+    rate, answering = pair * MANY_TOKENS**2 / 2 / prompt, answers / (FEW_TOKENS * layers)
     reading = max(answering - pair * MANY_TOKENS / rate, answering / 5)
     return {"attention_operations_per_second": rate, "cache_bytes_per_second": request_bytes / reading}
+
+
+def time_call(torch: Any) -> dict[str, float]:
+    """The engine's work between its kernels is such calls. The best time is the only one that repeats."""
+    tiny = torch.ones(1, 1, dtype=torch.int32)
+    times = timeit.repeat(lambda: torch.ops.aten.add(tiny, tiny).view(-1).tolist(), number=CALLS, repeat=200)
+    return {"call_seconds": min(times) / CALLS}
 
 
 def main() -> None:
@@ -117,7 +122,7 @@ def main() -> None:
     importlib.import_module("vllm.plugins").load_general_plugins()
     budget = min(MOST_BYTES, max(LEAST_BYTES, BYTES_PER_THREAD * len(order["cpus"])))
     with torch.inference_mode():
-        found = time_products(torch, order, budget) | time_attention(torch, order, budget)
+        found = time_products(torch, order, budget) | time_attention(torch, order, budget) | time_call(torch)
     print("\ncalibration", json.dumps({name: float(f"{value:.3g}") for name, value in found.items()}), flush=True)
 
 

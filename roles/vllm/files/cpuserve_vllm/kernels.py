@@ -33,7 +33,9 @@ def load_operators() -> None:
         options: Any = {"extra_ldflags": ["-fopenmp"], "build_directory": folder, "is_python_module": False}
         cpp_extension.load("cpuserve", [str(SOURCE)], COMPILER_FLAGS, **options)
     for operator in ("multiply_float16", "multiply_int8"):
-        torch.library.register_fake(f"cpuserve::{operator}", lambda rows, *rest: rows.new_empty(rows.shape[0], rest[-1]))
+        torch.library.register_fake(
+            f"cpuserve::{operator}", lambda rows, *rest: rows.new_empty(rows.shape[0], rest[-1])
+        )
 
 
 class Product:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .....module_utils._contracts.plan import Service, WeightFormat
 from ...._hardware.cpus import Cpu
-from ...._plan.speed.rates import Kernels
+from ...._plan.speed.rates import Kernels, Overheads
 from ...._settings.host import Host
 from ...._settings.model import Model
 from ...steps import planned_step_tokens
@@ -26,6 +26,8 @@ class Fitted(NamedTuple):
 
 FITTED = Fitted()
 STEP_SECONDS, REQUEST_SECONDS = 0.001, 0.00005
+# The same in the calibration's trivial calls, fitted to the shapes of `make bench-prediction CASES=fitting`.
+CALLS = Overheads(step=300, layer=50, request=60)
 # Without compilation, Python calls each small operation.
 EAGER_LAYER_FACTOR = 2
 EXCHANGE_BYTES_PER_SECOND = 2.5e9
@@ -59,6 +61,7 @@ def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: W
     else:
         operations = float32 * EMULATED_SHARE.get(str(host.isa), EMULATED_SHARE["avx2"])
     quantised = f" {model.quantization.method}" if model.quantization else ""
+    layer_factor = EAGER_LAYER_FACTOR if eager else 1
     return Kernels(
         name=f"vllm {dtype if weight_format == 'native' else 'packed ' + weight_format}{quantised}",
         operations_per_cycle=operations,
@@ -66,9 +69,8 @@ def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: W
         core_draw=fitted.core_draw * (SLOW_INT8_DRAW if is_w8a8 and host.isa == "avx2" else 1),
         shared_draw=fitted.shared_draw,
         packed_bytes=PACKED_BYTES.get(weight_format),
-        step_seconds=STEP_SECONDS,
-        layer_seconds=fitted.layer_seconds * (EAGER_LAYER_FACTOR if eager else 1),
-        request_seconds=REQUEST_SECONDS,
+        overhead_seconds=Overheads(STEP_SECONDS, fitted.layer_seconds * layer_factor, REQUEST_SECONDS),
+        overhead_calls=CALLS._replace(layer=CALLS.layer * layer_factor),
         exchange_bytes_per_second=EXCHANGE_BYTES_PER_SECOND,
         doubt=DOUBT if host.arch != "x86_64" or model.quantization or model.experts or model.recurrent_state else 1,
     )

@@ -51,11 +51,22 @@ def configuration(speculation: Speculation, most_requests: int) -> str | None:
     return json.dumps(METHODS[speculation] | settings, separators=(",", ":"))
 
 
+def environment(speculation: Speculation, wishes: VllmWishes) -> dict[str, str]:
+    """The n-gram search starts Numba, which counts the one core that its thread is bound to. On its default layer, it
+    then makes that OpenMP's number of threads, and the whole model runs on one core.
+    """
+    may_search = speculation == "ngram" or (_own_flag(wishes) and not wishes.held_back)
+    return {"NUMBA_THREADING_LAYER": "workqueue"} if may_search else {}
+
+
+def _own_flag(wishes: VllmWishes) -> str | None:
+    return next((flag for flag in wishes.other_args if flag.startswith(("--speculative-config", "--spec-"))), None)
+
+
 def _problem(wishes: VllmWishes) -> str | None:
     model, draft = wishes.model, wishes.settings.draft
-    for flag in wishes.other_args:
-        if flag.startswith(("--speculative-config", "--spec-")):
-            return f"the extra argument {flag} sets speculation too"
+    if flag := _own_flag(wishes):
+        return f"the extra argument {flag} sets speculation too"
     if not wishes.release.is_known:
         return f"the collection has no plugin for {wishes.release}, which may need its patch to sample correctly"
     if wishes.task != "generate" or wishes.model.transcribes:
