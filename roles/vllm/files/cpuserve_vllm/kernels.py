@@ -106,8 +106,9 @@ class Int8Product(Product):
         self.balance = _balance(fused or [weight])
         self.scales = torch.empty(self.outputs, dtype=torch.float32)
         self.totals = torch.empty(self.outputs, dtype=torch.int32)
-        parts = zip(*(parts_of(one, width, self.inputs) for one in (weight, self.scales, self.totals)))
-        self.panels = self._in_panels((self._levels(*part) for part in parts), torch.int8, width, 4)
+        parts = parts_of(weight, width)
+        levels = map(self._levels, parts, self.scales.split(len(parts[0])), self.totals.split(len(parts[0])))
+        self.panels = self._in_panels(levels, torch.int8, width, 4)
 
     @staticmethod
     def can_hold(weight: Tensor) -> bool:
@@ -117,6 +118,7 @@ class Int8Product(Product):
         return OPERATORS.multiply_int8(rows, self.panels, self.balance, self.scales, self.totals, self.outputs)
 
     def _levels(self, part: Tensor, scales: Tensor, totals: Tensor) -> Tensor:
+        """It fills in that part's ``scales`` and ``totals``."""
         levels = OPERATORS.weight_levels(part.float().contiguous(), 1 / self.balance, scales)
         totals.copy_(levels.sum(1))
         return levels
@@ -135,9 +137,9 @@ def product_for(weight: Tensor, weight_format: str, fused: Sequence[Tensor] = ()
     return kind(weight, fused) if kind.can_hold(weight) else None
 
 
-def parts_of(weight: Tensor, multiple: int = 1, inputs: int = 0) -> tuple[Tensor, ...]:
-    """Each has a ``multiple`` of rows. Given a matrix's ``inputs``, it splits a figure for each row in the same way."""
-    return weight.detach().split(multiple * max(1, PART_ELEMENTS // (inputs or weight.shape[1]) // multiple))
+def parts_of(weight: Tensor, multiple: int = 1) -> list[Tensor]:
+    """All but the last have that ``multiple`` of rows."""
+    return list(weight.detach().split(multiple * max(1, PART_ELEMENTS // weight.shape[1] // multiple)))
 
 
 @functools.cache
