@@ -37,7 +37,8 @@ inline float to_levels(const float* row, const float* factors, int64_t length, f
   add_and_subtract_halves(result, length);
   // The bits of magnitudes sort as the magnitudes do, and this way a NaN is not passed over.
   int32_t bits = std::bit_cast<int32_t>(levels * FLT_MIN);
-  for (int64_t place = 0; place < length; ++place) bits = std::max(bits, std::bit_cast<int32_t>(std::abs(result[place])));
+  for (int64_t place = 0; place < length; ++place)
+    bits = std::max(bits, std::bit_cast<int32_t>(std::abs(result[place])));
   const float largest = std::bit_cast<float>(bits), stretch = levels / largest;
   for (int64_t place = 0; place < length; ++place) result[place] = std::nearbyint(result[place] * stretch);
   return largest / levels / std::sqrt(float(std::gcd(length, WIDEST_ROTATION)));
@@ -72,7 +73,8 @@ class Int8 {
       scales_[token] = to_levels(rows_ + token * length_, layer_.balance, length_, INPUT_LEVELS, levels.data());
       for (int64_t input = 0; input < sizes_.inputs; input += block_) {
         const auto stretch = levels.begin() + input;
-        std::transform(stretch, stretch + std::min(block_, sizes_.inputs - input), block_at(tokens, input) + row * block_,
+        std::transform(stretch, stretch + std::min(block_, sizes_.inputs - input),
+                       block_at(tokens, input) + row * block_,
                        [](float level) { return uint8_t(int32_t(level) + INPUT_SHIFT); });
       }
     }
@@ -82,7 +84,8 @@ class Int8 {
 
   void add(const Call<Weight, Sum>& call) const {
     const auto routine = routines_.by_tokens[call.tokens.count - 1][call.inputs.first > 0];
-    routine(block_at(call.tokens, call.inputs.first), call.weights, call.next, call.sums, call.inputs.count, call.sums_in_a_row);
+    routine(block_at(call.tokens, call.inputs.first), call.weights, call.next, call.sums, call.inputs.count,
+            call.sums_in_a_row);
   }
 
   void finish(int64_t token, Range outputs, const Sum* sums) const {
@@ -108,9 +111,12 @@ class Int8 {
     static_assert(Traits::NR == Traits::NCB && Traits::ROW_INTERLEAVE == 4);
     Routines made{{Traits::NCB, Traits::MR, Traits::KCB}, {}};
     for (int tokens = 1; tokens <= Traits::MR; ++tokens) {
-      const auto routine = [=](bool adds) { return Generator().getOrCreate<SET>(adds, tokens, Traits::NCB, Traits::KCB); };
+      const auto routine = [=](bool adds) {
+        return Generator().getOrCreate<SET>(adds, tokens, Traits::NCB, Traits::KCB);
+      };
       made.by_tokens.push_back({routine(false), routine(true)});
-      if (!made.by_tokens.back()[0] || !made.by_tokens.back()[1]) throw std::runtime_error("FBGEMM could not make code");
+      if (!made.by_tokens.back()[0] || !made.by_tokens.back()[1])
+        throw std::runtime_error("FBGEMM could not make code");
     }
     return made;
   }
@@ -131,7 +137,9 @@ class Int8 {
   }
 
   // A group's inputs lie in blocks, each with a stretch of every row.
-  uint8_t* block_at(Range tokens, int64_t input) const { return &prepared_[tokens.first * padded_ + input * tokens.count]; }
+  uint8_t* block_at(Range tokens, int64_t input) const {
+    return &prepared_[tokens.first * padded_ + input * tokens.count];
+  }
 
   const float* rows_;
   int64_t length_;

@@ -67,7 +67,7 @@ template <typename Weight, typename Sum>
 struct Call {
   Range tokens, inputs;
   const Weight* weights;
-  // The stretch that follows, and this call's share of its cache lines. It may lie past the end, and is only prefetched.
+  // The stretch that follows, and this call's share of its cache lines. It is only prefetched, so may be past the end.
   const Weight* next;
   Range next_lines;
   Sum* sums;
@@ -84,7 +84,8 @@ void multiply_in_tiles(Format& format, const typename Format::Weight* weights, S
   const Groups groups(sizes.tokens, shape.tokens), batches(groups.count, GROUPS_IN_A_BATCH);
   const int64_t width = shape.outputs, depth = format.depth(groups.count), panels = ceil_div(sizes.outputs, width);
   const int64_t tile_panels = groups.count <= FEW_GROUPS ? 1 : ceil_div(WIDE_TILE_OUTPUTS, width);
-  const int64_t tile_outputs = tile_panels * width, strips = ceil_div(panels, tile_panels), jobs = batches.count * strips;
+  const int64_t tile_outputs = tile_panels * width, strips = ceil_div(panels, tile_panels);
+  const int64_t jobs = batches.count * strips;
   const int64_t sums_per_thread = std::min(groups.count, GROUPS_IN_A_BATCH) * shape.tokens * tile_outputs;
 
 #pragma omp parallel
