@@ -59,13 +59,14 @@ def errors_of(folder, workloads, levels, **options):
         generator.run(url, Load(4, 4, 64, 8), lambda: None)
         for prompt, answer in workloads:
             custom = {"custom_workloads": {"case": {"isl": prompt, "osl": answer}}, "workload": "case"}
-            predicted = {one.requests: one for one in planning.service(host, model, **SETTINGS, **custom).speed.levels}
             for level in levels:
+                asked = SETTINGS | custom | {"concurrency": level}
+                predicted = planning.service(host, model, **asked).speed.levels[-1]
                 found = client_figures(
                     generator.run(url, Load(level, max(4, 2 * level), prompt, answer), lambda: None), {}
                 )
                 measured = {key: found[key]["p50"] if key.endswith("_ms") else found[key] for key in published.FIGURES}
-                errors = {key: predicted[level][key] / value - 1 for key, value in measured.items()}
+                errors = {key: predicted[key] / value - 1 for key, value in measured.items()}
                 shown = "; ".join(f"{key} {measured[key]:.1f} ({error:+.0%})" for key, error in errors.items())
                 print(f"{folder.name} {prompt}:{answer} x {level}: {shown}", flush=True)
                 yield max(map(abs, errors.values()))

@@ -20,6 +20,8 @@ SECONDS_FOR_EACH_KIND, FEWEST_TURNS = 4, 3
 LEAST_BYTES, BYTES_PER_THREAD, MOST_BYTES = 1 << 28, 1 << 25, 1 << 31
 FEW_TOKENS, MANY_TOKENS = 8, 512
 BLOCK, CALLS = 128, 1000
+# Its product takes no time beside the call.
+TRIVIAL_SHAPE = (64, 64)
 
 
 def seconds_for(*works: Callable[[], object]) -> list[float]:
@@ -44,21 +46,28 @@ def time_products(torch: Any, order: Any, budget: int) -> dict[str, float]:
     weight_bytes = {"int8": 1, "float16": 2}.get(packed, dtype.itemsize)
     count = max(1, min(order["layers"], budget // (weights * weight_bytes)))
     choose_kernel = importlib.import_module("vllm.model_executor.layers.utils").dispatch_cpu_unquantized_gemm
-    layers = []
-    for outputs, inputs in shapes * count:
+
+    def made_up(outputs: int, inputs: int) -> tuple[Any, int]:
         layer = torch.nn.Module()
         rows = torch.randn(64, inputs).div(50).to(dtype).repeat(outputs // 64 + 1, 1)[:outputs].clone()
         layer.weight = torch.nn.Parameter(rows, requires_grad=False)
         choose_kernel(layer, True)
-        layers.append((layer, inputs))
+        return layer, inputs
 
-    def products(tokens: int, used: int) -> Callable[[], object]:
-        given = {inputs: torch.randn(tokens, inputs).to(dtype) for _outputs, inputs in shapes}
-        chosen = layers[: used * len(shapes)]
+    def products(tokens: int, chosen: list[tuple[Any, int]]) -> Callable[[], object]:
+        given = {inputs: torch.randn(tokens, inputs).to(dtype) for inputs in {inputs for _layer, inputs in chosen}}
         return lambda: [layer.cpu_linear(given[inputs], layer.weight, None) for layer, inputs in chosen]
 
-    one, few, many = seconds_for(products(1, count), products(FEW_TOKENS, count), products(MANY_TOKENS, 1))
-    one, few, many = one / (count * weights), few / (count * weights), many / weights
+    layers = [made_up(*shape) for shape in shapes * count]
+    calls, one, few, many = seconds_for(
+        products(1, [made_up(*TRIVIAL_SHAPE)] * len(layers)),
+        products(1, layers),
+        products(FEW_TOKENS, layers),
+        products(MANY_TOKENS, layers[: len(shapes)]),
+    )
+    # The planner counts the calls among each layer's overheads. In a narrow model they would pass for slow memory.
+    calls = min(calls, one / 2)
+    one, few, many = (one - calls) / (count * weights), (few - calls) / (count * weights), many / weights
     reading, computing, overlap = separate(one, few, many)
     return {"bytes_per_second": weight_bytes / reading, "operations_per_second": 2 / computing, "overlap": overlap}
 
