@@ -58,7 +58,14 @@ HEATS = {
             "llama.cpp f16 ngram": partial(llama.server, precision="f16", ngram=True),
         },
     ),
-    "openvino": (BOTH, {DEFAULT: ours, "OpenVINO f16": partial(openvino.server, precision="f16")}),
+    "openvino": (
+        BOTH,
+        {
+            DEFAULT: ours,
+            "OpenVINO f16": partial(openvino.server, precision="f16"),
+            "llama.cpp f16": partial(llama.server, precision="f16"),
+        },
+    ),
     "zentorch": (BOTH, {DEFAULT: ours, "our zentorch": partial(ours, zentorch=True)}),
     "adapter": (
         BOTH,
