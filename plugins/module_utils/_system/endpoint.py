@@ -7,6 +7,7 @@ import http.client
 import json
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -51,7 +52,9 @@ class Endpoint:
                     connection.sock, server_hostname=self.server_name or parts.hostname
                 )
             payload = None if body is None else self._payload(body, form)
-            connection.request("GET" if body is None else "POST", parts.path.rstrip("/") + path, payload, headers)
+            # A gateway refuses an oversize body and hangs up without reading it all. Its reply can still be read.
+            with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                connection.request("GET" if body is None else "POST", parts.path.rstrip("/") + path, payload, headers)
             response = connection.getresponse()
             return response.status, response.read().decode("utf-8", "replace")
         except (OSError, http.client.HTTPException) as error:

@@ -165,6 +165,12 @@ def test_an_oversize_request_is_told_the_limit(api, mib):
     assert caught.value.status_code == 413
 
 
+@pytest.mark.parametrize("mib", [1, 2, 30])
+def test_our_own_client_reads_a_refusal_that_comes_before_its_upload_ends(api, mib):
+    status, text = Endpoint(f"http://127.0.0.1:{api.port}", KEY).request(CHAT, {"prompt": "." * (mib << 20)})
+    assert (status, "limit of 1048576 bytes" in text) == (413, True), text
+
+
 def test_chunked_uploads_work_up_to_the_limit(api):
     assert post(api, iter([b'{"messages": [], ', b'"model": "chat"}']))[0] == 200
     assert post(api, iter([b'{"model": "chat", "x": "', b"x" * (1 << 20), b'"}']))[0] == 413
