@@ -15,7 +15,7 @@ export LC_ALL := C.UTF-8
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
 .PHONY: test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
 .PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
-.PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms bench-sglang
+.PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms test-arm bench-sglang
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
 .PHONY: docs pins clean tools system prometheus
 
@@ -87,7 +87,12 @@ test-upgrade: tools system ## From the last release to the working tree and back
 test-real-fleet: tools system ## An air-gapped fleet, real vLLM
 	molecule test -s real_fleet
 
-test-quantised: tools system ## INT8 and INT4 checkpoints made from a real model, on real vLLM
+test-arm: tools system ## Our kernels on Arm, under emulation
+	for tool in qemu-aarch64 aarch64-linux-gnu-g++; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
+		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends qemu-user g++-aarch64-linux-gnu; }; done
+	python -m lab.arm
+
+test-quantised: tools system ## Quantised checkpoints made from real models, on real vLLM
 	molecule test -s quantised
 
 test-measuring: tools system prometheus ## benchmark, status and monitoring, on real vLLM and Prometheus
@@ -148,7 +153,7 @@ bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 bench-fleet-size: tools ## The controller's time and memory for a rolling deploy on 50 and on 500 pretended hosts
 	python -m lab.speed fleet-size $(HOSTS)
 
-bench-prediction: tools system ## Predicted speeds against real vLLM, after a calibration. CASES=fitting runs those that may be fitted to
+bench-prediction: tools system ## Predicted speeds against real vLLM, after a calibration. CASES may be mixture, or fitting for those that may be fitted to
 	python -m lab.speed prediction $(CASES)
 
 bench-published: tools ## Fit the speed model to published results, and leave each out in turn

@@ -12,21 +12,40 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = "csrc/operators.cpp"
-# Without the last two, the compiler rounds one number at a time.
-FLAGS = ["-std=c++20", "-O3", "-fopenmp", "-mavx2", "-mfma", "-fno-math-errno", "-fno-trapping-math"]
+FLAGS = ["-std=c++20", "-O2", "-ftree-vectorize", "-fopenmp", "-ffp-contract=fast", "-fno-strict-aliasing"]
+# Without these, the compiler rounds one number at a time.
+FLAGS += ["-fno-math-errno", "-fno-trapping-math"]
+# The first stops it from keeping stored sums in registers that the kernels need.
+FLAGS += ["-fno-predictive-commoning", "-fvisibility=hidden"]
+# A host may come back from a restart on another CPU, so there is a library for each. kernels/__init__.py chooses.
+INSTRUCTION_SETS = {
+    "x86_64": {
+        "avx2": ["-march=x86-64-v3"],
+        "avx512": ["-march=x86-64-v4"],
+        "avx512_vnni": ["-march=x86-64-v4", "-mavx512vnni"],
+    },
+    "aarch64": {"neon": ["-march=armv8.2-a+dotprod+fp16"]},
+}
 
 
-def compile_operators(library: Path) -> str | None:
-    """Returns why there is no library, if there is none."""
-    if platform.machine() != "x86_64":
-        return f"it is for x86-64, and this CPU is {platform.machine()}"
+def compile_operators(folder: Path) -> str | None:
+    """Returns why a library is missing, if one is."""
+    if platform.machine() not in INSTRUCTION_SETS:
+        return f"it is for x86-64 and Arm, and this CPU is {platform.machine()}"
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return "PyTorch is not installed"
     torch = Path(spec.origin).parent
-    command = [os.environ.get("CXX", "c++"), *FLAGS, "-isystem", f"{torch}/include", SOURCE, "-o", str(library)]
+    command = [os.environ.get("CXX", "c++"), *FLAGS, "-isystem", f"{torch}/include", SOURCE]
     # A routine that this PyTorch lacks must fail here, and not when an engine first calls it.
     command += ["-shared", "-fPIC", "-Wl,--no-undefined", f"-L{torch}/lib", "-ltorch_cpu", "-lc10"]
+    for name, flags in INSTRUCTION_SETS[platform.machine()].items():
+        if problem := run_compiler([*command, *flags, "-o", str(folder / f"{name}.so")]):
+            return problem
+    return None
+
+
+def run_compiler(command: list[str]) -> str | None:
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", env=os.environ | {"LC_ALL": "C"}
@@ -43,7 +62,7 @@ def compile_operators(library: Path) -> str | None:
 class BuildOperators(build_ext):
     def run(self) -> None:
         folder = Path(self.build_lib, "cpuserve_vllm/kernels")
-        if problem := compile_operators(folder / "operators.so"):
+        if problem := compile_operators(folder):
             (folder / "build_failure.txt").write_text(problem, encoding="utf-8")
 
 

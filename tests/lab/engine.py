@@ -1,6 +1,7 @@
 """Real vLLM on this machine, as the role installs it, for the tests and benchmarks that need no host."""
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -43,6 +44,21 @@ def downloaded(name):
     folder, model = BUILD / "models" / name.partition("/")[2], describe(Hub(name, None, None, os.environ))
     download_model(Hub(name, model["revision"], None, os.environ), folder, model["files"], lambda _text: None)
     return folder
+
+
+def on_its_python(script, *arguments):
+    subprocess.run([VENV / "bin/python", "-P", ROOT / "tests/lab" / script, *arguments], check=True)
+
+
+def random_checkpoint(folder, config, *layouts):
+    """Writes FOLDER/plain, which it returns, and a quantised copy beside it for each of quantise.py's layouts."""
+    plain = folder / "plain"
+    plain.mkdir(parents=True, exist_ok=True)
+    (plain / "config.json").write_text(json.dumps(config))
+    on_its_python("random_weights.py", plain)
+    if layouts:
+        on_its_python("quantise.py", plain, folder, *layouts)
+    return plain
 
 
 def random_adapter(model):

@@ -1,4 +1,4 @@
-"""Starts real vLLM on dummy weights with the planner's own arguments, and compares blocks and memory."""
+"""Starts real vLLM on random weights with the planner's own arguments, and compares blocks and memory."""
 
 import json
 import os
@@ -12,15 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import download_model
+from ansible_collections.cpuserve.llm.plugins.module_utils._model.adapter import describe_adapter
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder, Hub
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed
 from lab import BUILD, shapes
-from lab.engine import VENV, engine_environment, install_engine
+from lab.engine import VENV, engine_environment, install_engine, random_adapter, random_checkpoint
+from lab.speed import isa
 from support.local import free_port
 from support.planning import plan_host
 
@@ -69,6 +70,26 @@ RESTARTS = {
     "restart-float16-ngram": (shapes.BIASES, {"weight_format": "float16", "speculation": "ngram"}),
     "restart-int8-draft": (shapes.BIASES, {"weight_format": "int8", "speculation": shapes.DRAFT}),
 }
+# Each of our ways with experts. "stored" is the layout of a checkpoint to write, since loading it is under test.
+PATHS = {
+    **{
+        name: (shapes.SMALL_QWEN3_MOE, {"weight_format": name, "stored": "plain"})
+        for name in ("float16", "int8", "int4")
+    },
+    **{name: (shapes.SMALL_QWEN3_MOE, {"stored": name}) for name in ("awq", "fp8", "w8a8")},
+    "mxfp4": (shapes.SMALL_GPT_OSS, {"stored": "mxfp4"}),
+}
+for path, (config, options) in PATHS.items():
+    LAYOUTS[f"experts-{path}-ranks-adapter"] = (config, options | {"tensor_parallel_size": 2, "adapters": True})
+    RESTARTS[f"restart-experts-{path}"] = (config, options)
+# Layers of Qwen3-30B-A3B with a quarter of its experts. In 16 bits, these would not fit in the plan for int4.
+SIZES |= {
+    f"30b-layers-{name}": (
+        shapes.QWEN3_30B | {"num_hidden_layers": layers, "num_experts": 32, "vocab_size": 32000},
+        PATHS[name][1] | {"concurrency": 4, "kv_cache_space": "256MiB", "max_model_len": 1024},
+    )
+    for name, layers in (("int4", 12), ("awq", 4))
+}
 RESTARTS = {name: (config, options | {"enforce_eager": False}) for name, (config, options) in RESTARTS.items()}
 COMPILED, RELOADED = "saved AOT compiled function", "Directly load AOT compilation"
 # The warm-up needs a real model's image processor. The media cache is off, since it would hide a shortfall.
@@ -78,6 +99,8 @@ IMAGES = {
         {"enforce_eager": False, "cores": 1, "extra_args": ["--load-format=dummy", "--mm-processor-cache-gb=0"]},
     )
 }
+# The kernel may drop these at any time.
+CHECKPOINT_PAGES = re.compile(r"\.safetensors\n(?:.*\n){4}Pss: +(\d+)")
 CASES = LAYOUTS | SIZES | IMAGES | RESTARTS
 
 
@@ -93,15 +116,18 @@ def summed_pss(session):
     for process in session_processes(session):
         with suppress(OSError, TypeError):
             total += int(re.search(r"^Pss:\s+(\d+)", (process / "smaps_rollup").read_text(), re.M)[1]) * 1024
+            if ".safetensors" in (process / "maps").read_text():
+                total -= 1024 * sum(map(int, CHECKPOINT_PAGES.findall((process / "smaps").read_text())))
     return total
 
 
 @contextmanager
 def engine(folder, instance, log):
-    env = engine_environment(folder) | instance.env
+    env = isa.held(engine_environment(folder) | instance.env)
     with log.open("w") as output:
         draft = [f"--spec-model={folder}/draft"] if (folder / "draft").exists() else []
         command = [VENV / "bin/vllm", "serve", folder, *draft, *instance.args]
+        command += ["--lora-modules", f"adapted={folder}/../plain-lora"] * ("--enable-lora" in instance.args)
         process = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
     try:
         yield process
@@ -123,7 +149,9 @@ def measure(name, folder, service, prompt_tokens):
             time.sleep(0.5)
         sampling = {"max_tokens": 16, "ignore_eos": True, "temperature": 0.8, "top_p": 0.9}
         prompts = [chance.choices(range(5, 1000), k=prompt_tokens) for _ in range(instance.max_requests)]
-        replies = [pool.submit(endpoint.request, "/v1/completions", {"prompt": p, **sampling}, 3600) for p in prompts]
+        bodies = [{"prompt": prompt, **sampling} for prompt in prompts]
+        bodies[0] |= {"model": "adapted"} if "--enable-lora" in instance.args else {}
+        replies = [pool.submit(endpoint.request, "/v1/completions", body, 3600) for body in bodies]
         while not all(reply.done() for reply in replies):
             peak = max(peak, summed_pss(process.pid))
             time.sleep(0.3)
@@ -142,8 +170,9 @@ def restart(name, folder, service):
 
 
 def dummy_plan(folder, options):
-    dummy = {"enforce_eager": True, "extra_args": ["--load-format=dummy", "--skip-tokenizer-init"]}
-    request = {"host": read_host(), "model": describe(Folder(folder)), "kv_cache_space": 1, "dtype": "bfloat16"}
+    loading = [] if any(folder.glob("*.safetensors")) else ["--load-format=dummy"]
+    dummy = {"enforce_eager": True, "extra_args": [*loading, "--skip-tokenizer-init"]}
+    request = {"host": isa.host(), "model": describe(Folder(str(folder))), "kv_cache_space": 1, "dtype": "bfloat16"}
     # A fresh port, or an engine left from an interrupted run would answer in this one's place.
     return plan_host(request | dummy | options, deployed=Deployed(ports={"default-0": free_port()}))
 
@@ -160,16 +189,23 @@ def write_metadata(folder, model):
 
 def check(name, config, options):
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
-        write_metadata(Path(scratch), config)
+        folder, options = Path(scratch), dict(options)
+        if layout := options.pop("stored", None):
+            plain = random_checkpoint(folder, config, *{layout} - {"plain"})
+            folder /= layout
+            if options.get("adapters"):
+                options["adapters"] = {"adapted": describe_adapter(Folder(random_adapter(plain)))}
+        else:
+            write_metadata(folder, config)
         if isinstance(options.get("speculation"), dict):
-            Path(scratch, "draft").mkdir()
-            write_metadata(Path(scratch, "draft"), options["speculation"])
-            options = options | {"speculation": describe(Folder(f"{scratch}/draft"))}
-        plan = dummy_plan(scratch, options)
+            (folder / "draft").mkdir()
+            write_metadata(folder / "draft", options["speculation"])
+            options["speculation"] = describe(Folder(f"{folder}/draft"))
+        plan = dummy_plan(folder, options)
         service = plan.services["default"]
-        labels, peak = measure(name, Path(scratch), service, 256 if name in SIZES else 160)
+        labels, peak = measure(name, folder, service, 256 if name in SIZES else 160)
         if name in RESTARTS:
-            restart(name, Path(scratch), service)
+            restart(name, folder, service)
     planned = (service.block_size, service.instances[0].kv_blocks, service.longest_request_blocks)
     blocks = int(labels["num_gpu_blocks"])
     found = (int(labels["block_size"]), blocks, round(blocks / float(labels["kv_cache_max_concurrency"])))

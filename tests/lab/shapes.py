@@ -51,6 +51,37 @@ UNEQUAL_PAGES = family(
     vocab_size_per_layer_input=1024,
 )
 EXPERTS = family("mixtral", "MixtralForCausalLM", num_local_experts=4, num_experts_per_tok=2)
+QWEN3_30B = family("qwen3_moe", "Qwen3MoeForCausalLM") | {
+    "hidden_size": 2048,
+    "num_hidden_layers": 48,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "intermediate_size": 6144,
+    "moe_intermediate_size": 768,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "vocab_size": 151936,
+    "max_position_embeddings": 40960,
+}
+GPT_OSS_20B = family("gpt_oss", "GptOssForCausalLM") | {
+    "hidden_size": 2880,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "intermediate_size": 2880,
+    "num_local_experts": 32,
+    "num_experts_per_tok": 4,
+    "sliding_window": 128,
+    "vocab_size": 201088,
+    "max_position_embeddings": 131072,
+}
+# Two layers of each, with narrow experts.
+NARROW = {"num_hidden_layers": 2, "hidden_size": 384, "num_attention_heads": 4, "num_key_value_heads": 2}
+NARROW |= {"intermediate_size": 256, "num_experts_per_tok": 2, "vocab_size": 1024, "initializer_range": 0.05}
+SMALL_QWEN3_MOE = QWEN3_30B | NARROW | {"moe_intermediate_size": 256, "num_experts": 4}
+SMALL_GPT_OSS = GPT_OSS_20B | NARROW | {"num_local_experts": 4, "sliding_window": 32}
 LATENT = family(
     "deepseek_v2",
     "DeepseekV2ForCausalLM",

@@ -25,6 +25,8 @@ MISTRAL = {"dim": 256, "n_layers": 4, "head_dim": 64, "hidden_dim": 512, "n_head
 MISTRAL |= {"vocab_size": 1024, "norm_eps": 1e-5, "rope_theta": 1e6}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16384, "rope_theta": 1e6}
 OWN_CODE = {"AutoConfig": "configuration_own.OwnConfig"}
+# Our kernels would serve these, and this leaves them to vLLM's.
+NATIVE = {"weight_format": "native"}
 POOLING = [{"idx": 1, "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]
 
 
@@ -150,17 +152,24 @@ QUANTISED = {
     "second-group": Setup(quantised(compressed((INT4, None), (NVFP4, None))), refused="NVFP4", seen_at="step"),
     "fp8-weights-alone": Setup(
         quantised(compressed((INT8 | {"type": "float"}, None), layout="float-quantized")),
+        options=NATIVE,
         refused="FP8 W8A16",
         seen_at="step",
     ),
-    "fp8-block": Setup(quantised(FP8_BLOCK), isa="avx512", refused="needs AMX", seen_at="step"),
-    "int4-experts": Setup(quantised(GPTQ, EXPERTS), isa="avx512", refused="experts needs AMX", seen_at="step"),
+    "fp8-block": Setup(quantised(FP8_BLOCK), isa="avx512", options=NATIVE, refused="needs AMX", seen_at="step"),
+    "int4-experts": Setup(
+        quantised(GPTQ, EXPERTS), isa="avx512", options=NATIVE, refused="experts needs AMX", seen_at="step"
+    ),
     "int4-experts-on-amx": Setup(quantised(GPTQ, EXPERTS)),
-    "int8-experts": Setup(quantised(W8A8, EXPERTS), isa="avx2", refused="INT8 W8A8 experts", seen_at="step"),
+    "int8-experts": Setup(
+        quantised(W8A8, EXPERTS), isa="avx2", options=NATIVE, refused="INT8 W8A8 experts", seen_at="step"
+    ),
     "plain-experts": Setup(
         quantised(W8A8 | {"ignore": ["lm_head", "re:.*gate$", "re:.*experts.*"]}, EXPERTS), isa="avx2", seen_at="step"
     ),
-    "fp8-experts": Setup(quantised(FP8, EXPERTS), refused="no CPU kernel for FP8 experts", seen_at="step"),
+    "fp8-experts": Setup(
+        quantised(FP8, EXPERTS), options=NATIVE, refused="no CPU kernel for FP8 experts", seen_at="step"
+    ),
     "exllama": Setup(quantised({"quant_method": "exl2", "bits": 4.65}), refused="does not load exl2"),
     "unknown-method": Setup(quantised({"quant_method": "quanto"}), refused="does not load quanto"),
     "deprecated-method": Setup(quantised({"quant_method": "fbgemm_fp8"}), refused="deprecated"),
@@ -182,10 +191,13 @@ STATED_ELSEWHERE = {
     "awq-file": Setup(
         files={"quant_config.json": {"w_bit": 4, "q_group_size": 128, "zero_point": True}},
         isa="avx2",
+        options=NATIVE,
         refused="INT4 weights needs",
         seen_at=None,
     ),
-    "old-section": Setup(TINY | {"compression_config": W4A16}, isa="neon", refused="INT4", seen_at=None),
+    "old-section": Setup(
+        TINY | {"compression_config": W4A16}, isa="neon", options=NATIVE, refused="INT4", seen_at=None
+    ),
     "text-config": Setup(
         {"model_type": "llava", "text_config": quantised(GPTQ | {"bits": 3})}, refused="INT3", seen_at=None
     ),

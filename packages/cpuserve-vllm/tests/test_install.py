@@ -1,7 +1,6 @@
 """install.py where the kernels cannot be built. The other tests run on what it makes where they can."""
 
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -9,8 +8,6 @@ from pathlib import Path
 
 import pytest
 import setuptools
-
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere the cause is always the CPU")
 
 
 @pytest.fixture
@@ -31,7 +28,7 @@ def problem_once_installed(source, *python_options, **env):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("#include <fbgemm/Missing.h>\n", "fatal error: fbgemm/Missing.h: No such file or directory"),
+        ("#include <Missing.h>\n", "fatal error: Missing.h: No such file or directory"),
         ("void missing();\nvoid call() { missing(); }\n", "undefined reference to `missing()'"),
     ],
     ids=["compiler", "linker"],
@@ -55,5 +52,7 @@ def test_without_pytorch(source, tmp_path):
 
 
 def test_on_another_architecture(source, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import platform\nplatform.machine = lambda: 'aarch64'\n")
-    assert problem_once_installed(source, PYTHONPATH=str(tmp_path)) == "it is for x86-64, and this CPU is aarch64"
+    (tmp_path / "sitecustomize.py").write_text("import platform\nplatform.machine = lambda: 'riscv64'\n")
+    assert (
+        problem_once_installed(source, PYTHONPATH=str(tmp_path)) == "it is for x86-64 and Arm, and this CPU is riscv64"
+    )

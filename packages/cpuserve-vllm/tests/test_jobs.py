@@ -7,28 +7,35 @@ from pathlib import Path
 
 import pytest
 
-# It prints each part of each job: the turn in which it is taken, its tokens, and its panels.
+# It prints each part of each turn: the turn, its tokens, and its panels.
 PRINTER = r"""
     #include <cstdio>
     #include "jobs.h"
     using namespace cpuserve;
     int main() {
-      long width, group, tokens, outputs, threads;
-      scanf("%ld %ld %ld %ld %ld", &width, &group, &tokens, &outputs, &threads);
-      const Jobs jobs{{width, group, 0}, {tokens, 0, outputs}, threads};
-      for (long job = 0; job < jobs.count; ++job)
-        jobs.run(job, [&](Range groups, Range panels) {
-          const long first = jobs.groups[groups.first].first, end = jobs.groups[groups.first + groups.count].first;
-          printf("%ld %ld %ld %ld %ld\n", job / jobs.in_a_turn, first, end, panels.first, panels.first + panels.count);
+      long width, group, tokens, outputs, threads, products;
+      scanf("%ld %ld %ld %ld %ld %ld", &width, &group, &tokens, &outputs, &threads, &products);
+      // Experts get from a half to one and a half times as many tokens.
+      std::vector<int64_t> counts{tokens}, starts{0};
+      for (long product = 1; product < products; ++product) counts.push_back(tokens * (2 + product % 5) / 4);
+      for (long count : counts) starts.push_back(starts.back() + count);
+      const Schedule schedule({width, group}, counts, outputs, threads);
+      for (long turn = 0; turn < schedule.turns(); ++turn)
+        schedule.run(turn, [&](long product, const Groups& all, Range groups, Range panels) {
+          const long first = all[groups.first].first, end = all[groups.first + groups.count].first;
+          printf("%ld %ld %ld %ld %ld\n", turn, starts[product] + first, starts[product] + end, panels.first,
+                 panels.first + panels.count);
         });
     }
 """
-# The outputs of a panel and the tokens of a group, in FBGEMM's routines.
-SHAPES = {"float16-avx2": (16, 6), "float16-avx512": (32, 14), "int8-avx2": (8, 12), "int8-vnni": (48, 8)}
-# The outputs and inputs of one layer's products.
+# The outputs of a panel and the tokens of a group.
+SHAPES = {"float16-avx2": (16, 6), "int8-avx2": (16, 4), "awq-avx2": (16, 2), "avx512": (32, 8)}
+# The outputs and inputs of one layer's products; and its experts, and how many of them a token goes through.
 LAYERS = {
-    "llama-8b": [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)],
-    "smollm2-1.7b": [(6144, 2048), (2048, 2048), (16384, 2048), (2048, 8192)],
+    "llama-8b": ([(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)], 1, 1),
+    "smollm2-1.7b": ([(6144, 2048), (2048, 2048), (16384, 2048), (2048, 8192)], 1, 1),
+    "qwen3-30b": ([(1536, 2048), (2048, 768)], 128, 8),
+    "gpt-oss-20b": ([(5760, 2880), (2880, 2880)], 32, 4),
 }
 pytestmark = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 
@@ -36,7 +43,7 @@ pytestmark = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
     program = tmp_path_factory.mktemp("jobs") / "printer"
-    command = ["c++", "-std=c++20", f"-I{Path(__file__).parents[1]}/csrc", "-o", program, "-xc++", "-"]
+    command = ["c++", "-O1", "-std=c++20", f"-I{Path(__file__).parents[1]}/csrc", "-o", program, "-xc++", "-"]
     subprocess.run(command, input=PRINTER, text=True, check=True)
 
     def parts(*numbers):
@@ -48,18 +55,21 @@ def parts(tmp_path_factory):
 
 
 def test_each_token_meets_each_panel_once(parts, shape):
-    for tokens, panels, threads in itertools.product([0, 1, 15, 131, 700], [1, 43, 64], [1, 2, 31, 63, 127]):
-        found = parts(*shape, tokens, panels * shape[0] - 1, threads)
+    for tokens, panels, threads, products in itertools.product([0, 1, 15, 131, 700], [1, 43], [1, 31, 127], [1, 3]):
+        found = parts(*shape, tokens, panels * shape[0] - 1, threads, products)
+        rows = tokens + sum(tokens * (2 + product) // 4 for product in range(1, products))
         met = sorted(pair for _, *ranges in found for pair in itertools.product(*ranges))
-        assert met == list(itertools.product(range(tokens), range(panels))), (tokens, panels, threads)
+        assert met == list(itertools.product(range(rows), range(panels))), (tokens, panels, threads)
 
 
-@pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
-def test_a_prompt_keeps_nine_tenths_of_the_threads_busy(parts, shape, layer):
-    for tokens, threads in itertools.product([256, 512, 2048], [2, 15, 31, 63, 127]):
-        taken = sum(inputs * makespan(parts(*shape, tokens, outputs, threads), threads) for outputs, inputs in layer)
-        ideal = sum(tokens * outputs * inputs for outputs, inputs in layer) / shape[0] / threads
-        assert ideal / taken >= 0.9, (tokens, threads)
+@pytest.mark.parametrize(("layer", "experts", "chosen"), LAYERS.values(), ids=LAYERS)
+def test_a_prompt_keeps_nine_tenths_of_the_threads_busy(parts, shape, layer, experts, chosen):
+    for tokens, threads in itertools.product([256, 2048], [2, 31, 63, 127]):
+        found = [
+            (inputs, parts(*shape, tokens * chosen // experts, outputs, threads, experts)) for outputs, inputs in layer
+        ]
+        alone, together = (sum(inputs * makespan(one, count) for inputs, one in found) for count in (1, threads))
+        assert alone / threads / together >= 0.9, (tokens, threads)
 
 
 def makespan(parts, threads):

@@ -1,29 +1,14 @@
-"""The measurement of int8, on small models with random weights."""
+"""The trial's arithmetic and verdicts. The collection's engine tests run it on whole models."""
 
 import math
 
 import pytest
-import tokenizers
 import torch
-import transformers
 
-from cpuserve_vllm import kernels, trial
-from cpuserve_vllm.kernels import products, quality
-
-SIZE = {"vocab_size": 320, "hidden_size": 320, "num_hidden_layers": 1, "num_attention_heads": 2}
-CONFIGS = {
-    "with biases": transformers.Qwen2Config(**SIZE, num_key_value_heads=1, intermediate_size=320),
-    "transposed and short": transformers.GPT2Config(**SIZE, max_position_embeddings=40, bos_token_id=0, eos_token_id=0),
-}
-
-
-@pytest.fixture(params=CONFIGS)
-def folder(request, tmp_path):
-    transformers.AutoModelForCausalLM.from_config(CONFIGS[request.param]).bfloat16().save_pretrained(tmp_path)
-    tokenizer = tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train([str(quality.SAMPLE)], vocab_size=300, show_progress=False)
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer._tokenizer).save_pretrained(tmp_path)
-    return str(tmp_path)
+from cpuserve_vllm import trial
+from cpuserve_vllm.kernels import checks
+from cpuserve_vllm.kernels.matrix import Format
+from cpuserve_vllm.layers import quality
 
 
 def test_the_figures_are_those_of_their_definitions():
@@ -33,17 +18,14 @@ def test_the_figures_are_those_of_their_definitions():
     assert found == pytest.approx((2, divergence, 0.5, math.sqrt(2)), rel=1e-5)
 
 
-def test_a_model_passes_until_the_kernel_is_made_coarse(folder, monkeypatch):
-    passed, text = trial.judge("int8", folder, 0.001, False)
-    assert (passed, "The limit is a divergence of 0.001." in text) == (True, True)
-    assert kernels.problem_with("int8") is None
-    multiply = products.Int8Product.multiply
-    monkeypatch.setattr(products.Int8Product, "multiply", lambda self, rows: multiply(self, rows.sign()))
-    passed, text = trial.judge("int8", folder, 0.001, False)
-    assert (passed, text.endswith("Set vllm_weight_format to auto.")) == (False, True)
+@pytest.mark.parametrize(("divergence", "passes"), [(0.02, True), (0.021, False), (math.nan, False)])
+def test_the_limit(monkeypatch, divergence, passes):
+    monkeypatch.setattr(quality, "measure", lambda *_given, **_named: quality.Drift(9, divergence, 1, 1))
+    passed, text = trial.judge("int8", 0.02, model="/nonexistent")
+    assert (passed, text.endswith("Set vllm_weight_format to auto.")) == (passes, not passes)
 
 
 def test_a_kernel_that_fails_its_test_is_refused_without_reading_the_model(monkeypatch):
-    monkeypatch.setattr(products.Float16Product, "tolerance", 0)
-    passed, text = trial.judge("float16", "/nonexistent", None, False)
-    assert (passed, text.startswith("The float16 kernel failed its test")) == (False, True)
+    monkeypatch.setitem(checks.TOLERANCES, Format.FP8, 0)
+    passed, text = trial.judge("float16,fp8", None, model="/nonexistent")
+    assert (passed, text.startswith("The fp8 kernel failed its test")) == (False, True)

@@ -11,7 +11,7 @@ from .model import ModelName
 FORMAT_VERSION = 1
 Source = Literal["variable", "extra", "tuning", "workload", "formula", "tier", "model", "rule"]
 Goal = Literal["throughput", "latency"]
-WeightFormat = Literal["native", "float16", "int8"]
+WeightFormat = Literal["native", "float16", "int8", "int4"]
 Speculation = Literal["off", "ngram", "draft"]
 Basis = Literal["benchmark", "calibration", "catalogue", "guess"]
 

@@ -36,5 +36,5 @@ def _cause(status: int, lines: list[str]) -> str:
     if status == TIMED_OUT:
         return f"the trial had not ended after {LIMIT_SECONDS // 3600} hours"
     if status in KILLED:
-        return "the trial was killed, most likely for want of about 2 GiB of free memory"
+        return "the trial was killed, most likely for want of 3 GiB of free memory besides one layer and the embeddings"
     return (lines or [f"exit code {status}"])[-1][:300].rstrip(".")

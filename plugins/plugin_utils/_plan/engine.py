@@ -34,6 +34,14 @@ class Overheads(NamedTuple):
     request: float
 
 
+class WeightBytes(NamedTuple):
+    """Of a weight that every token passes through, of an expert's, and of the output layer's."""
+
+    dense: float
+    experts: float
+    head: float
+
+
 class Kernels(NamedTuple):
     """What an engine makes of a CPU, with one service's number formats."""
 
@@ -46,7 +54,7 @@ class Kernels(NamedTuple):
     core_draw: float
     shared_draw: float
     # The bytes of a weight, if it is packed anew.
-    packed_bytes: float | None
+    packed_bytes: WeightBytes | None
     overhead_seconds: Overheads
     # Between the ranks of a replica.
     exchange_bytes_per_second: float

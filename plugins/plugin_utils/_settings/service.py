@@ -44,8 +44,8 @@ def _dtype(value: object) -> object:
 
 def _weight_format(value: object) -> object:
     spelt = value.strip().lower() if isinstance(value, str) else value
-    if spelt not in ("auto", "native", "float16", "fp16", "int8", None):
-        raise ValueError("write auto, native, float16 or int8")
+    if spelt not in ("auto", "native", "float16", "fp16", "int8", "int4", None):
+        raise ValueError("write auto, native, float16, int8 or int4")
     return {"auto": None, "fp16": "float16"}.get(str(spelt), spelt)
 
 
@@ -120,9 +120,10 @@ class EngineSettings(Input):
     chooses one for the CPU.
     """
     weight_format: Annotated[WeightFormat | None, BeforeValidator(_weight_format), Spec(default="auto")] = None
-    """How the model's weights are stored and multiplied, which is auto, native, float16 or int8. The value auto takes
-    the fastest way that changes answers by no more than rounding. The value native leaves vLLM untouched. The value
-    int8 is faster still and halves the weights, but changes answers a little.
+    """How the model's weights are stored and multiplied, which is auto, native, float16, int8 or int4. The value auto
+    takes the fastest way that changes answers by no more than rounding. The value native leaves vLLM untouched. The
+    value int8 is faster still and halves the weights, but changes answers a little. The value int4 nearly halves them
+    again, and changes answers more.
     """
     kv_cache_dtype: Annotated[Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2", "u8"], Spec(choices=None)] | None = None
     """The number format of the KV cache, which is auto, fp8, fp8_e4m3 or fp8_e5m2. The fp8 formats halve a 16-bit

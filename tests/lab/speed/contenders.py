@@ -6,50 +6,65 @@ Those that are compared form a heat. They are all up at once, and take turns in 
 import json
 import os
 import random
+import shutil
 import subprocess
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from functools import cache, partial
-from itertools import takewhile
+from itertools import permutations, takewhile
 from pathlib import Path
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
-from lab import CHAT_MODEL
-from lab.engine import VENV, downloaded, install_engine
+from lab import BUILD, CHAT_MODEL, shapes
+from lab.engine import VENV, downloaded, install_engine, random_checkpoint
 from lab.speed import intervals, isa, limits, llama, loads, openvino
-from lab.speed.servers import ADAPTED, bare_vllm, ours, with_adapter
+from lab.speed.servers import ADAPTED, AT_ONCE, LENGTH, bare_vllm, ours, with_adapter
 
 MODEL = os.environ.get("MODEL") or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-ROUNDS = min(intervals.MOST, max(intervals.FEWEST, int(os.environ.get("ROUNDS") or intervals.MOST)))
+ROUNDS = min(intervals.MOST, int(os.environ.get("ROUNDS") or intervals.MOST))
+# MODEL may name one of these too: a model's own layers with random weights, and their layout.
+SHAPES = {
+    "gpt-oss-20b-layers": (shapes.GPT_OSS_20B | {"num_hidden_layers": 2}, "mxfp4"),
+    "qwen3-30b-layers": (shapes.QWEN3_30B | {"num_hidden_layers": 3}, "plain"),
+}
 SETTLED = 0.05
 GIB = 1 << 30
 BOTH = {"loaded": loads.LOADED, "alone": loads.ALONE}
 TASKS = {name: loads.Task(name) for name in ("rag", "code", "summary")}
 # It stays up from one heat to the next.
 DEFAULT = "our default"
-# Each heat's loads and contenders, which must fit in 24 GiB together. One contender is in twice, to show the noise.
+# llama.cpp is faster with flash attention, except sometimes for a lone request.
+NO_FLASH = ", no flash"
+
+
+def llama_at_its_best(precision):
+    name, start = f"llama.cpp {precision}", partial(llama.server, precision=precision)
+    return {name: start, name + NO_FLASH: partial(start, flash=False)}
+
+
+# Each heat's loads and contenders, which must fit in 24 GiB together.
 # zentorch runs only on request, since it needs an AMD CPU with AVX-512.
 HEATS = {
-    "16-bit": (
-        BOTH,
-        {
-            DEFAULT: ours,
-            "bare vLLM": bare_vllm,
-            "llama.cpp f16": partial(llama.server, precision="f16"),
-            "llama.cpp f16 again": partial(llama.server, precision="f16"),
-        },
-    ),
+    "16-bit": (BOTH, {DEFAULT: ours, **llama_at_its_best("f16")}),
     "8-bit": (
         BOTH,
         {
             "our int8": partial(ours, weight_format="int8"),
-            "llama.cpp Q8_0": partial(llama.server, precision="Q8_0"),
-            "llama.cpp Q4_K_M": partial(llama.server, precision="Q4_K_M"),
+            **llama_at_its_best("Q8_0"),
             "OpenVINO int8": partial(openvino.server, precision="int8"),
         },
     ),
+    "4-bit": (BOTH, {"our int4": partial(ours, weight_format="int4"), **llama_at_its_best("Q4_K_M")}),
+    "long": (
+        {"first token": loads.LONG},
+        {
+            "our default, long": partial(ours, max_model_len=LENGTH * AT_ONCE, concurrency=1),
+            "llama.cpp f16": partial(llama.server, precision="f16", slots=1),
+        },
+    ),
+    "bare": (BOTH, {DEFAULT: ours, "bare vLLM": bare_vllm}),
     "ngram": (
         TASKS,
         {
@@ -90,7 +105,8 @@ def race(servers, heats_loads, texts):
         for kind, load in heats_loads.items():
             if turn >= intervals.FEWEST and all(intervals.mean(one).margin <= SETTLED for one in rates[kind].values()):
                 continue
-            for name in chance.sample(list(servers), len(servers)):
+            names = [name for name in servers if kind == "alone" or not name.endswith(NO_FLASH)]
+            for name in chance.sample(names, len(names)):
                 # The kernel may have dropped mapped weights while it was the others' turn.
                 loads.send(servers[name], loads.Load(1, 2, 2).bodies(texts, 0))
                 replies, rate = loads.send(servers[name], load.bodies(texts, turn))
@@ -112,31 +128,32 @@ def run_heat(heat, model, texts, default):
             if not (isa.HELD and name.startswith("OpenVINO"))
         }
         # Either of these warms each up.
-        judged = {name: loads.answers_for_quality(one, texts) for name, one in servers.items() if heats_loads is BOTH}
-        judged = {name: judged[name] for name in judged if name not in ("llama.cpp f16 again", "our adapter")}
+        names = [name for name in servers if heats_loads is BOTH and not name.endswith((NO_FLASH, "adapter"))]
+        judged = {name: loads.answers_for_quality(servers[name], texts) for name in names}
         for server in servers.values() if heats_loads is TASKS else ():
             loads.send(server, loads.Load(1, 16, 16).bodies(texts, 0))
         rates, answers, peaks = race(servers, heats_loads, texts)
         print(f"\nHeat {heat}, in output tokens a second, with 95% intervals")
         for name, server in servers.items():
-            speeds = "; ".join(f"{kind} {intervals.mean(rates[kind][name])}" for kind in heats_loads)
+            speeds = "; ".join(
+                f"{kind} {intervals.mean(rates[kind][name])}" for kind in heats_loads if name in rates[kind]
+            )
             planned = f" of {server.planned_bytes / GIB:.2f} planned" if server.planned_bytes else ""
             print(f"{name:20} {speeds}; {peaks[name] / GIB:.2f} GiB{planned}", *server.kernel_libraries())
     report_ratios(rates)
-    for kind, by_name in answers.items() if heats_loads is TASKS else ():
+    for kind, by_name in answers.items() if heats_loads is not BOTH else ():
+        expected = next(by_name[name] for name in by_name if name.startswith(DEFAULT))
         for name, answer in by_name.items():
-            shared = len(list(takewhile(bool, map(str.__eq__, answer, by_name[DEFAULT]))))
+            shared = len(list(takewhile(bool, map(str.__eq__, answer, expected))))
             print(f"{kind}, {name}: the first {shared} of {len(answer)} characters are those of our default")
     return judged
 
 
 def report_ratios(rates):
-    names = list(next(iter(rates.values())))
-    for name in (name for name in names if name.startswith("our") or name.endswith("again")):
-        for other in [name.removesuffix(" again")] if name.endswith("again") else names:
-            if other != name:
-                shown = "; ".join(f"{kind} {intervals.ratio(one[name], one[other])}" for kind, one in rates.items())
-                print(f"{name} / {other}: {shown}", flush=True)
+    for kind, by_name in rates.items():
+        for name, other in permutations(by_name, 2):
+            if name.startswith("our"):
+                print(f"{kind}, {name} / {other}: {intervals.ratio(by_name[name], by_name[other])}", flush=True)
 
 
 def report_limits(model):
@@ -144,25 +161,40 @@ def report_limits(model):
     operations, bandwidth = limits.measure(dtype)
     print(f"This machine: {operations / 1e9:.0f} GFLOP/s in {dtype}, and {bandwidth / 1e9:.1f} GB/s.")
     # An instruction does twice as much in int8.
-    for bits in (16, 8):
-        best = partial(limits.best_rate, describe(Folder(model)), operations=operations * 16 / bits)
-        shown = (f"{kind} {best(load, bandwidth=bandwidth, weight_bytes=bits // 8):.1f}" for kind, load in BOTH.items())
+    for bits in (16, 8, 4):
+        best = partial(limits.best_rate, describe(Folder(model)), operations=operations * (1 if bits == 16 else 2))
+        shown = (f"{kind} {best(load, bandwidth=bandwidth, weight_bytes=bits / 8):.1f}" for kind, load in BOTH.items())
         print(f"Its limit at {bits} bits: {'; '.join(shown)}")
 
 
 def report_quality(model, judged):
-    for name, found in on_the_engines_python("reference.py", model, judged).items() if judged else ():
+    exact = next(model.parent.glob(f"{model.name}-unpacked"), model)
+    for name, found in on_the_engines_python("reference.py", exact, judged).items() if judged else ():
         divergence = "not reported" if found["mean_kl"] is None else f"{found['mean_kl']:.4f}"
         agreement = f"{found['same_top_token']:.1%} of {found['tokens']}"
         print(f"{name:20} KL {divergence}; same top token {agreement}", flush=True)
 
 
+def made_up(name):
+    """Its vocabulary is a small model's, or the output layer would outweigh its few others."""
+    config, layout = SHAPES[name]
+    folder = BUILD / "models" / name
+    if not (folder / name).exists():
+        random_checkpoint(folder, config | {"vocab_size": 49152}, *{layout} - {"plain"})
+        for file in downloaded(CHAT_MODEL).glob("tokenizer*"):
+            shutil.copy(file, folder / layout)
+        for one in sorted(folder.glob(f"{layout}*"), reverse=True):
+            one.rename(folder / one.name.replace(layout, name))
+    return folder / name
+
+
 def main(heats):
     install_engine()
-    model = downloaded(MODEL)
+    model = made_up(MODEL) if MODEL in SHAPES else downloaded(MODEL)
     heats = heats or [heat for heat in HEATS if heat != "zentorch"]
     if any(name.startswith(("llama", "OpenVINO")) for heat in heats for name in HEATS[heat][1]):
         llama.build()
+    if not isa.HELD and any(name.startswith("OpenVINO") for heat in heats for name in HEATS[heat][1]):
         openvino.prepare(model)
     texts = on_the_engines_python("texts.py", model)
     report_limits(model)

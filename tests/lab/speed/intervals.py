@@ -20,6 +20,8 @@ class Estimate(NamedTuple):
 
 def mean(values):
     logs = [math.log(value) for value in values]
+    if len(logs) < FEWEST:
+        return Estimate(math.exp(statistics.fmean(logs)), math.inf)
     margin = T_FACTORS[len(logs)] * statistics.stdev(logs) / math.sqrt(len(logs))
     return Estimate(math.exp(statistics.fmean(logs)), math.expm1(margin))
 

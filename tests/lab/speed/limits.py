@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.speed.work import shares_of
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.model import Model
 from lab.engine import VENV
 from lab.speed import isa
 
@@ -28,7 +30,10 @@ def measure(dtype):
 
 def best_rate(model, load, operations, bandwidth, weight_bytes):
     """Prompts cost arithmetic; each later step costs that or one pass over the weights, whichever is more."""
-    body = model["parameters"] - model["vocab_size"] * model["hidden_size"]
-    prefill = 2 * body * load.prompt_tokens * load.at_once / operations
-    step = max(weight_bytes * model["parameters"] / bandwidth, 2 * model["parameters"] * load.at_once / operations)
+    head = model["vocab_size"] * model["hidden_size"]
+    body = model["parameters"] - head * (1 if model["tied_embeddings"] else 2)
+    experts, routed, _towers = shares_of(Model(**model))
+    used, touched = (body * (1 - experts * (1 - routed) ** tokens) for tokens in (1, load.at_once))
+    prefill = 2 * used * load.prompt_tokens * load.at_once / operations
+    step = max(weight_bytes * (touched + head) / bandwidth, 2 * (used + head) * load.at_once / operations)
     return load.at_once * load.answer_tokens / (prefill + (load.answer_tokens - 1) * step)

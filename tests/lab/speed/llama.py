@@ -78,11 +78,12 @@ def weights(model, precision):
 
 
 @contextmanager
-def server(model, precision, ngram=False):
+def server(model, precision, ngram=False, flash=True, slots=AT_ONCE):
     port, threads = free_port(), len(os.sched_getaffinity(0))
     options = {"--model": weights(model, precision), "--host": "127.0.0.1", "--port": port, "--threads": threads}
     # Its store of finished prompts only costs time where no prompt comes twice.
-    options |= {"--parallel": AT_ONCE, "--ctx-size": LENGTH * AT_ONCE, "--cache-ram": 0}
+    options |= {"--parallel": slots, "--ctx-size": LENGTH * AT_ONCE, "--cache-ram": 0}
+    options |= {"--flash-attn": "on" if flash else "off"}
     if ngram:
         # Its default looks up 12 tokens, which short answers seldom repeat.
         options |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": 3, "--spec-ngram-simple-size-m": 5}

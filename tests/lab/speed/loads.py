@@ -1,5 +1,6 @@
 """The requests that every contender gets, over HTTP, and what is kept of the answers."""
 
+import itertools
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +18,8 @@ class Load(NamedTuple):
     answer_tokens: int
 
     def bodies(self, texts, turn):
-        starts = range(turn * AT_ONCE * self.prompt_tokens, len(texts["stream"]), self.prompt_tokens)[: self.at_once]
-        prompts = (texts["stream"][start : start + self.prompt_tokens] for start in starts)
+        stream = itertools.islice(itertools.cycle(texts["stream"]), turn * AT_ONCE * self.prompt_tokens, None)
+        prompts = [list(itertools.islice(stream, self.prompt_tokens)) for _ in range(self.at_once)]
         return [{"prompt": prompt, "max_tokens": self.answer_tokens, "ignore_eos": True} for prompt in prompts]
 
 
@@ -31,7 +32,9 @@ class Task(NamedTuple):
         return [{"prompt": texts["tasks"][self.name], "max_tokens": 64}]
 
 
-LOADED, ALONE, FOR_QUALITY = Load(AT_ONCE, 32, 32), Load(1, 32, 32), Load(AT_ONCE, 16, 32)
+# The lengths of the presets chat and rag.
+LOADED, ALONE, LONG = Load(AT_ONCE, 512, 128), Load(1, 512, 256), Load(1, 7680, 1)
+FOR_QUALITY = Load(AT_ONCE, 128, 96)
 
 
 def send(server, bodies):

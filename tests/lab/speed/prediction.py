@@ -20,6 +20,7 @@ from support import planning, published
 # Nothing may be fitted to these cases.
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
 WORKLOADS, LEVELS = ((128, 128), (768, 32)), (1, AT_ONCE)
+MIXTURE, MIXTURE_WORKLOADS = "ibm-granite/granite-3.1-1b-a400m-instruct", ((128, 64), (512, 32), (32, 96))
 # The overheads are fitted to these, which have random weights.
 FITTING_SHAPES = {
     "shallow": shapes.llama(512, 6, 8, 8, 2048, 49152),
@@ -73,13 +74,15 @@ def errors_of(folder, workloads, levels, **options):
                 yield max(map(abs, errors.values()))
 
 
-def against_the_engine(fitting=False):
+def against_the_engine(cases=()):
     install_engine()
     HOME.mkdir(exist_ok=True)
     print("Each figure is measured, and the prediction's error follows it.")
-    if fitting:
+    if "fitting" in cases:
         dummy = ["--load-format=dummy"]
         found = (errors_of(made_up(one), FITTING_WORKLOADS, FITTING_LEVELS, extra_args=dummy) for one in FITTING_SHAPES)
+    elif "mixture" in cases:
+        found = [errors_of(downloaded(MIXTURE), MIXTURE_WORKLOADS, LEVELS)]
     else:
         found = (errors_of(downloaded(name), WORKLOADS, LEVELS) for name in MODELS)
     worst = [error for errors in found for error in errors]

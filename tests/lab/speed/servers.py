@@ -27,7 +27,7 @@ from lab.speed import isa
 from support import local
 from support.planning import plan_host
 
-SERVED, ADAPTED, AT_ONCE, LENGTH = "model", "adapted", 8, 512
+SERVED, ADAPTED, AT_ONCE, LENGTH = "model", "adapted", 8, 1024
 # Compiled models stay here from one run to the next.
 HOME = BUILD / ("bench-avx2" if isa.HELD else "bench")
 
@@ -53,7 +53,7 @@ class Server:
     def kernel_libraries(self):
         """Those that it has loaded, where there is one for each instruction set."""
         maps = "".join((process / "maps").read_text() for process in session_processes(self.session))
-        return sorted(set(re.findall(r"vllm/_C\w*|libzentorch|[\w-]+/bin/libggml-cpu", maps)))
+        return sorted(set(re.findall(r"vllm/_C\w*|kernels/\w+(?=\.so)|libzentorch|[\w-]+/bin/libggml-cpu", maps)))
 
 
 def wait_until_healthy(port, process):
@@ -81,7 +81,7 @@ def vllm_server(port, session, planned_bytes=None):
 def bare_vllm(model):
     port = local.free_port()
     # Left alone it takes 92% of RAM, and warms up for longer than its own time limit. No step here is any larger.
-    limits = [f"--max-model-len={LENGTH}", f"--max-num-batched-tokens={LENGTH}", f"--kv-cache-memory-bytes={1 << 30}"]
+    limits = [f"--max-model-len={LENGTH}", f"--max-num-batched-tokens={LENGTH}", f"--kv-cache-memory-bytes={2 << 30}"]
     command = [VENV / "bin/vllm", "serve", model, f"--served-model-name={SERVED}", "--host=127.0.0.1", f"--port={port}"]
     env = {"PATH": f"{VENV}/bin:/usr/bin:/bin", "HOME": str(HOME), "VLLM_NO_USAGE_STATS": "1"}
     env |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
@@ -105,7 +105,7 @@ def _zentorch():
 def ours(model, draft=None, zentorch=False, adapter=None, overlay=None, **settings):
     variables = {"port": local.free_port()}
     options = {"host": isa.host(), "model": describe(Folder(model)), "served_names": [SERVED], **variables}
-    options |= {"max_model_len": LENGTH, "concurrency": AT_ONCE, "kv_cache_space": 1}
+    options |= {"max_model_len": LENGTH, "concurrency": AT_ONCE, "kv_cache_space": 2}
     options |= {"speculation": describe(Folder(draft))} if draft else {}
     options |= {"adapters": {ADAPTED: describe_adapter(Folder(adapter))}} if adapter else {}
     plan = plan_host(options | settings, deployed=Deployed(ports={"default-0": local.free_port()}))

@@ -102,7 +102,7 @@ PATCHES = {
     "restart": _cannot_load_its_compiled_model,
     "slot_mapping": _slot_mapping_gets_the_wrong_arguments,
     "speculative_sampling": _sampling_settings_are_lost,
-    "linear": _chooses_linear_kernels_in_one_place,
+    "kernels": _chooses_linear_kernels_in_one_place,
     "usage": _has_our_places_to_count,
     "teams": _names_each_sequence_in_one_place,
     "error_text": _backtracks_over_error_texts,

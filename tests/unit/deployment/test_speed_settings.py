@@ -25,7 +25,9 @@ def test_a_format_that_was_asked_for_is_tried_once_for_each_model_and_installati
     assert (trials(), trials(weight_format="float16")) == ([], [["float16", "/srv/small"]])
     found = after(deploy(facts=AVX2, weight_format="int8"))
     assert trials(found, weight_format="int8", workload="code") == []
-    assert trials(found, weight_format="int8", model="/srv/large") == [["int8", "--most-kl=0.02", "/srv/large"]]
+    assert trials(found, weight_format="int8", model="/srv/large") == [
+        ["int8", "--most-kl=0.02", "--dtype=bfloat16", "/srv/large"]
+    ]
     assert len(trials(found, weight_format="int8", extra_packages=["zentorch"])) == 1
     assert "--trust-remote-code" in trials(weight_format="int8", extra_args=["--trust-remote"])[0]
 

@@ -98,7 +98,7 @@ class Abacus:
         return {"routes": [f"/{api}"]}
 
     def kernels(self, _host, _cpu, _model, _dtype, _weight_format, _eager):
-        return Kernels("beads", 8, 8, 1, 1, 1, overhead_seconds=Overheads(1, 0, 0), exchange_bytes_per_second=1e9)
+        return Kernels("beads", 8, 8, 1, 1, None, overhead_seconds=Overheads(1, 0, 0), exchange_bytes_per_second=1e9)
 
     def step_tokens(self, service):
         return service["max_model_len"]

@@ -5,6 +5,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import
 from lab import shapes
 from support.data import cases
 from support.planning import codes, host, instance, model, refusal, service
+from support.setups import NATIVE
 
 SKYLAKE = host(24, 2, "avx512")
 FP8 = {"quant_method": "fp8"}
@@ -73,14 +74,14 @@ def test_a_block_size_of_100_is_refused():
         ("sve", {}, {"kv_cache_dtype": "fp8"}, "needs AVX-512"),
         ("amx", {"head_dim": 80}, {"kv_cache_dtype": "fp8"}, "multiple of 32"),
         ("amx", shapes.LATENT, {"kv_cache_dtype": "fp8"}, "latent"),
-        ("avx512", {"quantization_config": FP8}, {}, "FP8 weights needs AMX"),
-        ("avx2", {"quantization_config": AWQ}, {}, "INT4 weights"),
-        ("neon", {"quantization_config": AWQ}, {}, "INT4 weights"),
+        ("avx512", {"quantization_config": FP8}, NATIVE, "FP8 weights needs AMX"),
+        ("avx2", {"quantization_config": AWQ}, NATIVE, "INT4 weights"),
+        ("neon", {"quantization_config": AWQ}, NATIVE, "INT4 weights"),
         ("amx", {"quantization_config": {"quant_method": "bitsandbytes"}}, {}, "does not load bitsandbytes"),
         (
             "amx",
             shapes.MAMBA_HYBRID | {"n_routed_experts": 8, "hybrid_override_pattern": "MEM*ME"},
-            {},
+            NATIVE,
             "without a gate",
         ),
         ("amx", shapes.LATENT | {"index_topk": 2048}, {}, "sparse attention"),
@@ -117,7 +118,11 @@ def test_what_the_real_engine_allocated(data, name, expected):
     served = describe(Folder(str((data / "engine" / expected["config"]).parent)))
     options = {"extra_args": expected["flags"], "extra_env": expected["env"]}
     if not expected["started"]:
-        assert refusal(SKYLAKE, served, **options).code in ("unsupported_model", "block_size", "kv_cache_too_small")
+        assert refusal(SKYLAKE, served, **options, **NATIVE).code in (
+            "unsupported_model",
+            "block_size",
+            "kv_cache_too_small",
+        )
         return
     full_length = {"chat": {"isl": int(expected["flags"][expected["flags"].index("--max-model-len") + 1]), "osl": 0}}
     planned = service(SKYLAKE, served, custom_workloads=full_length, **options)

@@ -16,8 +16,8 @@ W8A8 = {"quant_method": "compressed-tensors", "config_groups": {"a": {"weights":
 # The words of each one's refusal, or None if it is to be planned.
 REPORTED = {
     "bound-lfm2-moe": None,
-    "experts-clamped": "swiglustep",
-    "experts-gelu-int8": "gelu_tanh",
+    "experts-clamped": None,
+    "experts-gelu-int8": None,
     "gpu-only-kimi-linear": "no CPU kernels",
     "gpu-only-minimax-m3": "no CPU kernels",
     "mla-off-length": "VLLM_MLA_DISABLE",
@@ -52,14 +52,16 @@ def test_tritons_kernels_get_a_warning_where_the_version_brings_triton():
     )
 
 
-def test_experts_need_a_kernel_that_has_their_activation():
+def test_experts_whose_activation_vllm_lacks_need_our_kernels():
     gemma = shapes.SMALL | EXPERTS | {"model_type": "gemma4_text", "architectures": ["Gemma4ForCausalLM"]}
     assert plan(None, model(gemma))
     assert plan(host(isa="sve", native_bf16=True), model(gemma, quantization_config=W8A8))
-    assert "gelu_tanh" in refusal(None, model(gemma, quantization_config=W8A8)).text
+    assert instance(None, model(gemma, quantization_config=W8A8)).env["CPUSERVE_KERNELS"] == "w8a8_experts"
+    assert "gelu_tanh" in refusal(None, model(gemma, quantization_config=W8A8), weight_format="native").text
     step = shapes.SMALL | EXPERTS | {"model_type": "step3p5", "architectures": ["Step3p5ForCausalLM"]}
-    assert plan(None, model(step, swiglu_limits=[0, 0]))
-    assert "swiglustep" in refusal(None, model(step, swiglu_limits=[0, 7.0])).text
+    assert "CPUSERVE_KERNELS" not in instance(None, model(step, swiglu_limits=[0, 0])).env
+    assert instance(None, model(step, swiglu_limits=[0, 7.0])).env["CPUSERVE_KERNELS"] == "experts"
+    assert "swiglustep" in refusal(None, model(step, swiglu_limits=[0, 7.0]), weight_format="native").text
 
 
 def test_a_convolution_keeps_no_keys():

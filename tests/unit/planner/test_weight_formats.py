@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.process.package import PACKAGE
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.speed import weight_format, weights
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.speed import layers, weight_format, weights
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import Tuned
 from lab import shapes
 from support.planning import (
@@ -39,11 +39,12 @@ EXPERTS, INT8_CHECKPOINT = model(shapes.EXPERTS), model(quantised(W8A8))
         (AVX2, SMALL, {"version": "0.33.0"}, ("float32", "native")),
         (AVX2, ENCODER, {}, ("float32", "native")),
         (AVX2, ENCODER, {"weight_format": "FP16"}, ("bfloat16", "float16")),
-        (AVX2, EXPERTS, {}, ("float32", "native")),
-        (AVX2, INT8_CHECKPOINT, {}, ("bfloat16", "native")),
+        (AVX2, EXPERTS, {}, ("bfloat16", "float16")),
+        (AVX2, INT8_CHECKPOINT, {}, ("bfloat16", "float16")),
         (host(isa="avx512", native_bf16=True), SMALL, {}, ("bfloat16", "native")),
         (host(isa="sve", native_bf16=True), SMALL, {}, ("bfloat16", "native")),
         (host(), SMALL, {"weight_format": "INT8"}, ("bfloat16", "int8")),
+        (host(isa="sve", native_bf16=True), EXPERTS, {"weight_format": "int4"}, ("bfloat16", "int4")),
     ],
 )
 def test_the_choice(machine, served, options, chosen):
@@ -68,11 +69,13 @@ def test_only_the_planners_own_choice_may_fall_back():
 @pytest.mark.parametrize(
     ("machine", "served", "options", "words"),
     [
-        (host(isa="sve", native_bf16=True), SMALL, {}, "this CPU is aarch64"),
+        (host(isa="rvv"), SMALL, {}, "this CPU is riscv64"),
+        (host(isa="neon", cpu_flags=["asimd"]), SMALL, {}, "dot product instructions"),
         (AVX2, INT8_CHECKPOINT, {}, "quantised already"),
         (AVX2, SMALL, {"version": "0.35.0"}, "no plugin for vLLM 0.35.0"),
         (AVX2, ENCODER, {}, "only for a model that generates text"),
-        (AVX2, EXPERTS, {}, "experts"),
+        (AVX2, EXPERTS, {"version": "0.33.0"}, "not on vLLM 0.33.0"),
+        (AVX2, EXPERTS, {"extra_args": ["--enable-expert-parallel"]}, "--enable-expert-parallel"),
     ],
 )
 def test_a_format_that_cannot_be_had_is_refused(machine, served, options, words):
@@ -81,20 +84,29 @@ def test_a_format_that_cannot_be_had_is_refused(machine, served, options, words)
 
 
 def test_a_misspelt_format_and_our_own_variable_are_refused():
-    assert "write auto, native, float16 or int8" in refusal(weight_format="int4").text
+    assert "write auto, native, float16, int8 or int4" in refusal(weight_format="int2").text
     assert "use vllm_weight_format" in refusal(extra_env={weight_format.VARIABLE: "int8"}).text
 
 
-def test_int8_halves_the_layers_but_needs_room_for_them_in_16_bits_while_it_loads():
-    def planned(name, cache):
-        return instance(AVX2, weight_format=name, kv_cache_space=cache)
+def test_the_layers_shrink_and_need_no_room_in_16_bits_unless_another_loader_reads_them():
+    def planned(name, cache, *flags):
+        return instance(AVX2, weight_format=name, kv_cache_space=cache, extra_args=list(flags))
 
     embedding = 128256 * 4096
-    layers = EIGHT_B["parameters"] - 2 * embedding
-    assert planned("float16", 1).ranks[0].weights_bytes == 2 * layers + 6 * embedding
-    assert planned("int8", 1).ranks[0].weights_bytes == layers + 5 * embedding
-    assert planned("int8", 1).memory_bytes == planned("int8", 4).memory_bytes > 2 * EIGHT_B["parameters"] + GIB
+    body = EIGHT_B["parameters"] - 2 * embedding
+    assert planned("float16", 1).ranks[0].weights_bytes == 2 * body + 6 * embedding
+    assert planned("int8", 1).ranks[0].weights_bytes == body + 5 * embedding
+    assert planned("int4", 1).ranks[0].weights_bytes == int(body * 4.5 / 8) + 5 * embedding
+    whole_first = planned("int8", 1, "--load-format=dummy").memory_bytes
+    assert planned("int8", 1).memory_bytes < 2 * EIGHT_B["parameters"] < whole_first - GIB
     assert planned("int8", 16).memory_bytes < planned("float16", 16).memory_bytes - 6 * GIB
+
+
+@pytest.mark.parametrize(("gib", "shape", "name"), [(31, shapes.QWEN3_30B, "int4"), (125, shapes.SEVENTY_B, "int8")])
+def test_a_model_fits_where_it_could_not_be_loaded_in_16_bits(gib, shape, name):
+    machine = host(gib, 16, "avx2")
+    assert service(machine, model(shape), weight_format=name).weight_format == name
+    assert "does not fit" in refusal(machine, model(shape)).text
 
 
 def test_the_room_for_loading_becomes_cache_and_the_accounts_add_up():
@@ -105,15 +117,17 @@ def test_the_room_for_loading_becomes_cache_and_the_accounts_add_up():
 
 
 def test_an_int8_checkpoint_is_not_advised_where_it_crawls():
-    assert "slow_quantization" in codes(AVX2, INT8_CHECKPOINT)
+    assert "slow_quantization" in codes(AVX2, INT8_CHECKPOINT, weight_format="native")
+    assert "slow_quantization" not in codes(AVX2, INT8_CHECKPOINT)
     assert "slow_quantization" not in codes(host(), INT8_CHECKPOINT)
 
 
 @pytest.mark.parametrize(
     ("file", "name", "value"),
     [
-        ("kernels/products.py", "PART_ELEMENTS", weights.PART_ELEMENTS),
-        ("patches/linear.py", "VARIABLE", weight_format.VARIABLE),
+        ("kernels/matrix.py", "PART_ELEMENTS", weights.PART_ELEMENTS),
+        ("patches/kernels.py", "FORMAT_VARIABLE", weight_format.VARIABLE),
+        ("patches/kernels.py", "LAYERS_VARIABLE", layers.VARIABLE),
     ],
 )
 def test_the_planner_and_the_plugin_agree(file, name, value):

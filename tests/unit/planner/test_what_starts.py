@@ -25,7 +25,7 @@ FIELD = {
     "hf-quant-config": {"weights": 69, "kv_cache_dtype": "fp8"},
     "hub-draft-model": ("invalid_setting", "absolute path of its folder"),
     "hub-tokenizer": ("invalid_setting", "absolute path of its folder"),
-    "int4-experts-without-amx": ("unsupported_model", "INT4 experts needs AMX"),
+    "int4-experts-without-amx": {"dtype": "bfloat16"},
     "lora-adapter-folder": ("model_invalid", "and the adapter in vllm_adapters"),
     "mistral-params-only": {"weights": 13.5},
     "mlx-quantised": ("unsupported_model", "MLX"),

@@ -1,29 +1,33 @@
 """Real quantised checkpoints, and weights that are quantised as they load, on real vLLM."""
 
 import re
-import subprocess
 
 import pytest
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._host.facts import read_host
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
-from lab import BUILD, CHAT_MODEL, ROOT
+from lab import BUILD, CHAT_MODEL
 from lab.containers import podman
-from lab.engine import VENV, install_engine
+from lab.engine import downloaded, install_engine, on_its_python
 from support import traffic
 
 FOLDER = BUILD / "quantised"
+MIXTURE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+CHECKPOINTS = {"w8a8": CHAT_MODEL, "gptq": CHAT_MODEL, "w4a16": MIXTURE, "fp8": MIXTURE}
 
 
 @pytest.fixture(scope="module")
 def _checkpoints(ops):
     install_engine()
-    subprocess.run([VENV / "bin/python", "-P", ROOT / "tests/lab/quantise.py", CHAT_MODEL, FOLDER], check=True)
-    podman("cp", str(FOLDER), f"{ops.bench.containers[0].podman_name}:/srv/models")
+    ops.host("quantised").check_output("mkdir -p /srv/models")
+    for layout, model in CHECKPOINTS.items():
+        on_its_python("quantise.py", downloaded(model), FOLDER, layout)
+        podman("cp", str(FOLDER / layout), f"{ops.bench.containers[0].podman_name}:/srv/models/{layout}")
     ops.host("quantised").check_output("chmod -R o+rX /srv/models")
 
 
-def deploy_and_ask(ops, name):
+@pytest.mark.usefixtures("_checkpoints")
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_is_served_as_it_is_published(ops, name):
     ops.play("deploy", vllm_model=f"/srv/models/{name}")
     api = traffic.client(f"http://127.0.0.1:{ops.bench.variables['vllm_port']}")
     answer = traffic.ask(api, name, traffic.say("What is the capital of France?"), 16, temperature=0)
@@ -32,19 +36,6 @@ def deploy_and_ask(ops, name):
     used, planned = replica["memory_bytes"], replica["planned_memory_bytes"]
     print(f"\n{name}: {answer!r}, in {used >> 20} MiB of {planned >> 20} planned.")
     assert ("Paris" in answer, used < planned) == (True, True)
-
-
-@pytest.mark.usefixtures("_checkpoints")
-def test_int8_weights_and_activations(ops):
-    deploy_and_ask(ops, "w8a8")
-
-
-@pytest.mark.usefixtures("_checkpoints")
-def test_int4_is_served_where_the_cpu_has_a_kernel_and_refused_elsewhere(ops):
-    if read_host()["isa"] in ("avx512", "amx"):
-        deploy_and_ask(ops, "gptq")
-    else:
-        ops.fail("cannot run here", "deploy", vllm_model="/srv/models/gptq")
 
 
 def test_an_ordinary_checkpoint_in_int8_with_a_draft_model(ops):

@@ -1,4 +1,4 @@
-"""Times vLLM's own kernels for a few seconds, on made-up layers of a model's widths.
+"""Times an engine's kernels for a few seconds, on made-up layers of a model's widths.
 
 python -m cpuserve_vllm.calibrate '{"cpus": [0, 1], "dtype": "bfloat16", "layers": 24, ...}'
 """
@@ -49,6 +49,8 @@ def time_products(order: Order, budget: int) -> dict[str, float]:
     import torch
     from vllm.model_executor.layers.utils import dispatch_cpu_unquantized_gemm
 
+    from .patches import kernels
+
     dtype, hidden, wide, size = (
         getattr(torch, order["dtype"]),
         order["hidden"],
@@ -58,9 +60,8 @@ def time_products(order: Order, budget: int) -> dict[str, float]:
     attended = order["heads"] * size
     shapes = [(attended + 2 * order["kv_heads"] * size, hidden), (hidden, attended), (2 * wide, hidden), (hidden, wide)]
     weights = sum(outputs * inputs for outputs, inputs in shapes)
-    packed = os.environ.get("CPUSERVE_WEIGHT_FORMAT", "").partition(",")[0]
-    weight_bytes = {"int8": 1, "float16": 2}.get(packed, dtype.itemsize)
-    count = max(1, min(order["layers"], budget // (weights * weight_bytes)))
+    weight_bytes = {"int4": 0.5 + 2 / 32, "int8": 1, "float16": 2}.get(kernels.weight_format(), dtype.itemsize)
+    count = max(1, min(order["layers"], int(budget / (weights * weight_bytes))))
 
     def made_up(outputs: int, inputs: int) -> tuple[Any, int]:
         layer = torch.nn.Module()
@@ -107,6 +108,8 @@ def time_attention(order: Order, budget: int) -> dict[str, float]:
     from vllm import _custom_ops as operations
     from vllm.v1.attention.backends.cpu_attn import _get_attn_isa
 
+    from .patches import kernels
+
     dtype, heads, kv_heads, size = getattr(torch, order["dtype"]), order["heads"], order["kv_heads"], order["head_size"]
     isa = _get_attn_isa(dtype, BLOCK, size)
     request_bytes = 2 * MANY_TOKENS * kv_heads * size * dtype.itemsize
@@ -114,7 +117,7 @@ def time_attention(order: Order, budget: int) -> dict[str, float]:
     def attention(requests: int, tokens: int, layers: int) -> Callable[[], object]:
         blocks = requests * MANY_TOKENS // BLOCK
         cache = torch.randn(1, kv_heads, 2 * BLOCK, size).to(dtype)
-        caches = [cache.repeat(blocks, 1, 1, 1).chunk(2, dim=2) for _ in range(layers)]
+        caches = [cache.repeat(blocks, 1, 1, 1) for _ in range(layers)]
         query = torch.randn(requests * tokens, heads, size).to(dtype)
         starts = torch.arange(requests + 1, dtype=torch.int32) * tokens
         lengths = torch.full((requests,), MANY_TOKENS, dtype=torch.int32)
@@ -125,8 +128,12 @@ def time_attention(order: Order, budget: int) -> dict[str, float]:
         rest = (output, starts, lengths, size**-0.5, True, None, -1, table, 0.0, schedule, None)
 
         def attend() -> None:
-            for keys, values in caches:
-                operations.cpu_attention_with_kv_cache(query, keys, values, *rest)
+            for one in caches:
+                if isa == "vec" and "attention" in kernels.other_layers():
+                    paged = one.view(blocks, kv_heads, BLOCK, -1)
+                    torch.ops.cpuserve.attend(output, query, paged, starts, lengths, table, size**-0.5, 0, 0.0, None)
+                else:
+                    operations.cpu_attention_with_kv_cache(query, *one.chunk(2, dim=2), *rest)
 
         return attend
 
@@ -172,9 +179,12 @@ def main() -> None:
     os.sched_setaffinity(0, order["cpus"])
     # OpenMP reads the affinity as PyTorch is imported, so no import of that comes earlier.
     import torch
-    from vllm.plugins import load_general_plugins
 
-    load_general_plugins()
+    from .patches import kernels
+
+    # Experts are timed as the linear layers that a token's share of them would make.
+    os.environ[kernels.LAYERS_VARIABLE] = "attention" * ("attention" in os.environ.get(kernels.LAYERS_VARIABLE, ""))
+    kernels.install()
     budget = min(MOST_BYTES, max(LEAST_BYTES, BYTES_PER_THREAD * len(order["cpus"])))
     others = share_of_others(order["cpus"]), share_of_others(every_cpu)
     with torch.inference_mode():

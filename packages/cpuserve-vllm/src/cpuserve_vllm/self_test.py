@@ -34,11 +34,10 @@ MODEL = {
     "max_position_embeddings": 256,
     "vocab_size": 256,
 }
-ENVIRONMENT = {
-    # One process with one thread, since the engines that this will replace may be serving beside it.
+# For an engine that runs beside those that are serving.
+IN_THIS_PROCESS = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -74,7 +73,7 @@ def answer_one_request(dtype: ModelDType) -> None:
 
 def try_the_float16_kernel() -> None:
     """An engine makes the same test as it starts. This tells the operator before any has been restarted."""
-    if "linear" not in patches.wanted() or platform.machine() != "x86_64" or not importlib.util.find_spec("torch"):
+    if "kernels" not in patches.wanted() or platform.machine() != "x86_64" or not importlib.util.find_spec("torch"):
         return
     if problem := problem_with("float16"):
         print(f"self-test-note The weight format auto will fall back to native, as float16 failed its test: {problem}.")
@@ -86,7 +85,7 @@ def main() -> None:
     dtype = parser.parse_args().dtype
     # If memory runs out, the kernel must take this process and not an engine that is serving.
     Path("/proc/self/oom_score_adj").write_text("1000")
-    os.environ.update(ENVIRONMENT)
+    os.environ.update(IN_THIS_PROCESS, OMP_NUM_THREADS="1")
     # vLLM and PyTorch read some of those as they are imported.
     from vllm.platforms import current_platform
 

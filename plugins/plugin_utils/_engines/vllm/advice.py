@@ -6,7 +6,7 @@ from ..._plan.allocation import Allocation
 from ..._plan.engine import Advice
 from .choices import Choices
 from .settings import VllmSettings
-from .support.quantization import scheme_names
+from .support.schemes import scheme_names
 from .versions import MEASURED_VERSIONS, known_versions, release
 
 # They change the cache or the weights in ways that the planner does not model.
@@ -39,9 +39,10 @@ def service_advice(setup: Choices, service: Allocation) -> Advice:
     if model.task == "generate" and resolved.task == "embed" and resolved.traffic.embedding:
         yield "not_an_embedding_model", f"{model.name} was made to generate text, and will serve embeddings instead."
     yield from _dtype_advice(setup, service.sizing.dtype)
-    if resolved.host.lacks_16_bit_kernels and "INT8 W8A8" in scheme_names(model):
+    is_in_vllm = "w8a8_linear" not in setup.own_layers(service.sizing.dtype)
+    if resolved.host.lacks_16_bit_kernels and "INT8 W8A8" in scheme_names(model) and is_in_vllm:
         text = "With AVX2 alone, vLLM's kernel for INT8 W8A8 checkpoints writes answers many times slower than float32."
-        yield "slow_quantization", f"{text} Choose the unquantised model, and set vllm_weight_format to int8."
+        yield "slow_quantization", f"{text} Ours is used where dtype and weight format are left to the planner."
 
 
 def _dtype_advice(setup: Choices, dtype: str) -> Advice:

@@ -15,6 +15,7 @@ from ..lengths import cut_to_the_model, workload_length
 from .arguments.environment import PROCESSES_VARIABLE
 from .inputs import adapters, media
 from .settings import VllmSettings
+from .speed.layers import own_layers
 from .speed.weight_format import format_in
 from .support import limits
 from .support.dtypes import best_dtype, dtype_problem
@@ -47,6 +48,9 @@ class Choices(Setup):
     def weight_format(self, dtype: str) -> WeightFormat:
         return format_in(dtype, self.format_in_16_bits, self.resolved)
 
+    def own_layers(self, dtype: str) -> list[str]:
+        return own_layers(self.resolved, dtype, self.weight_format(dtype))
+
     def batch_tokens(self, length: int, parallel: int) -> int:
         """Without chunked prefill, a whole prompt must fit one step."""
         if self.resolved.model.transcribes:
@@ -73,10 +77,8 @@ def choose_dtype(
         resolved.credit("dtype")
         return resolved.requested.dtype, False
     reason = _reason_for_bfloat16(resolved, host, kv_cache_dtype)
-    # float32 still serves experts, which stay with vLLM, and embeddings, which must match those already stored.
-    gains_from_float32 = not (reason or resolved.requested.weight_format) and (
-        resolved.model.experts or resolved.task != "generate"
-    )
+    # float32 still serves embeddings, which must match those already stored.
+    gains_from_float32 = not (reason or resolved.requested.weight_format) and resolved.task != "generate"
     if weight_format != "native" and not gains_from_float32:
         reason = f"The products are done by the {weight_format} kernel, so all else can stay in bfloat16."
     if host.lacks_arm_bf16:

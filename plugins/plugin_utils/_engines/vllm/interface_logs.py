@@ -20,7 +20,7 @@ CAUSES = (
     (r"_OpNamespace' '_C|libnuma\.so", "kernels_missing", "vLLM's CPU kernels did not load"),
     (r"InvalidCxxCompiler|Python\.h: No such file", "compiler", "g++ or Python's headers are missing"),
     (r"kernel failed its test", "kernel_test",
-     "the kernel of its weight format failed its test on this CPU. Set vllm_weight_format to auto"),
+     "a kernel that its weights need failed its test on this CPU. Set vllm_weight_format to auto, with a plain model"),
     (r"Cannot reach the LMCache MP server", "disk_cache",
      "its disk cache does not answer. The journal of cpuserve-disk-cache-* says why"),
     (r"trust_remote_code=True", "remote_code",
@@ -31,7 +31,7 @@ SLOW_SIGNS = {
         "NUMA calls are blocked, so its memory may lie on a far node. A container needs CAP_SYS_NICE."
     ),
     r"kernel is not used, so vLLM's own is": (
-        "the float16 kernel failed its test, so it fell back to vLLM's own. Try vllm_weight_format: native."
+        "one of our kernels failed its test, so it fell back to vLLM's own. Try vllm_weight_format: native."
     ),
     r"Compiling model again due to a load failure": "it could not load its compiled model, so restarts are slow.",
 }

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from ..._base.refusal import Refusal
 from ..._base.units import DTYPE_BYTES, MIB, ceil_div, format_size
 from ..._plan.allocation import Allocation, Footprint, Shape
 from ..._plan.machine import Machine
+from ..._plan.speed.work import shares_of
 from ..._settings.model import Model
 from .arguments.flags import Passed
 from .choices import Choices
@@ -13,7 +16,8 @@ from .inputs.adapters import adapter_elements
 from .inputs.media import front_end_bytes
 from .settings import VllmSettings
 from .speed.speculation import GUESSES
-from .speed.weights import rank_weights
+from .speed.weight_format import MOST_KL
+from .speed.weights import Conversion, rank_weights
 
 # Each process imports PyTorch.
 API_SERVER = 550 * MIB
@@ -29,7 +33,7 @@ SAMPLER_PER_LOGIT = 32
 # Numba compiles the n-gram search, and a draft is a second model to compile.
 SPECULATOR = {"off": 0, "ngram": 150 * MIB, "draft": 200 * MIB}
 # Our kernels take and give float32.
-PRODUCT_BYTES = {"native": 0, "float16": 2, "int8": 2}
+PRODUCT_BYTES = 2
 # Padding of packed weights, and allocator slack.
 WEIGHT_SLACK = 0.02
 
@@ -39,11 +43,17 @@ def rank_footprint(setup: Choices, shape: Shape, dtype: str, length: int, reques
     element = DTYPE_BYTES[dtype]
     generates, weight_format = model.task == "generate", setup.weight_format(dtype)
     draft = setup.resolved.settings.draft
-    models = [rank_weights(one, setup.resolved.host, element, weight_format, parallel) for one in (model, draft) if one]
+    own_layers = setup.own_layers(dtype)
+    conversion = Conversion(weight_format, own_layers, weight_format in MOST_KL and "--load-format" not in flags)
+    models = [rank_weights(one, setup.resolved.host, element, conversion, parallel) for one in (model, draft) if one]
     weights = sum(one.serving for one in models)
     sampled_tokens = requests + (0 if setup.speculation == "off" else 2 * GUESSES)
     per_token = 3 * model.feed_forward_size // parallel + 6 * model.hidden_size
-    activations = setup.batch_tokens(length, parallel) * per_token * (element + PRODUCT_BYTES[weight_format])
+    if any(name.endswith("experts") for name in own_layers):
+        # Each expert that a token goes through gives a whole row.
+        per_token += math.ceil(shares_of(model)[1] * model.experts) * model.hidden_size
+    in_float32 = weight_format != "native" or set(own_layers) - {"attention"}
+    activations = setup.batch_tokens(length, parallel) * per_token * (element + (PRODUCT_BYTES if in_float32 else 0))
     front_end = (
         API_SERVER
         + (0 if flags.is_on("--skip-tokenizer-init") else TOKENIZER_PER_ENTRY * model.vocab_size)

@@ -54,6 +54,9 @@ class VllmSetup(choices.Choices):
         memory.check_memory_share(self.resolved, service, machine)
         if self.weight_format(service.sizing.dtype) != self.format_in_16_bits:
             self.resolved.explain("weight_format", "rule", "vLLM's own kernels are used, because the dtype is float32.")
+        if names := self.own_layers(service.sizing.dtype):
+            text = f"vLLM has no kernel on this CPU, or a slower one, for {', '.join(names).replace('_', ' ')}."
+            self.resolved.explain("kernels", "rule", f"{text} Ours change answers by no more than rounding.")
         if self.is_one_process(service.sizing.shape):
             text = "No core is left to the front end, so the scheduler runs inside the worker."
             self.resolved.explain("processes", "rule", text)

@@ -19,7 +19,7 @@ def tuning_axes(untuned: Service, has_latency_targets: bool, may_use_fp8_cache: 
     # Fewer requests at once answer sooner, and more yield more tokens.
     requests = max(1, first["max_requests"] // 2) if has_latency_targets else 2 * first["max_requests"]
     numbers = [Tuned(dtype="bfloat16" if untuned["dtype"] == "float32" else "float32")]
-    # int8 changes answers, and the trials' random prompts say nothing of speculation. So neither is tried.
+    # int8 and int4 change answers, and the trials' random prompts say nothing of speculation. So none is tried.
     if untuned["dtype"] != "float32":
         numbers.append(Tuned(weight_format="float16" if untuned["weight_format"] == "native" else "native"))
     return [

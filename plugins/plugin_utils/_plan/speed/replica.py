@@ -57,15 +57,15 @@ class ReplicaModel(NamedTuple):
         work, kernels, overheads = self.work, self.kernels, self.rates.overheads
         touched = work.expert_weights * (1 - (1 - work.routed_share) ** tokens)
         used = work.dense_weights + work.expert_weights * work.routed_share
-        products = self._product((work.dense_weights + touched) * work.weight_bytes, 2 * used * tokens)
+        read = work.dense_weights * work.weight_bytes.dense + touched * work.weight_bytes.experts
+        products = self._product(read, 2 * used * tokens)
         exchange = tokens * work.exchanged_bytes / kernels.exchange_bytes_per_second if self.parallel > 1 else 0
         others = tokens * work.elements / self.rates.elements / self.parallel
         return products + others + exchange + overheads.step + work.layers * overheads.layer
 
     def _head(self, requests: int) -> float:
-        # Quantised checkpoints leave the output layer in 16 bits.
-        weight_bytes = self.kernels.packed_bytes or max(2, self.work.weight_bytes)
-        return self._product(self.work.head_weights * weight_bytes, 2 * self.work.head_weights * requests)
+        weights = self.work.head_weights
+        return self._product(weights * self.work.weight_bytes.head, 2 * weights * requests)
 
     def _product(self, read: float, operations: float) -> float:
         power = self.rates.overlap

@@ -8,6 +8,7 @@ from ....module_utils._model.config import Config
 from ....module_utils._model.estimate import estimate_parameters
 from ..._base.units import DTYPE_BYTES
 from ..._settings.model import Model
+from ..engine import WeightBytes
 
 # For metadata from release 0.1.0: the experts' share of the weights, and of those that a token uses.
 USUAL_EXPERT_SHARE, USUAL_ROUTED_SHARE = 0.9, 0.125
@@ -30,7 +31,7 @@ class Work(NamedTuple):
     head_weights: float
     # Of the experts, the share that one token uses.
     routed_share: float
-    weight_bytes: float
+    weight_bytes: WeightBytes
     layers: int
     # For each token: the numbers that pass through norms, activations and the like, and the bytes that ranks exchange.
     elements: int
@@ -51,11 +52,11 @@ def typical_prompt(
     return Prompt(tokens - cached, cached, answer)
 
 
-def work_of(model: Model, prompt: Prompt, dtype: str, packed_bytes: float | None, fp8_cache: bool) -> Work:
+def work_of(model: Model, prompt: Prompt, dtype: str, packed_bytes: WeightBytes | None, fp8_cache: bool) -> Work:
     """``packed_bytes`` is what the kernels make of each weight, unless they read it as it was loaded."""
     element, table = DTYPE_BYTES.get(dtype, 2), model.vocab_size * model.hidden_size
     tables = table * (1 if model.tied_embeddings or model.encoder else 2)
-    expert_share, routed_share, towers = _parts(model)
+    expert_share, routed_share, towers = shares_of(model)
     body = max(1, model.parameters - tables - towers)
     as_loaded = model.quantized_bytes + max(0, model.float_parameters - tables - towers) * element
     whole = prompt.cached_tokens + prompt.new_tokens
@@ -78,7 +79,7 @@ def work_of(model: Model, prompt: Prompt, dtype: str, packed_bytes: float | None
         expert_weights=body * expert_share,
         head_weights=table if prompt.answer_tokens else 0,
         routed_share=routed_share,
-        weight_bytes=packed_bytes or as_loaded / body or element,
+        weight_bytes=packed_bytes or _as_loaded(model, as_loaded / body or element, expert_share, element),
         layers=model.layers,
         elements=model.layers * (3 * model.feed_forward_size + 10 * model.hidden_size),
         exchanged_bytes=2 * model.layers * model.hidden_size * element,
@@ -88,7 +89,14 @@ def work_of(model: Model, prompt: Prompt, dtype: str, packed_bytes: float | None
     )
 
 
-def _parts(model: Model) -> tuple[float, float, int]:
+def _as_loaded(model: Model, mean: float, expert_share: float, element: int) -> WeightBytes:
+    """Quantised checkpoints leave the output layer in 16 bits, and those in MXFP4 all but the experts."""
+    if expert_share and model.quantization and model.quantization.method == "mxfp4":
+        return WeightBytes(element, max(0.5, (mean - (1 - expert_share) * element) / expert_share), element)
+    return WeightBytes(mean, mean, max(2, mean))
+
+
+def shares_of(model: Model) -> tuple[float, float, int]:
     """The experts' share of the layers' weights, the share of them that a token uses, and the towers' weights."""
     if not (model.experts or model.multimodal):
         return 0, 0, 0

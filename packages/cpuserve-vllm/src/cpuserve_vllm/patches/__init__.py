@@ -11,7 +11,7 @@ PATCHES = (
     "restart",
     "slot_mapping",
     "speculative_sampling",
-    "linear",
+    "kernels",
     "usage",
     "teams",
     "error_text",

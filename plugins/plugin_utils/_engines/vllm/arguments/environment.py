@@ -14,6 +14,7 @@ RESERVED_ENV = {
     "VLLM_API_KEY": "use vllm_api_keys",
     "HF_TOKEN": "the service runs offline. Use vllm_hf_token",
     "CPUSERVE_WEIGHT_FORMAT": "use vllm_weight_format",
+    "CPUSERVE_KERNELS": "it follows from the model, the CPU and vllm_weight_format",
     "CPUSERVE_PATCHES": "it follows from vllm_version",
     "CPU_VISIBLE_MEMORY_NODES": f"it follows from the placement. Name CPUs with {BIND_VARIABLE}",
 }

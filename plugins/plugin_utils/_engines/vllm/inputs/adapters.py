@@ -11,6 +11,7 @@ RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 BATCH_TOKENS = 256
 # It holds that copy, and the one that the product makes of it.
 COPIES_IN_A_STEP = 2
+ATTENTION = ("q_proj", "k_proj", "v_proj", "qkv_proj", "o_proj")
 OWN_FLAGS = ("--enable-lora", "--lora-modules", "--max-loras", "--max-lora-rank", "--lora-target-modules")
 
 
@@ -20,8 +21,8 @@ def check_adapters(resolved: VllmSettings) -> None:
         return
     for flag in (flag for flag in OWN_FLAGS if flag in resolved.other_args):
         raise Refusal("conflict", f"vllm_adapters sets {flag} by itself. Remove it from vllm_extra_args.")
-    if resolved.task != "generate" or model.transcribes or model.experts:
-        text = f"Adapters are served only for models that generate text and have no experts, unlike {model.name}."
+    if resolved.task != "generate" or model.transcribes:
+        text = f"Adapters are served only for models that generate text, unlike {model.name}."
         raise Refusal("unsupported_feature", f"{text} Merge the adapter into the model.", [{"adapters": {}}])
     if resolved.settings.speculation not in (None, "off"):
         text = "vllm_adapters and vllm_speculation cannot be used together."
@@ -37,6 +38,8 @@ def check_adapters(resolved: VllmSettings) -> None:
 def _misfit(adapter: Adapter, model: Model) -> str | None:
     if adapter.rank > RANKS[-1]:
         return f"has rank {adapter.rank}, and vLLM's limit is {RANKS[-1]}. Merge it into the model."
+    if model.experts and (others := sorted(set(adapter.modules) - set(ATTENTION))):
+        return f"changes {others[0]}, but only attention may be adapted beside experts. Merge it into the model."
     if adapter.hidden_size not in (None, model.hidden_size) or adapter.layers > model.layers:
         return (
             f"was made for another model, which is {adapter.hidden_size} wide and has at least {adapter.layers} layers."

@@ -8,7 +8,7 @@ from .....module_utils._contracts.host import CalibrationProgram
 from .....module_utils._contracts.plan import Service
 from ...._settings.model import Model
 from ..arguments.environment import own_binding
-from .weight_format import VARIABLE
+from . import layers, weight_format
 
 
 def calibration_program(service: Service, model: Model) -> CalibrationProgram | None:
@@ -30,5 +30,5 @@ def calibration_program(service: Service, model: Model) -> CalibrationProgram | 
         "head_size": cache.head_size if cache else 64,
     }
     env = {**own_binding(cpus), "THP_MEM_ALLOC_ENABLE": "1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1"}
-    env |= {VARIABLE: first["env"][VARIABLE]} if VARIABLE in first["env"] and not model.experts else {}
+    env |= {name: first["env"][name] for name in (weight_format.VARIABLE, layers.VARIABLE) if name in first["env"]}
     return {"arguments": ["-m", "cpuserve_vllm.calibrate", json.dumps(order)], "env": env}

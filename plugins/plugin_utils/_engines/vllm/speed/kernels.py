@@ -10,8 +10,9 @@ from ...._plan.engine import Kernels, Overheads
 from ...._settings.host import Host
 from ...._settings.model import Model
 from ...steps import planned_step_tokens
-from ..support.quantization import scheme_names
-from .weights import PACKED_BYTES
+from ..support.schemes import scheme_names
+from .layers import best_in_ours
+from .weights import packed_bytes
 
 
 class Fitted(NamedTuple):
@@ -32,9 +33,11 @@ CALLS = Overheads(step=300, layer=50, request=60)
 EAGER_LAYER_FACTOR = 2
 EXCHANGE_BYTES_PER_SECOND = 2.5e9
 # Attention computes in float32 vectors, or in tiles, at this share of the rate of a plain product.
-ATTENTION_SHARE = 0.6
+ATTENTION_SHARE, OWN_ATTENTION_SHARE = 0.6, 1.0
 # Inputs must first be scaled and rounded.
 INT8_SHARE = 0.8
+# For a quantised checkpoint's whole numbers, our kernels round each input in this many parts.
+INPUT_PARTS = 2
 # Of float32's rate, where a CPU lacks bfloat16 and vLLM computes in it all the same.
 EMULATED_SHARE = {"avx2": 0.1, "avx512": 0.5}
 # With AVX2 alone, vLLM's own int8 kernel reads its weights this much more slowly.
@@ -47,12 +50,20 @@ def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: W
     family, fitted = cpu.family, FITTED
     float32 = family.float32 * fitted.vector_share
     has_tiles = host.isa == "amx" and dtype != "float32"
-    # Experts stay with vLLM, and are nearly all of such a model's weights.
-    weight_format = "native" if model.experts else weight_format
-    is_w8a8 = "INT8 W8A8" in scheme_names(model)
-    if weight_format == "int8" or (is_w8a8 and not has_tiles):
+    ours = best_in_ours(host, model, dtype, weight_format)
+    schemes = {name.partition("_")[0] for name in ours if "_" in name}
+    is_w8a8 = "INT8 W8A8" in scheme_names(model) and not schemes
+    if weight_format in ("int8", "int4") or (is_w8a8 and not has_tiles):
         operations = family.int8 * fitted.vector_share * INT8_SHARE
-    elif weight_format == "float16" or dtype == "float32" or (dtype == "float16" and host.arch == "aarch64"):
+    elif schemes - {"fp8"}:
+        operations = family.int8 * fitted.vector_share * INT8_SHARE / INPUT_PARTS
+    elif (
+        weight_format == "float16"
+        or schemes
+        or "experts" in ours
+        or dtype == "float32"
+        or (dtype == "float16" and host.arch == "aarch64")
+    ):
         operations = float32
     elif has_tiles:
         operations = family.bfloat16 * fitted.tile_share * (2 * INT8_SHARE if is_w8a8 else 1)
@@ -65,10 +76,11 @@ def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: W
     return Kernels(
         name=f"vllm {dtype if weight_format == 'native' else 'packed ' + weight_format}{quantised}",
         operations_per_cycle=operations,
-        attention_per_cycle=ATTENTION_SHARE * (family.bfloat16 * fitted.tile_share if has_tiles else float32),
+        attention_per_cycle=(OWN_ATTENTION_SHARE if "attention" in ours else ATTENTION_SHARE)
+        * (family.bfloat16 * fitted.tile_share if has_tiles else float32),
         core_draw=fitted.core_draw * (SLOW_INT8_DRAW if is_w8a8 and host.isa == "avx2" else 1),
         shared_draw=fitted.shared_draw,
-        packed_bytes=PACKED_BYTES.get(weight_format),
+        packed_bytes=None if model.quantization else packed_bytes(weight_format, model),
         overhead_seconds=Overheads(STEP_SECONDS, fitted.layer_seconds * layer_factor, REQUEST_SECONDS),
         overhead_calls=CALLS._replace(layer=CALLS.layer * layer_factor),
         exchange_bytes_per_second=EXCHANGE_BYTES_PER_SECOND,

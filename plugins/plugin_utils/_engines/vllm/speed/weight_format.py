@@ -1,4 +1,4 @@
-"""Which kernels multiply a model's weights: vLLM's own, or those of our package, cpuserve_vllm.py."""
+"""Which kernels multiply a model's plain weights: vLLM's own, or those of our package, cpuserve_vllm."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ from .....module_utils._contracts.plan import Service, WeightFormat
 from ...._base.refusal import Refusal
 from ..settings import VllmSettings
 from ..versions import MEASURED_VERSIONS
+from . import layers
 
 VARIABLE = "CPUSERVE_WEIGHT_FORMAT"
-PATCH = "linear"
+PATCH = "kernels"
 # In nats for each token, against the model's own weights. Rounding to bfloat16 alone comes to about 0.001.
-MOST_INT8_KL = 0.02
+MOST_KL = {"int8": 0.02, "int4": 0.15}
 
 
 def choose_weight_format(resolved: VllmSettings) -> WeightFormat:
     """For a service that computes in 16 bits. ``format_in`` gives the one for the dtype that it ends up with."""
     wanted, obstacle = resolved.requested.weight_format, _obstacle(resolved)
     if wanted:
-        obstacle = obstacle or (_int8_obstacle(resolved) if wanted == "int8" else None)
+        obstacle = obstacle or (_rounding_obstacle(resolved) if wanted in MOST_KL else None)
         if obstacle and wanted != "native":
             text = f"{resolved.origin('weight_format')} asks for {wanted}, but {obstacle}."
             raise Refusal("unsupported_feature", text, [{"weight_format": "auto"}])
@@ -25,7 +26,7 @@ def choose_weight_format(resolved: VllmSettings) -> WeightFormat:
         return wanted
     reason = obstacle or _reason_for_native(resolved)
     if reason:
-        resolved.explain("weight_format", "rule", f"vLLM's own kernels are used, because {reason}.")
+        resolved.explain("weight_format", "rule", f"vLLM's own kernels multiply plain linear layers, because {reason}.")
         return "native"
     text = "The CPU has no native bf16, so weights stay in 16 bits and are multiplied in float32."
     resolved.explain("weight_format", "rule", text)
@@ -38,51 +39,53 @@ def format_in(dtype: str, chosen: WeightFormat, resolved: VllmSettings) -> Weigh
 
 
 def offers_int8(resolved: VllmSettings) -> bool:
-    return not (_obstacle(resolved) or _int8_obstacle(resolved))
+    return not (_obstacle(resolved) or _rounding_obstacle(resolved))
 
 
-def environment(weight_format: WeightFormat, resolved: VllmSettings) -> dict[str, str]:
+def environment(dtype: str, weight_format: WeightFormat, resolved: VllmSettings) -> dict[str, str]:
     """Only a format that the planner chose may fall back."""
-    if weight_format == "native":
-        return {}
-    return {VARIABLE: weight_format if resolved.is_exact("weight_format") else f"{weight_format},native"}
+    formats = weight_format if resolved.is_exact("weight_format") else f"{weight_format},native"
+    others = ",".join(layers.own_layers(resolved, dtype, weight_format))
+    return ({} if weight_format == "native" else {VARIABLE: formats}) | ({layers.VARIABLE: others} if others else {})
 
 
 def trial_arguments(service: Service, model_folder: str) -> list[str] | None:
-    """A format with nothing to fall back on is tried before the host is touched."""
+    """Kernels with nothing to fall back on are tried before the host is touched."""
     first = service["instances"][0]
-    weight_format = first["env"].get(VARIABLE)
-    if weight_format not in ("float16", "int8"):
+    weight_format = first["env"].get(VARIABLE, "")
+    kernels = [weight_format] if weight_format in ("float16", *MOST_KL) else []
+    kernels += sorted({name.split("_")[0] for name in first["env"].get(layers.VARIABLE, "").split(",") if "_" in name})
+    if not kernels:
         return None
-    options = [f"--most-kl={MOST_INT8_KL}"] if weight_format == "int8" else []
+    options = [f"--most-kl={MOST_KL[weight_format]}", f"--dtype={service['dtype']}"] if weight_format in MOST_KL else []
     # vLLM takes any abbreviation of the flag.
     options += ["--trust-remote-code"] * any(word.replace("_", "-").startswith("--trust-r") for word in first["args"])
-    return ["-m", "cpuserve_vllm.trial", str(weight_format), *options, model_folder]
+    return ["-m", "cpuserve_vllm.trial", ",".join(kernels), *options, model_folder]
 
 
 def _obstacle(resolved: VllmSettings) -> str | None:
-    if resolved.host.arch != "x86_64":
-        return f"the faster kernels are for x86-64, and this CPU is {resolved.host.arch}"
     if resolved.model.transcribes:
         return "the faster kernels are not made for Whisper"
-    if resolved.model.quantization:
-        return f"{resolved.model.name} is quantised already"
+    if not layers.reads_checkpoint(resolved.model):
+        return f"the faster kernels do not read the weights of {resolved.model.name}"
     if not resolved.release.is_known or PATCH not in resolved.release.table.install.patches:
         return f"the collection has no plugin for {resolved.release}"
-    return None
+    return layers.cpu_obstacle(resolved.host)
 
 
-def _int8_obstacle(resolved: VllmSettings) -> str | None:
+def _rounding_obstacle(resolved: VllmSettings) -> str | None:
     if resolved.task != "generate":
         return "its effect on answers can be measured only for a model that generates text"
-    if resolved.model.experts:
-        return "nearly all weights of this model are experts, which stay with vLLM's own kernels"
-    return None
+    if resolved.model.quantization:
+        return f"{resolved.model.name} is quantised already"
+    return layers.obstacle(resolved, "experts") if resolved.model.experts else None
 
 
 def _reason_for_native(resolved: VllmSettings) -> str | None:
     if resolved.host.has_bf16:
         return "the CPU computes bfloat16 natively"
+    if resolved.host.arch != "x86_64":
+        return "the CPU computes float16 natively"
     if resolved.release.version not in MEASURED_VERSIONS:
         return f"the faster ones have not been run on {resolved.release}"
     return None

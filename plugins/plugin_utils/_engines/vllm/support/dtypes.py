@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...._settings.host import Host
 from ..settings import VllmSettings
-from .quantization import scheme_names
+from .schemes import scheme_names
 
 
 def dtype_problem(dtype: str, resolved: VllmSettings, host: Host) -> str | None:
@@ -18,7 +18,7 @@ def dtype_problem(dtype: str, resolved: VllmSettings, host: Host) -> str | None:
     if model.latent and host.isa == "amx":
         return "vLLM's AMX kernel for latent attention takes bfloat16 alone"
     if dtype == "float16":
-        only_bfloat16 = schemes & {"FP8 block", "MXFP4"}
+        only_bfloat16 = schemes & ({"FP8 block", "MXFP4"} if host.isa == "amx" else {"MXFP4"})
         return f"vLLM's CPU kernel for {min(only_bfloat16)} weights takes no float16" if only_bfloat16 else None
     takes_float32 = {"INT4 W4A8"} if host.isa == "amx" else {"INT4 W4A8", "INT8 W8A8"}
     only_16_bits = schemes - takes_float32

@@ -71,8 +71,6 @@ def _architecture_problem(model: Model) -> str | None:
         return "vLLM's CPU back end has no sparse attention. Choose another model."
     if model.encoder_decoder and not model.transcribes:
         return ENCODER_DECODER
-    if model.experts and not model.gated:
-        return "vLLM's CPU back end has no kernel for experts without a gate. Choose a dense model of the family."
     odd = [cache.head_size for cache in model.caches if cache.kind != "latent" and cache.head_size not in HEAD_SIZES]
     if odd and model.cache_exact:
         return f"its head size is {odd[0]}, and the CPU kernels cover {', '.join(map(str, HEAD_SIZES))}."

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from ...._base.refusal import Refusal
 from ...._settings.host import Host
-from ...._settings.model import Model, Quantization, Scheme
+from ...._settings.model import Model, Quantization
 from ..settings import VllmSettings
+from ..speed import layers
+from .schemes import expert_activation, scheme_name, scheme_names
 
-FIX = "Choose the unquantised model. On x86-64, vllm_weight_format: int8 then makes it smaller."
+FIX = "Choose the unquantised model. vllm_weight_format: int8 or int4 then makes it smaller."
 GPU_ONLY_METHODS = ("bitsandbytes", "gguf", "exl2", "exl3", "hqq", "aqlm", "marlin", "eetq")
-# Of these, the schemes in the checkpoint tell which kernels vLLM will choose.
-UNDERSTOOD_METHODS = ("awq", "gptq", "compressed-tensors", "auto-round", "modelopt", "fp8", "mxfp4", "mxfp8", "quark")
 # A checkpoint's method -> what else --quantization may call it.
 OTHER_NAMES = {"gptq": ("gptq_marlin", "auto_gptq", "marlin", "moe_wna16"), "awq": ("moe_wna16",)}
 # With these, vLLM ignores that flag.
@@ -21,39 +21,14 @@ AWQ_PACKINGS = (None, "gemm", "exllama", "ipex")
 INT4_TILE = 32
 
 
-def scheme_name(scheme: Scheme) -> str:
-    if not scheme.float:
-        weights = f"INT{scheme.bits}"
-        if scheme.bits == 4 and not scheme.activations:
-            return weights
-        return f"{weights} W{scheme.bits}A{8 if scheme.activations else 16}"
-    if scheme.bits == 4:
-        return "NVFP4" if scheme.group_size == 16 else "MXFP4"
-    if scheme.bits != 8 or scheme.group_size == 32:
-        return f"MXFP{scheme.bits}"
-    return "FP8 W8A16" if not scheme.activations else "FP8 block" if scheme.group_size else "FP8"
-
-
-def scheme_names(model: Model) -> set[str]:
-    """Empty for plain weights, and for a method that we know nothing about."""
-    quantization = model.quantization
-    if quantization is None or not quantization.method.startswith(UNDERSTOOD_METHODS):
-        return set()
-    return {scheme_name(scheme) for scheme in quantization.all_schemes}
-
-
 def check_quantization(resolved: VllmSettings, host: Host) -> None:
     _check_flag(resolved)
     model, quantization = resolved.model, resolved.model.quantization
-    if resolved.release.is_known and (lack := _activation_problem(resolved, host)):
-        raise Refusal("unsupported_model", f"{model.name} cannot run here: {lack}")
-    if quantization is None:
-        return
-    problem = _method_problem(resolved, quantization) or _layout_problem(resolved, quantization)
-    problem = problem or _kernel_problem(resolved, quantization, host)
+    problem = quantization and (_method_problem(resolved, quantization) or _layout_problem(resolved, quantization))
     if problem:
         raise Refusal("unsupported_model", f"{model.name} cannot run here: {problem}")
-    if not scheme_names(model) or quantization.method == "quark":
+    _check_kernels(resolved, host)
+    if quantization and (not scheme_names(model) or quantization.method == "quark"):
         text = f"vLLM may have no CPU kernel for this model's {quantization.method} weights."
         resolved.warn("unknown_quantization", text)
 
@@ -96,33 +71,6 @@ def _check_flag(resolved: VllmSettings) -> None:
     raise Refusal("unsupported_model", f"--quantization is {named:.40}, but {problem}")
 
 
-def _expert_activation(model: Model) -> str:
-    """vLLM's code for each family chooses it, whatever the config's hidden_act says."""
-    text = model.config.get("text_config")
-    limits = (text if isinstance(text, dict) else model.config).get("swiglu_limits")
-    if model.model_type.startswith("step3") and isinstance(limits, list) and any(limits):
-        return "swiglustep"
-    if model.model_type.startswith("gemma"):
-        return "gelu_tanh"
-    return "swigluoai" if model.model_type == "gpt_oss" else "silu"
-
-
-def _activation_problem(resolved: VllmSettings, host: Host) -> str | None:
-    model, facts, activation = resolved.model, resolved.release.table.quantization, _expert_activation(resolved.model)
-    if not model.experts or activation not in facts.experts_by_activation:
-        return None
-    kernels = facts.experts_by_activation[activation]
-    is_plain = not model.quantization or model.quantization.plain_experts
-    # A scheme that has no kernel at all gets a refusal of its own.
-    for name in (
-        ["plain"] if is_plain else sorted(one for one in scheme_names(model) if host.isa in facts.experts.get(one, ()))
-    ):
-        if host.isa not in kernels.get(name, ()):
-            fix = "Choose the unquantised model." if "plain" in kernels else "Choose a model of another family."
-            return f"its experts use {activation}, which vLLM's kernel for {name} experts lacks on this CPU. {fix}"
-    return None
-
-
 def _method_problem(resolved: VllmSettings, quantization: Quantization) -> str | None:
     method, facts = quantization.method, resolved.release.table.quantization
     if method == "mlx":
@@ -140,7 +88,7 @@ def _layout_problem(resolved: VllmSettings, quantization: Quantization) -> str |
     method, packing = quantization.method, quantization.packing
     if not resolved.release.is_known:
         return None
-    gptq = "Choose the unquantised model; or with AVX-512 or AMX, AWQ or symmetric 4-bit GPTQ without desc_act."
+    gptq = "Choose the unquantised model, or AWQ, or symmetric 4-bit GPTQ without desc_act."
     if any(scheme.reordered for scheme in quantization.schemes):
         key = "actorder" if method == "compressed-tensors" else "desc_act"
         return f"its weights are in activation order ({key}), which {resolved.release} loads on no CPU. {gptq}"
@@ -157,21 +105,23 @@ def _layout_problem(resolved: VllmSettings, quantization: Quantization) -> str |
     return None
 
 
-def _kernel_problem(resolved: VllmSettings, quantization: Quantization, host: Host) -> str | None:
+def _check_kernels(resolved: VllmSettings, host: Host) -> None:
     model, facts = resolved.model, resolved.release.table.quantization
-    for name in sorted(scheme_names(model)):
-        # MXFP4 is for the experts alone, where a model has them.
-        kernels = {} if model.experts and name == "MXFP4" else {"weights": facts.linear}
-        kernels |= {"experts": facts.experts} if model.experts and not quantization.plain_experts else {}
-        for part, isas in ((part, table.get(name, [])) for part, table in kernels.items()):
-            if host.isa in isas or not (isas or resolved.release.is_known):
-                continue
-            runnable = sorted(scheme for scheme, found in kernels[part].items() if host.isa in found)
-            runnable = [] if host.isa == "avx2" else runnable  # INT8 W8A8 runs there, but crawls
-            fix = f"Choose the unquantised model{', or one in ' if runnable else ''}{' or '.join(runnable)}."
-            if not isas:
-                return f"{resolved.release} has no CPU kernel for {name} {part}. {fix}"
-            return (
-                f"vLLM's kernel for {name} {part} needs {' or '.join(isas).upper()}, and this CPU has {host.isa}. {fix}"
-            )
-    return None
+    for layer in layers.layers_of(model):
+        isas, obstacle = layers.isas_in_vllm(layer, model, facts), layers.obstacle(resolved, layer.kind)
+        if host.isa in isas or (layer.own_name and not obstacle):
+            continue
+        if not resolved.release.is_known and (not isas or layer.scheme == layers.PLAIN):
+            continue
+        what = f"{layer.scheme} {'weights' if layer.kind == 'linear' else layer.kind}"
+        if layer.kind == "experts" and (not model.gated or expert_activation(model) in facts.experts_by_activation):
+            what += f" with {expert_activation(model)}" if model.gated else " without a gate"
+        if isas:
+            problem = f"vLLM's kernel for {what} needs {' or '.join(isas).upper()}, and this CPU has {host.isa}."
+        else:
+            problem = f"{resolved.release} has no CPU kernel for {what}."
+        fix = "Choose the unquantised model, or one in AWQ, GPTQ, W4A16 or FP8."
+        if layer.own_name:
+            other = "another model" if layer.scheme == layers.PLAIN else "the unquantised model"
+            fix = f"Ours is not used, because {obstacle}. Change that, or choose {other}."
+        raise Refusal("unsupported_model", f"{model.name} cannot run here: {problem} {fix}")
