@@ -16,8 +16,15 @@ LAYERS += ["mxfp4_experts", "experts", "attention"]
 ROUNDING = 0.005
 ROUTED = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128, "n_shared_experts": 1}
 ROUTED |= {"n_group": 1, "topk_group": 1, "routed_scaling_factor": 2.0}
+# As DeepSeek has it. With unscaled positions, vLLM itself differs from Transformers in eager mode.
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096, "rope_theta": 1e4}
+DEEPSEEK = {
+    "first_k_dense_replace": 1,
+    "num_hidden_layers": 2,
+    "rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 0.7},
+}
 FAMILIES = {
-    "latent": (shapes.LATENT | ROUTED | {"first_k_dense_replace": 1, "num_hidden_layers": 2}, ["fp8", "gptq"]),
+    "latent": (shapes.LATENT | ROUTED | DEEPSEEK, ["fp8", "gptq"]),
     "no-gate": (shapes.MAMBA_HYBRID | ROUTED | {"hybrid_override_pattern": "ME*E", "num_hidden_layers": 4}, []),
     "limited-scores": (shapes.family("gemma2", "Gemma2ForCausalLM", head_dim=64, sliding_window=32), []),
 }

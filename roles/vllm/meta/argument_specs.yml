@@ -138,9 +138,10 @@ argument_specs:
         type: str
         default: auto
         description: >-
-          How the model's weights are stored and multiplied, which is auto, native, float16 or int8. The value auto
-          takes the fastest way that changes answers by no more than rounding. The value native leaves vLLM untouched.
-          The value int8 is faster still and halves the weights, but changes answers a little.
+          How the model's weights are stored and multiplied, which is auto, native, float16, int8 or int4. The value
+          auto takes the fastest way that changes answers by no more than rounding. The value native leaves vLLM
+          untouched. The value int8 is faster still and halves the weights, but changes answers a little. The value int4
+          nearly halves them again, and changes answers more.
       vllm_kv_cache_dtype:
         type: str
         description: >-

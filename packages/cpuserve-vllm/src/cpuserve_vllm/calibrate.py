@@ -133,7 +133,8 @@ def time_attention(order: Order, budget: int) -> dict[str, float]:
                     paged = one.view(blocks, kv_heads, BLOCK, -1)
                     torch.ops.cpuserve.attend(output, query, paged, starts, lengths, table, size**-0.5, 0, 0.0, None)
                 else:
-                    operations.cpu_attention_with_kv_cache(query, *one.chunk(2, dim=2), *rest)
+                    keys, values = one.chunk(2, dim=2)
+                    operations.cpu_attention_with_kv_cache(query, keys, values, *rest)
 
         return attend
 

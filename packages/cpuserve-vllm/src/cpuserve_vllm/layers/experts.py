@@ -85,7 +85,7 @@ def matrix_of(layer: Any, name: str, read: Reader) -> Matrix:
 
 
 def _convert(layer: Any, name: str, read: Reader) -> Matrix:
-    converted = vars(layer).setdefault("matrices", {})
+    converted: dict[str, Matrix] = vars(layer).setdefault("matrices", {})
     if name not in converted:
         converted[name] = matrix_of(layer, name, read)
         loading.release(*(one for key, one in layer.named_parameters() if key.startswith(name) and "bias" not in key))
