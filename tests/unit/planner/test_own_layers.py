@@ -4,8 +4,8 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.speed.layers import VARIABLE
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.speed.weight_format import trial_arguments
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.support.layers import VARIABLE
 from lab import shapes
 from support.planning import GIB, host, instance, model, refusal, service
 from support.setups import AWQ, FP8_BLOCK, INT4, W8A8, compressed, quantised

@@ -5,7 +5,8 @@ import ast
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.process.package import PACKAGE
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.speed import layers, weight_format, weights
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.speed import weight_format, weights
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.support import layers
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import Tuned
 from lab import shapes
 from support.planning import (

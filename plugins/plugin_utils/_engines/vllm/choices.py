@@ -15,10 +15,10 @@ from ..lengths import cut_to_the_model, workload_length
 from .arguments.environment import PROCESSES_VARIABLE
 from .inputs import adapters, media
 from .settings import VllmSettings
-from .speed.layers import own_layers
 from .speed.weight_format import format_in
 from .support import limits
 from .support.dtypes import best_dtype, dtype_problem
+from .support.layers import own_layers
 from .versions import MEASURED_VERSIONS
 
 BLOCK_SIZE = 128

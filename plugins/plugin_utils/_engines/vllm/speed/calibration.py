@@ -8,7 +8,8 @@ from .....module_utils._contracts.host import CalibrationProgram
 from .....module_utils._contracts.plan import Service
 from ...._settings.model import Model
 from ..arguments.environment import own_binding
-from . import layers, weight_format
+from ..support import layers
+from . import weight_format
 
 
 def calibration_program(service: Service, model: Model) -> CalibrationProgram | None:

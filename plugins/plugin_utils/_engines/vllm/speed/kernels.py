@@ -10,8 +10,8 @@ from ...._plan.engine import Kernels, Overheads
 from ...._settings.host import Host
 from ...._settings.model import Model
 from ...steps import planned_step_tokens
+from ..support.layers import best_in_ours
 from ..support.schemes import scheme_names
-from .layers import best_in_ours
 from .weights import packed_bytes
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from .....module_utils._contracts.plan import Service, WeightFormat
 from ...._base.refusal import Refusal
 from ..settings import VllmSettings
+from ..support import layers
 from ..versions import MEASURED_VERSIONS
-from . import layers
 
 VARIABLE = "CPUSERVE_WEIGHT_FORMAT"
 PATCH = "kernels"

@@ -29,7 +29,7 @@ class Weights(NamedTuple):
 
 class Conversion(NamedTuple):
     weight_format: WeightFormat
-    # As speed/layers.py names them.
+    # As support/layers.py names them.
     own_layers: list[str]
     # Whether each weight is converted as soon as it has been read.
     layer_by_layer: bool

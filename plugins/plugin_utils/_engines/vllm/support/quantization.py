@@ -6,7 +6,7 @@ from ...._base.refusal import Refusal
 from ...._settings.host import Host
 from ...._settings.model import Model, Quantization
 from ..settings import VllmSettings
-from ..speed import layers
+from . import layers
 from .schemes import expert_activation, scheme_name, scheme_names
 
 FIX = "Choose the unquantised model. vllm_weight_format: int8 or int4 then makes it smaller."

@@ -8,8 +8,8 @@ from .....module_utils._contracts.plan import WeightFormat
 from ...._settings.host import Host
 from ...._settings.model import Model, Scheme
 from ..settings import VllmSettings
-from ..support.schemes import expert_activation, scheme_name, scheme_names
 from ..versions import MEASURED_VERSIONS, QuantizationFacts, release
+from .schemes import expert_activation, scheme_name, scheme_names
 
 VARIABLE = "CPUSERVE_KERNELS"
 PLAIN = "plain"
