@@ -18,7 +18,7 @@ constexpr int64_t FEW_GROUPS = 8, WIDE_STRIP_OUTPUTS = 64;
 constexpr int64_t GROUPS_IN_A_BATCH = 48;
 // Each thread takes its work in up to this many turns, so that one which shares its core holds nobody up. But a turn
 // starts by waiting for memory, so it has at least so many calls of a kernel, where there are enough.
-constexpr int64_t MOST_TURNS = 16, CALLS_IN_A_TURN = 16;
+constexpr int64_t MOST_TURNS = 16, CALLS_IN_A_TURN = 20;
 
 constexpr int64_t ceil_div(int64_t number, int64_t divisor) { return (number + divisor - 1) / divisor; }
 
