@@ -110,7 +110,8 @@ def _environment(
     env |= media.environment(setup.resolved) | speculation.environment(setup.speculation, setup.resolved)
     if service.kv_bytes and service.kv_bytes % GIB == 0:
         env[KV_VARIABLE] = str(service.kv_bytes // GIB)
-    env |= weight_format.environment(service.sizing.dtype, setup.weight_format(service.sizing.dtype), setup.resolved)
+    dtype = service.sizing.dtype
+    env |= weight_format.environment(setup.weight_format(dtype), setup.own_layers(dtype), setup.resolved)
     return env | setup.resolved.other_env
 
 

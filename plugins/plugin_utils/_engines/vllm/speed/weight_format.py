@@ -42,10 +42,10 @@ def offers_int8(resolved: VllmSettings) -> bool:
     return not (_obstacle(resolved) or _rounding_obstacle(resolved))
 
 
-def environment(dtype: str, weight_format: WeightFormat, resolved: VllmSettings) -> dict[str, str]:
+def environment(weight_format: WeightFormat, own_layers: list[str], resolved: VllmSettings) -> dict[str, str]:
     """Only a format that the planner chose may fall back."""
     formats = weight_format if resolved.is_exact("weight_format") else f"{weight_format},native"
-    others = ",".join(layers.own_layers(resolved, dtype, weight_format))
+    others = ",".join(own_layers)
     return ({} if weight_format == "native" else {VARIABLE: formats}) | ({layers.VARIABLE: others} if others else {})
 
 

@@ -17,7 +17,7 @@ PLAIN = "plain"
 METHODS = ("awq", "gptq", "compressed-tensors", "fp8", "mxfp4")
 SCHEMES = {"INT4": "w4a16", "MXFP4": "mxfp4", "INT8 W8A8": "w8a8", "FP8": "fp8", "FP8 block": "fp8", "FP8 W8A16": "fp8"}
 SMALLEST_GROUP = 32
-# vLLM has these kernels for linear layers, but ours are several times as fast.
+# vLLM has these kernels for linear layers. The first crawls. The second has not been timed against ours.
 SLOW_IN_VLLM = {("INT8 W8A8", "avx2"), ("INT4", "avx512")}
 EXPERT_FLAGS = ("--enable-expert-parallel", "--moe-backend")
 Kind = Literal["linear", "experts"]
