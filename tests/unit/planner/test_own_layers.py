@@ -72,6 +72,11 @@ def test_groups_that_our_kernels_cannot_hold_are_refused(group):
     assert "INT4 weights needs" in refusal(CPUS["avx2"], served).text
 
 
+def test_experts_without_a_gate_are_refused_on_a_version_that_we_do_not_know():
+    served = model(shapes.MAMBA_HYBRID | {"n_routed_experts": 8, "hybrid_override_pattern": "MEM*ME"})
+    assert "without a gate" in refusal(CPUS["amx"], served, version="0.34.0").text
+
+
 def test_a_refusal_says_what_keeps_our_kernels_out():
     text = refusal(CPUS["avx2"], model(quantised(AWQ)), weight_format="native").text
     assert "Ours is not used, because vllm_weight_format asks for native" in text

@@ -111,10 +111,11 @@ def _check_kernels(resolved: VllmSettings, host: Host) -> None:
         isas, obstacle = layers.isas_in_vllm(layer, model, facts), layers.obstacle(resolved, layer.kind)
         if host.isa in isas or (layer.own_name and not obstacle):
             continue
-        if not resolved.release.is_known and (not isas or layer.scheme == layers.PLAIN):
+        lacks_gate = layer.kind == "experts" and not model.gated
+        if not (resolved.release.is_known or lacks_gate) and (not isas or layer.scheme == layers.PLAIN):
             continue
         what = f"{layer.scheme} {'weights' if layer.kind == 'linear' else layer.kind}"
-        if layer.kind == "experts" and (not model.gated or expert_activation(model) in facts.experts_by_activation):
+        if lacks_gate or (layer.kind == "experts" and expert_activation(model) in facts.experts_by_activation):
             what += f" with {expert_activation(model)}" if model.gated else " without a gate"
         if isas:
             problem = f"vLLM's kernel for {what} needs {' or '.join(isas).upper()}, and this CPU has {host.isa}."
