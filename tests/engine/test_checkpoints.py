@@ -2,13 +2,12 @@
 
 import json
 import re
-import shutil
 import subprocess
 
 import pytest
 
-from lab import CHAT_MODEL, ROOT, shapes
-from lab.engine import VENV, downloaded, engine_environment, random_checkpoint
+from lab import ROOT, shapes
+from lab.engine import VENV, add_tokenizer, engine_environment, random_checkpoint
 
 LAYOUTS = ("gptq", "awq", "w4a16", "w4a16-zeros", "w8a8", "fp8", "fp8-tensors", "fp8-outputs")
 LAYERS = [f"{scheme}_{kind}" for scheme in ("w4a16", "fp8", "w8a8") for kind in ("linear", "experts")]
@@ -73,8 +72,7 @@ def test_so_do_two_ranks(folder, name):
 @pytest.mark.long
 def test_the_trial_measures_what_an_engine_serves_and_refuses_past_its_limit(tmp_path):
     plain = random_checkpoint(tmp_path, shapes.SMALL_QWEN3_MOE | {"vocab_size": 49152})
-    for file in downloaded(CHAT_MODEL).glob("tokenizer*"):
-        shutil.copy(file, plain)
+    add_tokenizer(plain)
     for name, passes in (("int8", True), ("int4", False)):
         output = output_of(tmp_path, "-m", "cpuserve_vllm.trial", name, "--most-kl=0.003", plain)
         report = json.loads(output.rpartition("\ntrial ")[2])

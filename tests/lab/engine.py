@@ -17,7 +17,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.pins import 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.distribution import wheel as official_wheel
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.process import package
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
-from lab import BUILD, ROOT, wheels
+from lab import BUILD, CHAT_MODEL, ROOT, wheels
 
 VENV = BUILD / "engine"
 PLUGIN = BUILD / "engine-plugin"
@@ -46,8 +46,16 @@ def downloaded(name):
     return folder
 
 
-def on_its_python(script, *arguments):
-    subprocess.run([VENV / "bin/python", "-P", ROOT / "tests/lab" / script, *arguments], check=True)
+def add_tokenizer(folder):
+    """For a model with random weights, whose vocabulary has 49,152 tokens."""
+    for file in downloaded(CHAT_MODEL).glob("tokenizer*"):
+        shutil.copy(file, folder)
+
+
+def on_its_python(script, *arguments, given=None):
+    """The script may read JSON, and write some."""
+    command = [VENV / "bin/python", "-P", ROOT / "tests/lab" / script, *arguments]
+    return json.loads(subprocess.check_output(command, input=json.dumps(given), text=True) or "null")
 
 
 def random_checkpoint(folder, config, *layouts):

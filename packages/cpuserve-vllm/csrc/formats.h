@@ -2,8 +2,10 @@
 // for each group of inputs.
 //
 // Weights lie in panels of PANEL outputs, which take turns: with one float each, or else with 32 bits of whole numbers.
-// Those are multiplied by inputs that are rounded to whole numbers too, with a scale for each SPAN of them. A published
-// checkpoint's answers must not change, so its inputs are rounded in two PARTS, which hold 14 bits or more together.
+// Those are multiplied by inputs that are rounded to whole numbers too, with a scale for each SPAN of them. One byte
+// for each input triples the error that bfloat16 makes in a model's answers, if all layers do so. So the inputs of
+// published whole numbers are rounded in two PARTS, which hold 14 bits or more together. MXFP4 is for experts alone,
+// and has one.
 #pragma once
 
 #include <algorithm>
@@ -36,14 +38,15 @@ struct ByteFormat {
   static constexpr bool HAS_ZEROS = false, ROTATED = PARTS == 1;
 };
 
-// The low half of each byte holds an even input's weight, as in published checkpoints.
+// The low half of each byte holds an even input's weight, as in published checkpoints. No weight's number is further
+// from ZERO than LARGEST.
 template <int PARTS_, int LARGEST>
 struct NibbleFormat {
   using Scale = Half;
   static constexpr int BITS = 4, PARTS = PARTS_, TOKENS = NIBBLE_ROWS / PARTS, SPAN = BLOCK, ZERO = 0;
   // The most for which a span's sums fit add_dots<SHORT>.
   static constexpr int INPUT_LEVELS = std::min(127, INT16_MAX / LARGEST / (SPAN / 2));
-  static constexpr bool HAS_ZEROS = false, ROTATED = PARTS == 1;
+  static constexpr bool HAS_ZEROS = false, ROTATED = false;
 };
 
 // AWQ, GPTQ and W4A16.
@@ -55,14 +58,15 @@ struct Int4 : NibbleFormat<2, 15> {
 enum class Exponent : uint8_t {};
 
 // The table has twice each value, to make it whole.
-struct Mxfp4 : NibbleFormat<2, 24> {
+struct Mxfp4 : NibbleFormat<1, 12> {
   using Scale = Exponent;
   static constexpr int ZERO = 12;
   static constexpr std::array<int, 16> TABLE{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 };
 
 // Rotated weights follow a bell curve. A search found these levels to round such weights best, within their range.
-struct RotatedInt4 : NibbleFormat<1, 43> {
+struct RotatedInt4 : NibbleFormat<1, 23> {
+  static constexpr bool ROTATED = true;
   static constexpr int ZERO = 23;
   static constexpr std::array<int, 16> TABLE{-23, -19, -15, -12, -9, -6, -4, -2, 0, 2, 4, 6, 8, 11, 15, 20};
 };

@@ -92,8 +92,12 @@ INLINE void sum_whole_numbers(const uint8_t* const* rows, int64_t start, int64_t
                               const uint8_t* zeros, Prefetch& prefetch, Use use) {
   constexpr int PARTS = Format::PARTS, EIGHT_INPUTS = PANEL * Format::BITS;
   constexpr bool SHORT = Format::BITS == 4;
+  const auto header = [&](int token) { return reinterpret_cast<const SpanHeader*>(rows[token] + start); };
   Ints dots[TOKENS * PARTS * COLUMNS];
-  UNROLLED for (Ints& sum : dots) sum = Ints{};
+  UNROLLED for (int place = 0; place < TOKENS * PARTS * COLUMNS; ++place) {
+    const bool is_last_part = place / COLUMNS % PARTS == PARTS - 1;
+    dots[place] = Ints{} + (is_last_part && !Format::HAS_ZEROS ? header(place / COLUMNS / PARTS)->start : 0);
+  }
   int64_t at = start + sizeof(SpanHeader), left = count;
   do {
     UNROLLED for (int step = 0; step < BLOCK / 4; ++step) {
@@ -111,13 +115,13 @@ INLINE void sum_whole_numbers(const uint8_t* const* rows, int64_t start, int64_t
     at += PARTS * BLOCK;
   } while (left -= BLOCK);
   UNROLLED for (int token = 0; token < TOKENS; ++token) {
-    const float scale = load<float>(rows[token] + start), total = load<float>(rows[token] + start + sizeof scale);
     UNROLLED for (int column = 0; column < COLUMNS; ++column) {
       const int coarse = token * PARTS * COLUMNS + column;
       Ints whole = dots_times<SHORT>(dots[coarse + (PARTS - 1) * COLUMNS], 1);
       if constexpr (PARTS == 2) whole += dots_times<SHORT>(dots[coarse], FINE_STEPS);
-      const Floats excess = Format::HAS_ZEROS ? as_floats(widen(zeros + column * LANES)) * total : all(total);
-      use(token, column * LANES, as_floats(whole) * scale - excess);
+      Floats sums = as_floats(whole);
+      if constexpr (Format::HAS_ZEROS) sums -= as_floats(widen(zeros + column * LANES)) * header(token)->total;
+      use(token, column * LANES, sums * header(token)->scale);
     }
   }
 }
@@ -128,7 +132,8 @@ void add_products(const Call<Format>& call) {
   const Matrix<Format> matrix = call.matrix;
   const int64_t span = Format::SPAN == BLOCK ? BLOCK : matrix.span, end = call.inputs.first + call.inputs.count;
   const int64_t first_group = call.panel * matrix.groups;
-  float* const results = call.sums;
+  Floats results[TOKENS * COLUMNS];
+  UNROLLED for (int place = 0; place < TOKENS * COLUMNS; ++place) results[place] = widen(call.sums + place * LANES);
   Prefetch prefetch = call.prefetch;
   const uint8_t* rows[TOKENS];
   UNROLLED for (int token = 0; token < TOKENS; ++token) rows[token] = call.rows[token];
@@ -140,8 +145,7 @@ void add_products(const Call<Format>& call) {
     const uint8_t* weights = matrix.weights + call.panel * matrix.panel_bytes + input * (PANEL * Format::BITS / 8);
     __builtin_prefetch(matrix.scales + group + 48 * PANEL);
     const auto add = [&](int token, int output, Floats sums) __attribute__((always_inline)) {
-      float* result = results + token * PANEL + output;
-      store(result, widen(result) + sums * widen(matrix.scales + group + output));
+      results[token * COLUMNS + output / LANES] += sums * widen(matrix.scales + group + output);
     };
     if constexpr (Format::PARTS) {
       const uint8_t* zeros = matrix.zeros + Format::HAS_ZEROS * group;
@@ -151,6 +155,7 @@ void add_products(const Call<Format>& call) {
                          reinterpret_cast<const typename Format::Weight*>(weights), PANEL, prefetch, add);
     }
   }
+  UNROLLED for (int place = 0; place < TOKENS * COLUMNS; ++place) store(call.sums + place * LANES, results[place]);
 }
 
 // Calls use.template operator()<count>(), for a count from 1 to MOST.

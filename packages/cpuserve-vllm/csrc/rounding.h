@@ -46,8 +46,11 @@ INLINE float largest_magnitude(const float* values, int64_t count) {
 // It comes before each span of rounded inputs.
 struct SpanHeader {
   float scale;
-  // The sum of the inputs, by which the weights' zero is taken off. If the format has one zero, it is in here too.
-  float total;
+  // What takes the weights' zero off: the sum of the inputs, or if the format has one zero, where its sums start.
+  union {
+    float total;
+    int32_t start;
+  };
 };
 
 // Each token has its own scales, so that its result does not depend on the others in the batch.
@@ -75,7 +78,15 @@ INLINE void round_span(const float* values, int64_t count, uint8_t* to) {
     }
   }
   const float scale = largest * (SCALE_FACTOR<Format> / Format::INPUT_LEVELS / (Format::PARTS == 2 ? FINE_STEPS : 1));
-  store(to, SpanHeader{scale, scale * sum_of(total) * (Format::HAS_ZEROS ? 1 : Format::ZERO)});
+  SpanHeader header{scale, {float(sum_of(total))}};
+  if constexpr (!Format::HAS_ZEROS) header.start = -Format::ZERO * sum_of(total);
+  if constexpr (!Format::HAS_ZEROS && IN_16_BITS && Format::BITS == 4) {
+    // The last four of each eight inputs meet in a lane's upper half. A sum may wrap round on its way, but ends in
+    // range.
+    const int32_t upper = -Format::ZERO * sum_of(lane_numbers() & 4 ? total : 0);
+    header.start = uint16_t(header.start - upper) | uint32_t(upper) << 16;
+  }
+  store(to, header);
 }
 
 inline void round_to_int8(const float* row, int64_t length, int8_t* numbers, float* scale) {

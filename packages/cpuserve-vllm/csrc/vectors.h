@@ -112,10 +112,16 @@ INLINE void narrow(BFloat16* to, Floats values) {
   store(to, __builtin_convertvector(nearest >> 16, Vector<uint16_t>));
 }
 
+#if defined(__x86_64__) && !defined(__AVX512VNNI__)
+constexpr bool IN_16_BITS = true;
+#else
+constexpr bool IN_16_BITS = false;
+#endif
+
 // Sums of the products of four weights and four inputs, in each lane. Inputs have a sign. Weights have none on x86-64
 // and one on Arm, so those of up to 127 suit both, and BYTE_ZERO is added to any others.
 //
-// Without VNNI, each two products must fit 16 bits. If SHORT, so must the sum of 16, which saves an instruction.
+// If IN_16_BITS, each two products must fit that many. If SHORT, so must the sum of 16, which saves an instruction.
 //
 // The sums are updated in assembly. Left to itself, GCC reorders the steps until it runs out of registers.
 template <bool SHORT>
@@ -134,8 +140,8 @@ INLINE Ints add_dots(Ints sums, Bytes weights, Ints inputs) {
 
 template <bool SHORT>
 INLINE Ints dots_times(Ints sums, int16_t factor) {
-#if defined(__x86_64__) && !defined(__AVX512VNNI__)
-  if (SHORT) return Ints(X86(madd_epi16)(Register(sums), X86(set1_epi16)(factor)));
+#ifdef __x86_64__
+  if (SHORT && IN_16_BITS) return Ints(X86(madd_epi16)(Register(sums), X86(set1_epi16)(factor)));
 #endif
   return sums * factor;
 }

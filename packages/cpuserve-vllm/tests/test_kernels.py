@@ -141,6 +141,7 @@ def test_nor_do_a_checkpoints():
     for source, value in (
         (checkpoints.w4a16(full(0xFF).view(torch.int32), scales), 7),
         (checkpoints.mxfp4(full(0x77), torch.full((1, 16, 4), 127, dtype=torch.uint8)), 6),
+        (checkpoints.mxfp4(full(0xFF), torch.full((1, 16, 4), 127, dtype=torch.uint8)), -6),
         (checkpoints.eight_bits(full(127).view(torch.int8), scales, None, ()), 127),
     ):
         assert (

@@ -3,11 +3,9 @@
 Those that are compared form a heat. They are all up at once, and take turns in each round, in a shuffled order.
 """
 
-import json
 import os
 import random
-import shutil
-import subprocess
+import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
@@ -18,16 +16,16 @@ from pathlib import Path
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from lab import BUILD, CHAT_MODEL, shapes
-from lab.engine import VENV, downloaded, install_engine, random_checkpoint
+from lab.engine import add_tokenizer, downloaded, install_engine, on_its_python, random_checkpoint
 from lab.speed import intervals, isa, limits, llama, loads, openvino
 from lab.speed.servers import ADAPTED, AT_ONCE, LENGTH, bare_vllm, ours, with_adapter
 
 MODEL = os.environ.get("MODEL") or "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ROUNDS = min(intervals.MOST, int(os.environ.get("ROUNDS") or intervals.MOST))
-# MODEL may name one of these too: a model's own layers with random weights, and their layout.
+# MODEL may name one of these too: a model's own layers with random weights, their layout, and how often they repeat.
 SHAPES = {
-    "gpt-oss-20b-layers": (shapes.GPT_OSS_20B | {"num_hidden_layers": 2}, "mxfp4"),
-    "qwen3-30b-layers": (shapes.QWEN3_30B | {"num_hidden_layers": 3}, "plain"),
+    "gpt-oss-20b-layers": (shapes.GPT_OSS_20B | {"num_hidden_layers": 2}, "mxfp4", 3),
+    "qwen3-30b-layers": (shapes.QWEN3_30B | {"num_hidden_layers": 1}, "plain", 4),
 }
 SETTLED = 0.05
 GIB = 1 << 30
@@ -88,13 +86,6 @@ HEATS = {
     ),
     "draft": (TASKS, {DEFAULT: ours, "our draft": lambda model: ours(model, draft=downloaded(CHAT_MODEL))}),
 }
-
-
-def on_the_engines_python(script, model, given=None):
-    command = [VENV / "bin/python", "-P", Path(__file__).with_name(script), model]
-    return json.loads(
-        subprocess.run(command, input=json.dumps(given), stdout=subprocess.PIPE, text=True, check=True).stdout
-    )
 
 
 def race(servers, heats_loads, texts):
@@ -168,8 +159,7 @@ def report_limits(model):
 
 
 def report_quality(model, judged):
-    exact = next(model.parent.glob(f"{model.name}-unpacked"), model)
-    for name, found in on_the_engines_python("reference.py", exact, judged).items() if judged else ():
+    for name, found in on_its_python("speed/reference.py", model, given=judged).items():
         divergence = "not reported" if found["mean_kl"] is None else f"{found['mean_kl']:.4f}"
         agreement = f"{found['same_top_token']:.1%} of {found['tokens']}"
         print(f"{name:20} KL {divergence}; same top token {agreement}", flush=True)
@@ -177,15 +167,14 @@ def report_quality(model, judged):
 
 def made_up(name):
     """Its vocabulary is a small model's, or the output layer would outweigh its few others."""
-    config, layout = SHAPES[name]
+    config, layout, times = SHAPES[name]
     folder = BUILD / "models" / name
-    if not (folder / name).exists():
-        random_checkpoint(folder, config | {"vocab_size": 49152}, *{layout} - {"plain"})
-        for file in downloaded(CHAT_MODEL).glob("tokenizer*"):
-            shutil.copy(file, folder / layout)
-        for one in sorted(folder.glob(f"{layout}*"), reverse=True):
-            one.rename(folder / one.name.replace(layout, name))
-    return folder / name
+    if not (folder / "tokenizer.json").exists():
+        with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
+            random_checkpoint(Path(scratch), config | {"vocab_size": 49152}, *{layout} - {"plain"})
+            on_its_python("repeat_layers.py", f"{scratch}/{layout}", folder, str(times))
+        add_tokenizer(folder)
+    return folder
 
 
 def main(heats):
@@ -196,9 +185,12 @@ def main(heats):
         llama.build()
     if not isa.HELD and any(name.startswith("OpenVINO") for heat in heats for name in HEATS[heat][1]):
         openvino.prepare(model)
-    texts = on_the_engines_python("texts.py", model)
+    texts = on_its_python("speed/texts.py", model)
     report_limits(model)
     with ExitStack() as stack:
         default = cache(lambda: stack.enter_context(ours(model)))
         for heat in heats:
-            report_quality(model, run_heat(heat, model, texts, default))
+            judged = run_heat(heat, model, texts, default)
+            # Random weights find every token about as likely, however they are rounded.
+            if judged and MODEL not in SHAPES:
+                report_quality(model, judged)

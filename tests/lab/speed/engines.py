@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.staging import add_code
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import find_engine
 from lab import BUILD, wheels
-from lab.engine import PYTHON, VENV, downloaded, install_engine
+from lab.engine import PYTHON, VENV, downloaded, install_engine, on_its_python
 from lab.speed import intervals, loads
-from lab.speed.contenders import GIB, on_the_engines_python, race, report_ratios
+from lab.speed.contenders import GIB, race, report_ratios
 from lab.speed.servers import AT_ONCE, ours
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -43,7 +43,7 @@ def main():
     install_engine()
     install_sglang()
     model = downloaded(MODEL)
-    texts = on_the_engines_python("texts.py", model)
+    texts = on_its_python("speed/texts.py", model)
     with ours(model) as vllm, ours(model, overlay=OVERLAY, engine="sglang") as sglang:
         servers = {"our SGLang": replace(sglang, uncached=dict), "vLLM": replace(vllm, uncached=dict)}
         for server in servers.values():

@@ -1,7 +1,6 @@
 """Holds predicted speeds to real vLLM after a calibration, and to published results from the catalogue alone."""
 
 import json
-import shutil
 import subprocess
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.engine_python import reports_in
@@ -11,8 +10,8 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe impor
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.speed import calibration_orders
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
-from lab import BUILD, CHAT_MODEL, shapes
-from lab.engine import PYTHON, VENV, downloaded, engine_environment, install_engine
+from lab import BUILD, shapes
+from lab.engine import PYTHON, VENV, add_tokenizer, downloaded, engine_environment, install_engine
 from lab.speed import isa
 from lab.speed.servers import AT_ONCE, HOME, SERVED, ours
 from support import planning, published
@@ -47,8 +46,7 @@ def made_up(name):
     folder = BUILD / "models" / f"shape-{name}"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(FITTING_SHAPES[name]))
-    for file in downloaded(CHAT_MODEL).glob("tokenizer*"):
-        shutil.copy(file, folder)
+    add_tokenizer(folder)
     return folder
 
 

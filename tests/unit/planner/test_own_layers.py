@@ -60,6 +60,7 @@ def test_the_published_gpt_oss_keeps_its_4_bits(data, cpu):
         ("avx512", quantised(W8A8, shapes.EXPERTS), {}, {"attention", "w8a8_experts"}),
         ("arm", quantised(W8A8, shapes.EXPERTS), {}, set()),
         ("zen4", shapes.ENCODER, {}, set()),
+        ("avx512", quantised(W8A8, shapes.EXPERTS), {"dtype": "float32"}, {"w8a8_experts"}),
     ],
 )
 def test_vllm_keeps_a_layer_where_it_is_good_or_is_asked_for(cpu, config, options, expected):
@@ -80,6 +81,13 @@ def test_experts_without_a_gate_are_refused_on_a_version_that_we_do_not_know():
 def test_a_refusal_says_what_keeps_our_kernels_out():
     text = refusal(CPUS["avx2"], model(quantised(AWQ)), weight_format="native").text
     assert "Ours is not used, because vllm_weight_format asks for native" in text
+
+
+def test_vllms_other_method_for_4_bit_experts_would_pass_ours_by():
+    served = model(quantised(AWQ, shapes.EXPERTS))
+    assert (
+        "moe_wna16 asks for vLLM's own" in refusal(CPUS["avx2"], served, extra_args=["--quantization=moe_wna16"]).text
+    )
 
 
 def test_a_checkpoints_kernels_are_tried_before_the_host_is_touched():

@@ -5,29 +5,34 @@ import re
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
-from lab import BUILD, CHAT_MODEL
+from lab import BUILD, CHAT_MODEL, shapes
 from lab.containers import podman
-from lab.engine import downloaded, install_engine, on_its_python
+from lab.engine import add_tokenizer, downloaded, install_engine, on_its_python, random_checkpoint
 from support import traffic
 
 FOLDER = BUILD / "quantised"
 MIXTURE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-CHECKPOINTS = {"w8a8": CHAT_MODEL, "gptq": CHAT_MODEL, "w4a16": MIXTURE, "fp8": MIXTURE}
+CHECKPOINTS = {"w8a8": CHAT_MODEL, "gptq": CHAT_MODEL, "w4a16": MIXTURE, "fp8": MIXTURE, "mxfp4": None}
+# In gpt-oss's own vocabulary: assistant<|channel|>final<|message|>Paris<|return|>
+HARMONY_ANSWER = (173781, 200005, 17196, 200008, 72782, 200002)
 
 
-@pytest.fixture(scope="module")
-def _checkpoints(ops):
-    install_engine()
-    ops.host("quantised").check_output("mkdir -p /srv/models")
-    for layout, model in CHECKPOINTS.items():
-        on_its_python("quantise.py", downloaded(model), FOLDER, layout)
-        podman("cp", str(FOLDER / layout), f"{ops.bench.containers[0].podman_name}:/srv/models/{layout}")
-    ops.host("quantised").check_output("chmod -R o+rX /srv/models")
+def small_gpt_oss():
+    """vLLM has that vocabulary and its chat format built in, so the tokenizer can be any."""
+    config = shapes.SMALL_GPT_OSS | {"vocab_size": 201088, "eos_token_id": HARMONY_ANSWER[-1]}
+    folder = random_checkpoint(FOLDER, config | {"tie_word_embeddings": False})
+    on_its_python("fixed_answer.py", folder, *map(str, HARMONY_ANSWER))
+    add_tokenizer(folder)
+    return folder
 
 
-@pytest.mark.usefixtures("_checkpoints")
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_checkpoint_is_served_as_it_is_published(ops, name):
+    install_engine()
+    on_its_python("quantise.py", downloaded(CHECKPOINTS[name]) if CHECKPOINTS[name] else small_gpt_oss(), FOLDER, name)
+    ops.host("quantised").check_output("mkdir -p /srv/models")
+    podman("cp", str(FOLDER / name), f"{ops.bench.containers[0].podman_name}:/srv/models/{name}")
+    ops.host("quantised").check_output("chmod -R o+rX /srv/models")
     ops.play("deploy", vllm_model=f"/srv/models/{name}")
     api = traffic.client(f"http://127.0.0.1:{ops.bench.variables['vllm_port']}")
     answer = traffic.ask(api, name, traffic.say("What is the capital of France?"), 16, temperature=0)

@@ -14,7 +14,7 @@ from .experts import Activation, Curve, Experts
 from .matrix import OPERATORS, Format, Matrix, Source, from_floats
 
 # The most that a product may differ from float32's, as a share of its size. Rounding to bfloat16 comes to 0.0017.
-TOLERANCES = dict.fromkeys(Format, 3e-4) | {Format.ROTATED_INT8: 0.04, Format.ROTATED_INT4: 0.11}
+TOLERANCES = dict.fromkeys(Format, 3e-4) | {Format.MXFP4: 0.008, Format.ROTATED_INT8: 0.04, Format.ROTATED_INT4: 0.11}
 MXFP4_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6)
 # Each number of tokens in a group has its own code.
 BATCHES = (*range(1, 10), 131)

@@ -57,16 +57,21 @@ def take_over(method: Any, read: Reader) -> None:
     method.maybe_roundup_sizes = _sizes
     method.process_weights_after_loading = lambda _self, layer: _finish(layer, read)
     method.apply = apply
-    loading.replace(FusedMoEConfig, "__post_init__", _allow_no_gate)
+    _allow_no_gate()
 
 
-def _allow_no_gate(check: Callable[[Any], None], config: Any) -> None:
+@functools.cache
+def _allow_no_gate() -> None:
     """The last of vLLM's checks refuses experts without a gate on a CPU."""
-    try:
-        check(config)
-    except NotImplementedError as refusal:
-        if "is_act_and_mul=False" not in str(refusal):
-            raise
+
+    def check(as_vllm_does: Callable[[Any], None], config: Any) -> None:
+        try:
+            as_vllm_does(config)
+        except NotImplementedError as refusal:
+            if "is_act_and_mul=False" not in str(refusal):
+                raise
+
+    loading.replace(FusedMoEConfig, "__post_init__", check)
 
 
 def _sizes(method: Any, hidden: int, intermediate: int, *_rest: Any) -> tuple[int, int]:

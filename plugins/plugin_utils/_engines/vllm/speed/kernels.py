@@ -36,7 +36,7 @@ EXCHANGE_BYTES_PER_SECOND = 2.5e9
 ATTENTION_SHARE, OWN_ATTENTION_SHARE = 0.6, 1.0
 # Inputs must first be scaled and rounded.
 INT8_SHARE = 0.8
-# For a quantised checkpoint's whole numbers, our kernels round each input in this many parts.
+# For a checkpoint of whole numbers, our kernels round each input in this many parts.
 INPUT_PARTS = 2
 # Of float32's rate, where a CPU lacks bfloat16 and vLLM computes in it all the same.
 EMULATED_SHARE = {"avx2": 0.1, "avx512": 0.5}
@@ -53,7 +53,7 @@ def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: W
     ours = best_in_ours(host, model, dtype, weight_format)
     schemes = {name.partition("_")[0] for name in ours if "_" in name}
     is_w8a8 = "INT8 W8A8" in scheme_names(model) and not schemes
-    if weight_format in ("int8", "int4") or (is_w8a8 and not has_tiles):
+    if weight_format in ("int8", "int4") or "mxfp4" in schemes or (is_w8a8 and not has_tiles):
         operations = family.int8 * fitted.vector_share * INT8_SHARE
     elif schemes - {"fp8"}:
         operations = family.int8 * fitted.vector_share * INT8_SHARE / INPUT_PARTS

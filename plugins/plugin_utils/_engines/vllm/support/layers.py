@@ -84,6 +84,8 @@ def obstacle(resolved: VllmSettings, kind: str) -> str | None:
         return f"{resolved.origin('weight_format')} asks for native"
     if resolved.release.version not in MEASURED_VERSIONS:
         return f"our kernels for such layers have run on vLLM {MEASURED_VERSIONS[-1]}, not on {resolved.release}"
+    if resolved.other_args.value("--quantization") == "moe_wna16":
+        return "--quantization=moe_wna16 asks for vLLM's own"
     flag = next((flag for flag in EXPERT_FLAGS if kind == "experts" and flag in resolved.other_args), None)
     return f"{flag} is for vLLM's own experts" if flag else cpu_obstacle(resolved.host)
 
@@ -93,15 +95,15 @@ def best_in_ours(host: Host, model: Model, dtype: str, weight_format: WeightForm
     in_vectors = host.arch == "x86_64" and host.isa != "amx"
     # On such a CPU, the planner's own choice would have been float16.
     is_left_alone = weight_format == "native" and (dtype == "float32" or (in_vectors and not host.has_bf16))
-    if is_left_alone or model.transcribes or model.model_type == "deepseek_v4":
-        return []
+    is_left_alone |= model.transcribes or model.model_type == "deepseek_v4"
     # Embeddings must match those that are stored already, to the last digit.
-    names = ["attention"] if in_vectors and model.task == "generate" and model.caches and not model.latent else []
+    is_plain_attention = in_vectors and model.task == "generate" and model.caches and not model.latent
+    names = ["attention"] if is_plain_attention and not is_left_alone else []
     for layer in layers_of(model):
         is_slow = layer.kind == "linear" and (layer.scheme, host.isa) in SLOW_IN_VLLM
         is_slow |= layer.scheme == PLAIN and (in_vectors or weight_format != "native")
         lacks = host.isa not in isas_in_vllm(layer, model, release(MEASURED_VERSIONS[-1]).table.quantization)
-        names += [layer.own_name] if layer.own_name and (is_slow or lacks) else []
+        names += [layer.own_name] if layer.own_name and (lacks or (is_slow and not is_left_alone)) else []
     return list(dict.fromkeys(names))
 
 
