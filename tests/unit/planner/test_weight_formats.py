@@ -97,7 +97,9 @@ def test_the_layers_shrink_and_need_no_room_in_16_bits_unless_another_loader_rea
     body = EIGHT_B["parameters"] - 2 * embedding
     assert planned("float16", 1).ranks[0].weights_bytes == 2 * body + 6 * embedding
     assert planned("int8", 1).ranks[0].weights_bytes == body + 5 * embedding
-    assert planned("int4", 1).ranks[0].weights_bytes == int(body * 4.5 / 8) + 5 * embedding
+    attention_inputs = 32 * (32 + 2 * 8) * 128 * 4096
+    in_four_bits = (body - attention_inputs) * 4.5 / 8 + attention_inputs + 5 * embedding
+    assert planned("int4", 1).ranks[0].weights_bytes == pytest.approx(in_four_bits, abs=8)
     whole_first = planned("int8", 1, "--load-format=dummy").memory_bytes
     assert planned("int8", 1).memory_bytes < 2 * EIGHT_B["parameters"] < whole_first - GIB
     assert planned("int8", 16).memory_bytes < planned("float16", 16).memory_bytes - 6 * GIB

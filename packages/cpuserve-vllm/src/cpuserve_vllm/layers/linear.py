@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 from vllm.model_executor.layers import utils
-from vllm.model_executor.layers.linear import UnquantizedLinearMethod
+from vllm.model_executor.layers.linear import QKVParallelLinear, UnquantizedLinearMethod
 
 from ..kernels.matrix import Format, Matrix, from_floats
 from . import loading
@@ -58,8 +58,11 @@ def choose_kernels_with(choose: Callable[[Any, bool], None]) -> None:
 
 
 def matrix_for(layer: Any, weight_format: str, has_experts: bool) -> Matrix:
-    # Four bits cost most in the output layer, and in the few weights of a mixture that every token meets.
-    if weight_format == "int4" and (has_experts or hasattr(layer, "num_embeddings")):
+    # Four bits cost most in the output layer, and in the few weights of a mixture that every token meets. Queries, keys
+    # and values lie in one matrix, and no one balance of its inputs suits all three.
+    if weight_format == "int4" and (
+        has_experts or hasattr(layer, "num_embeddings") or isinstance(layer, QKVParallelLinear)
+    ):
         weight_format = "int8"
     return Matrix(from_floats(layer.weight[None], FORMATS["float16" if _is_narrow(layer) else weight_format]))
 

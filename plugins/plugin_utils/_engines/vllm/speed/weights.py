@@ -36,11 +36,14 @@ class Conversion(NamedTuple):
 
 
 def packed_bytes(weight_format: WeightFormat, model: Model) -> WeightBytes | None:
-    """int4 leaves the output layer in 8 bits, and in a mixture all but the experts."""
+    """int4 leaves 8 bits to the output layer, to queries, keys and values, and in a mixture to all but the experts."""
     if weight_format == "native":
         return None
     packed = PACKED_BYTES[weight_format]
-    return WeightBytes(max(1, packed) if model.experts else packed, packed, max(1, packed))
+    widths = sum(one.layers * (model.attention_heads + 2 * one.kv_heads) * one.head_size for one in model.caches)
+    body = max(1, _plain_weights(model, model.vocab_size * model.hidden_size)[0])
+    kept = 1 if model.experts else min(1, widths * model.hidden_size / body)
+    return WeightBytes(kept * max(1, packed) + (1 - kept) * packed, packed, max(1, packed))
 
 
 def rank_weights(model: Model, host: Host, element: int, conversion: Conversion, parallel: int) -> Weights:
