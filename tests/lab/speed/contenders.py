@@ -104,7 +104,7 @@ def race(servers, heats_loads, texts):
                 rates[kind][name].append(rate)
                 peaks[name] = max(peaks[name], servers[name].memory())
                 answers[kind][name] = replies[0]["choices"][0].get("text")
-                print(f"  {time.strftime('%T')} round {turn + 1}, {kind}, {name}: {rate:.2f}", flush=True)
+                print(f"  {time.strftime('%T')} round {turn + 1}, {kind}, {name}: {rate:.4g}", flush=True)
     return rates, answers, peaks
 
 

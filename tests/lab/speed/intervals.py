@@ -15,7 +15,7 @@ class Estimate(NamedTuple):
     margin: float
 
     def __str__(self):
-        return f"{self.value:.2f}" + (f" ±{self.margin:.0%}" if math.isfinite(self.margin) else "")
+        return f"{self.value:.3g}" + (f" ±{self.margin:.0%}" if math.isfinite(self.margin) else "")
 
 
 def mean(values):

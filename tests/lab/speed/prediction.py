@@ -25,6 +25,9 @@ FITTING_SHAPES = {
     "shallow": shapes.llama(512, 6, 8, 8, 2048, 49152),
     "deep": shapes.llama(768, 20, 12, 4, 2048, 49152),
     "wide": shapes.llama(1536, 8, 12, 2, 8960, 49152),
+    "routed": shapes.QWEN3_30B
+    | {"hidden_size": 768, "num_hidden_layers": 16, "num_attention_heads": 12, "head_dim": 64, "vocab_size": 49152}
+    | {"num_experts": 24, "num_experts_per_tok": 4, "moe_intermediate_size": 384},
 }
 FITTING_WORKLOADS, FITTING_LEVELS = ((96, 80), (600, 40)), (1, 6)
 SETTINGS = {"max_model_len": 1024, "concurrency": AT_ONCE, "kv_cache_space": 2}

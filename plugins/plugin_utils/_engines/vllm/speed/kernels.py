@@ -29,6 +29,7 @@ FITTED = Fitted()
 STEP_SECONDS, REQUEST_SECONDS = 0.001, 0.00005
 # The same in the calibration's trivial calls, fitted to the shapes of `make bench-prediction CASES=fitting`.
 CALLS = Overheads(step=300, layer=50, request=60)
+ROUTING_CALLS = 48
 # Without compilation, Python calls each small operation.
 EAGER_LAYER_FACTOR = 2
 EXCHANGE_BYTES_PER_SECOND = 2.5e9
@@ -82,7 +83,7 @@ def kernels_for(host: Host, cpu: Cpu, model: Model, dtype: str, weight_format: W
         shared_draw=fitted.shared_draw,
         packed_bytes=None if model.quantization else packed_bytes(weight_format, model),
         overhead_seconds=Overheads(STEP_SECONDS, fitted.layer_seconds * layer_factor, REQUEST_SECONDS),
-        overhead_calls=CALLS._replace(layer=CALLS.layer * layer_factor),
+        overhead_calls=CALLS._replace(layer=CALLS.layer * layer_factor + ROUTING_CALLS * bool(model.experts)),
         exchange_bytes_per_second=EXCHANGE_BYTES_PER_SECOND,
         doubt=DOUBT if host.arch != "x86_64" or model.quantization or model.experts or model.recurrent_state else 1,
     )
