@@ -15,7 +15,7 @@ export LC_ALL := C.UTF-8
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
 .PHONY: test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
 .PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
-.PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms test-arm bench-sglang
+.PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms test-arm bench-sglang test-agents test-gguf
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
 .PHONY: docs pins clean tools system prometheus
 
@@ -109,6 +109,12 @@ test-disk-cache: tools system ## The disk tier from a bundle, on real vLLM and L
 test-sglang: tools system ## From real vLLM to real SGLang under load, and what SGLang answers
 	molecule test -s sglang
 
+test-agents: tools system ## Agents' SDKs and a coding agent, their parsers and their prefix cache, on real vLLM. It needs Node.js
+	molecule test -s agents
+
+test-gguf: tools system prometheus ## llama.cpp built on a host, and a move to it from real vLLM and back, under load
+	molecule test -s gguf
+
 test-ovms: tools system ## The cache against OpenVINO GenAI, and the limits with a stand-in server over it
 	molecule test -s ovms
 
@@ -153,7 +159,7 @@ bench-planner: tools ## Time the planner on 1,000 and 10,000 hosts
 bench-fleet-size: tools ## The controller's time and memory for a rolling deploy on 50 and on 500 pretended hosts
 	python -m lab.speed fleet-size $(HOSTS)
 
-bench-prediction: tools system ## Predicted speeds against real vLLM, after a calibration. CASES may be mixture, or fitting for those that may be fitted to
+bench-prediction: tools system ## Predicted speeds against real vLLM, after a calibration. CASES may be mixture, arrivals, or fitting for those that may be fitted to
 	python -m lab.speed prediction $(CASES)
 
 bench-published: tools ## Fit the speed model to published results, and leave each out in turn

@@ -9,7 +9,6 @@ from ..module_utils._base.errors import OperatorError
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._engines.vllm.interface import METRICS
     from ..plugin_utils._monitoring.folder import host_file_names, host_files, shared_files
     from ..plugin_utils._monitoring.host_files import Deployment
 
@@ -27,7 +26,7 @@ class ActionModule(Action[Arguments]):
         if not args["folder"]:
             raise OperatorError("Set vllm_monitoring_dir to the folder that Prometheus should read.")
         surveys = {host: survey for host, survey in args["surveys"].items() if survey}
-        files, silent = shared_files(METRICS), []
+        files, silent = shared_files(), []
         for host, survey in surveys.items():
             own = self.task_vars["hostvars"][host]
             address = native(own.get("vllm_advertise_address") or own.get("ansible_host") or host)

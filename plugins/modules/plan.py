@@ -54,14 +54,14 @@ options:
     type: str
     default: vllm
     description: >-
-      The program that serves the model. It is vllm, sglang, or ovms for OpenVINO Model Server. A variable that the
-      engine cannot honour is refused.
+      The program that serves the model. The page on other engines names those besides vllm, of which one reads GGUF
+      files. A variable that the engine cannot honour is refused.
   workload:
     type: str
     default: chat
     description: >-
-      The kind of traffic to size for. It is chat, rag, code, summarization, long_context, embedding, reranking,
-      transcription, or the name of one of your own.
+      The kind of traffic to size for. It is chat, agent, rag, code, summarization, long_context, embedding,
+      reranking, transcription, or the name of one of your own.
   caching_mode:
     type: str
     description: >-
@@ -159,10 +159,18 @@ options:
       The number of processes (ranks) that each replica's model is split over, so that it can use several NUMA
       nodes.
   tool_parser:
-    type: str
+    type: raw
+    default: auto
     description: >-
-      The name of vLLM's parser for this model's tool calls. Setting it lets clients offer tools (functions) to the
-      model.
+      What finds tool (function) calls in the model's text. It is auto, off, or the name of one of the engine's
+      parsers. The value auto chooses by the model's chat template. Without a parser, a request with tools is
+      refused.
+  reasoning_parser:
+    type: raw
+    default: auto
+    description: >-
+      What moves the model's thinking out of its answer, into a field of its own. It is auto, off, or the name of
+      one of the engine's parsers.
   served_names:
     type: raw
     description: >-

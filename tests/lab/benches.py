@@ -251,6 +251,14 @@ class Company(Bench):
         return {"vllm": group, "vllm_gateway": {"hosts": dict(group["hosts"])}}
 
 
+class OwnGateway(Bench):
+    """One host with the network, which is its own fleet gateway too."""
+
+    def groups(self):
+        group = super().groups()["vllm"]
+        return {"vllm": group, "vllm_gateway": {"hosts": dict(group["hosts"])}}
+
+
 class Bundled(Bench):
     """One host that installs real vLLM from a bundle."""
 
@@ -393,6 +401,24 @@ OPENVINO = {
     "vllm_replicas": 2,
     "vllm_kv_cache_space": 2,
 }
+AGENTS = {
+    "vllm_port": 18015,
+    "vllm_gateway_port": 18016,
+    "vllm_model": "ibm-granite/granite-4.0-350m",
+    "vllm_workload": "agent",
+    "vllm_kv_cache_space": None,
+}
+GGUF = {
+    "vllm_port": 18017,
+    "vllm_metrics_port": 19417,
+    "vllm_monitoring_dir": str(BUILD / "benches/gguf/monitoring"),
+    "vllm_api_keys": {"app": API_KEY},
+    "vllm_served_names": [SERVED],
+    "vllm_replicas": 2,
+    "vllm_workload": "short",
+    "vllm_custom_workloads": {"short": {"isl": 512, "osl": 16, "shared_prefix_tokens": 256}},
+    "vllm_enforce_eager": True,
+}
 TWO_REPLICAS = {"vllm_replicas": 2, "vllm_served_names": [SERVED]}
 SMALL_PAIR = TWO_ENGINES | TWO_REPLICAS
 OPEN = {"vllm_port": 8000, "vllm_bind_address": "0.0.0.0", "vllm_api_keys": {"app": API_KEY}}
@@ -412,6 +438,8 @@ BENCHES = {
         Bundled("disk_cache", [Container("cached", "10g", 12, ssh_port=22208)], 18081, ON_DISK),
         WithTorchvision("sglang", [Container("engines", "14g", ssh_port=22209)], 18080, TWO_ENGINES),
         Bench("ovms", [Container("openvino", "10g", 12, ssh_port=22211)], 18079, OPENVINO),
+        OwnGateway("agents", [Container("agentic", "16g", ssh_port=22216)], 18069, AGENTS),
+        Bench("gguf", [Container("llamas", "12g", ssh_port=22217)], 18068, GGUF),
         Bench("speed-venv", [Container("in-venv", "10g", ssh_port=22214)], 18074, SPEED | {"vllm_port": 18013}),
         Bench("speed-image", [Container("in-image", "10g", 12, ssh_port=22215)], 18075, SPEED | {"vllm_port": 18014}),
         Bench("speed", [Container("speed", "12g", ssh_port=22204)], 18097, SPEED),

@@ -72,3 +72,38 @@ def publish_adapter(mirror_folder, name, edition="first", **adapter):
     write_adapter(mirror_folder / "hub" / name / commit, **adapter)
     (mirror_folder / "hub" / name / "main").write_text(commit)
     return commit
+
+
+def gguf(metadata, tensors):
+    """``tensors`` maps a name to its shape. All are of 16 bits."""
+
+    def value(item):
+        if isinstance(item, list):
+            return 9, struct.pack("<IQ", value(item[0])[0], len(item)) + b"".join(value(one)[1] for one in item)
+        return (
+            (8, struct.pack("<Q", len(item)) + item.encode()) if isinstance(item, str) else (4, struct.pack("<I", item))
+        )
+
+    header, offset = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata)), 0
+    for key, item in metadata.items():
+        header += value(key)[1] + struct.pack("<I", value(item)[0]) + value(item)[1]
+    for name, shape in tensors.items():
+        header += value(name)[1] + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, 1, offset)
+        offset += 2 * math.prod(shape)
+    return header + bytes(-len(header) % 32 + offset)
+
+
+GGUF_METADATA = {
+    "general.architecture": "llama",
+    "tokenizer.ggml.tokens": ["a", "b"],
+    "tokenizer.chat_template": "{{ tools }}",
+    "llama.block_count": 2,
+    "llama.embedding_length": 256,
+    "llama.context_length": 16384,
+    "llama.feed_forward_length": 512,
+    "llama.attention.head_count": 4,
+    "llama.attention.head_count_kv": 2,
+}
+GGUF_TENSORS = {"token_embd.weight": [256, 64]}
+GGUF_TENSORS |= {f"blk.{layer}.attn_{name}.weight": [256, 128] for layer in (0, 1) for name in "kv"}
+TINY_GGUF = gguf(GGUF_METADATA, GGUF_TENSORS)

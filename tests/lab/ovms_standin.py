@@ -25,7 +25,7 @@ counts = {"ovms_responses": 0, "ovms_graph_error": 0}
 def read_flags(words):
     parser = argparse.ArgumentParser(prog="ovms", allow_abbrev=False)
     parser.add_argument("--version", action="version", version="A stand-in for OpenVINO Model Server")
-    for name in ("model_path", "model_name", "rest_bind_address", "tool_parser"):
+    for name in ("model_path", "model_name", "rest_bind_address", "tool_parser", "reasoning_parser"):
         parser.add_argument(f"--{name}")
     numbers = {"rest_port": 0, "rest_workers": 2, "cache_size": 0, "max_num_seqs": 256, "max_num_batched_tokens": 256}
     for name, default in numbers.items():

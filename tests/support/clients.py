@@ -1,6 +1,7 @@
 """Other people's clients, in an environment of their own, and a real browser."""
 
 import json
+import os
 import queue
 import subprocess
 import tempfile
@@ -13,6 +14,7 @@ from support.local import running
 from support.servers import serving
 
 SCRIPTS = ROOT / "tests/lab/clients"
+PI = "@mariozechner/pi-coding-agent"
 
 
 @cache
@@ -64,3 +66,23 @@ def in_a_browser(port, **given):
         page = f"http://127.0.0.1:{port}/#{urlencode(given)}"
         with running([*command, "--remote-debugging-port=0", page], stderr=subprocess.DEVNULL):
             return site.outcomes.get(timeout=120)
+
+
+def tool_loop(client, url, model):
+    packages = ("openai", "anthropic", "pydantic-ai-slim[openai]", "openai-agents")
+    command = [environment("agents", *packages) / "python", "-P", SCRIPTS / "tool_loop.py", client, url, model]
+    return json.loads(subprocess.check_output(command, env={}, timeout=600).splitlines()[-1])
+
+
+def coding_agent(url, model, folder, task):
+    """The events of pi's run in that folder. Of its tools, it gets only the one that reads."""
+    installed, home = BUILD / "client-pi", folder / ".home"
+    subprocess.run(["npm", "install", "--silent", "--ignore-scripts", f"--prefix={installed}", PI], check=True)
+    provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "none", "models": [{"id": model}]}
+    (home / ".pi/agent").mkdir(parents=True)
+    (home / ".pi/agent/models.json").write_text(json.dumps({"providers": {"ours": provider}}))
+    options = ["--provider", "ours", "--model", model, "--tools", "read", "--mode", "json", "--no-session", "--print"]
+    env = {"HOME": str(home), "PATH": os.environ["PATH"], "PI_OFFLINE": "1"}
+    command = [installed / "node_modules/.bin/pi", *options, task]
+    output = subprocess.check_output(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, timeout=600)
+    return [json.loads(line) for line in output.splitlines()]

@@ -12,10 +12,10 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.models import
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.replanning import Replanner
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables import read_variables
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
-from support.planning import CONVERTED, EIGHT_B, ENCODER, GIB, SMALL, host
+from support.planning import CONVERTED, EIGHT_B, ENCODER, GIB, IN_GGUF, SMALL, host
 
 FOLDERS = {"/srv/small": SMALL, "/srv/encoder": ENCODER, "/srv/encoder2": ENCODER, '/home/a "b" %h $c': SMALL}
-FOLDERS |= {"/srv/large": EIGHT_B, "/srv/converted": CONVERTED}
+FOLDERS |= {"/srv/large": EIGHT_B, "/srv/converted": CONVERTED, "/srv/m.gguf": IN_GGUF}
 
 
 GLIBC = {"debian-12": "2.36", "debian-13": "2.41", "ubuntu-22.04": "2.35", "ubuntu-24.04": "2.39"}

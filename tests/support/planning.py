@@ -9,13 +9,14 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import find_engine
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan import planner
 from lab import shapes
+from lab.models import TINY_GGUF
 
 GIB = 1 << 30
 ARCHES = {"neon": "aarch64", "sve": "aarch64", "rvv": "riscv64"}
 
 
 class LoneConfig:
-    kind, revision = "hub", "a" * 40
+    kind, revision, part = "hub", "a" * 40, None
 
     def __init__(self, name, config):
         self.name, self.content = name, json.dumps(config).encode()
@@ -25,6 +26,14 @@ class LoneConfig:
 
     def read(self, _path, start, length):
         return self.content[start : start + length]
+
+
+class LoneGguf(LoneConfig):
+    def __init__(self, content):
+        self.name, self.content = "lab/file", content
+
+    def files(self):
+        return [{"path": "m.gguf", "size": len(self.content)}]
 
 
 def model(config, name="lab/model", **changes):
@@ -42,6 +51,7 @@ def host(gib=62, cores=32, isa="amx", nodes=1, **more):
 
 SMALL, EIGHT_B, SEVENTY_B = model(shapes.SMALL, "lab/small"), model(shapes.EIGHT_B), model(shapes.SEVENTY_B)
 ENCODER = model(shapes.ENCODER, "lab/encoder")
+IN_GGUF = describe(LoneGguf(TINY_GGUF))
 _OPENVINO_FILES = ("model.bin", "model.xml", "tokenizer.xml", "detokenizer.xml")
 CONVERTED = SMALL | {
     "foreign_format": "OpenVINO",

@@ -14,7 +14,9 @@ INVENTORY = "[vllm]\na\nb\n[vllm_gateway]\ngate\n[all:vars]\nansible_connection=
 def run_plays(folder, *plays, options=()):
     """The exit status and the output."""
     (folder / "hosts").write_text(INVENTORY)
-    (folder / "site.yml").write_text(json.dumps([{"gather_facts": False, **play} for play in plays]))
+    (folder / "site.yml").write_text(
+        json.dumps([{"gather_facts": False, **play} if "hosts" in play else play for play in plays])
+    )
     env = os.environ | {
         "ANSIBLE_COLLECTIONS_PATH": str(BUILD / "collections"),
         "ANSIBLE_REMOTE_TEMP": str(folder / "remote"),

@@ -24,7 +24,6 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.run_cache impor
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._bundle.bundle import open_bundle
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.installation.choice import InstallationFinder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import FleetRun, fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring import folder as monitoring
@@ -192,7 +191,7 @@ def fleet_gateway_files(found):
 
 
 def monitoring_files(found):
-    return monitoring.shared_files(METRICS) | monitoring.host_files(HOST, ADDRESS, found)
+    return monitoring.shared_files() | monitoring.host_files(HOST, ADDRESS, found)
 
 
 def usage_page(release):

@@ -331,7 +331,6 @@ MEMORY = {
 FORMATS = {
     "openvino": foreign("OpenVINO", "openvino_model.xml", "openvino_model.bin"),
     "onnx": foreign("ONNX", "onnx/model.onnx"),
-    "gguf": foreign("GGUF", "model-q4.gguf"),
     "core-ml": foreign("Core ML", "model.mlpackage/Manifest.json"),
     "tensorflow": foreign("TensorFlow", "tf_model.h5"),
     "flax": foreign("Flax", "flax_model.msgpack"),

@@ -123,3 +123,26 @@ def test_an_error_repeats_only_the_start_of_a_clients_text():
     for module in (error_response, utils):
         assert module.sanitize_message("No such role: " + "/a" * 8000) == "No such role: " + "/a" * 100 + "..."
         assert module.sanitize_message("See /opt/x/y.py") == "See <path>"
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/responses", "/v1/messages"])
+def test_tools_are_refused_where_nothing_would_parse_a_call(path, monkeypatch):
+    tools = {"tools": [{"name": "a"}]}
+    assert checked(tools, path)["tools"]
+    monkeypatch.setenv("CPUSERVE_TOOLS", "off")
+    with pytest.raises(ValueError, match="vllm_tool_parser"):
+        checked(tools, path)
+    assert all(checked(body, path) for body in ({"tools": []}, tools | {"tool_choice": "none"}))
+
+
+@pytest.mark.parametrize("key", guard.ANSWER_LIMITS)
+def test_a_limit_on_the_answer_is_only_an_upper_bound(key, monkeypatch):
+    monkeypatch.setenv("CPUSERVE_LENGTH", "2048")
+    assert [checked({key: asked})[key] for asked in (32000, 100, None, "many")] == [2048, 100, None, "many"]
+
+
+@pytest.mark.parametrize("asked", [{"store": True}, {"previous_response_id": "resp_1"}, {"conversation": {"id": "c"}}])
+def test_no_response_is_stored(asked):
+    with pytest.raises(ValueError, match="responses are not stored"):
+        checked(asked, "/v1/responses")
+    assert checked({"previous_response_id": None}, "/v1/responses")["store"] is False

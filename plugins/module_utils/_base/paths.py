@@ -109,8 +109,13 @@ def fingerprint(texts: Iterable[str]) -> str:
 def model_folder(model: ModelName) -> Path:
     """Where it lies unless the operator has chosen another folder for downloads."""
     if model["source"] == "folder":
-        return Path(model["name"])
-    return MODELS / f"{model['name'].replace('/', '--')}@{model['revision']}"
+        return folder_of(model["name"])
+    return MODELS / f"{re.sub('[/:]', '--', model['name'])}@{model['revision']}"
+
+
+def folder_of(model: str) -> Path:
+    """Of a model on the host, which its folder or its GGUF file names."""
+    return Path(model).parent if model.lower().endswith(".gguf") else Path(model)
 
 
 def is_downloaded_model(folder: Path) -> bool:

@@ -111,6 +111,8 @@ class Origin(WheelOrigin):
     registry_username: str | None
     registry_password: str | None
     wheel: Wheel | None
+    # As in a Distribution.
+    build: list[list[str]]
     overlay: Overlay
     self_test_env: dict[str, str]
     # The text of container.py.
@@ -177,6 +179,8 @@ class BundledAdapter(TypedDict):
 
 class _LaterManifest(TypedDict, total=False):
     adapters: list[BundledAdapter]
+    # The archives that hosts build, by their names.
+    sources: dict[str, File]
 
 
 class Manifest(_LaterManifest):

@@ -100,6 +100,13 @@ class CacheReport(TypedDict):
     block_size_label: str
 
 
+class CachePage(TypedDict):
+    """A page of JSON, and the places in it whose product is the cache's size in tokens."""
+
+    page: str
+    factors: list[str]
+
+
 class _LaterHangTest(TypedDict, total=False):
     # Whether the request must name the model.
     names_model: bool
@@ -177,7 +184,7 @@ class Interface(TypedDict):
     metrics: MetricNames
     labelled_metrics: LabelledMetrics
     # None for an engine that does not report its cache.
-    cache_report: CacheReport | CacheGauges | None
+    cache_report: CacheReport | CacheGauges | CachePage | None
     hang_test: HangTest
     logs: LogPatterns
     # None for a kind of service that cannot be benchmarked.

@@ -147,7 +147,18 @@ class Weights(TypedDict):
     quantization: Quantization | None
 
 
-class ModelInfo(Stored, Shape, Weights):
+class TemplateMarks(TypedDict):
+    """The tags and telling words in a chat template: all of them, and those in the part that opens an answer."""
+
+    anywhere: list[str]
+    before_answer: list[str]
+
+
+class _LaterModel(TypedDict, total=False):
+    template_marks: TemplateMarks
+
+
+class ModelInfo(Stored, Shape, Weights, _LaterModel):
     """Release 0.1.0 stored fewer keys. The planner's Model supplies the rest; other code reads only the old ones."""
 
     task: Task

@@ -94,13 +94,23 @@ class Level(TypedDict):
     request_ms: float
 
 
-class Speed(TypedDict):
+class _Turns(TypedDict, total=False):
+    """A lone conversation's waits for a first token, where the workload has several turns."""
+
+    # With nothing in the cache, and halfway through the conversation.
+    first_turn_ms: float
+    later_turn_ms: float
+
+
+class Speed(_Turns):
     basis: Basis
     # A factor: 1.3 means from x / 1.3 to 1.3 x.
     uncertainty: float
     # The basis in words.
     origin: str
     levels: list[Level]
+    # How many typical prompts an engine reads in one step.
+    prompts_in_a_step: float
 
 
 class DiskForecast(TypedDict):
@@ -141,6 +151,9 @@ class Service(_Forecast):
     takes_media: bool
     # Python packages that it needs beside the engine.
     packages: list[str]
+    # The engine's names for what finds tool calls and thinking in the model's text. None where nothing does.
+    tool_parser: str | None
+    reasoning_parser: str | None
     workload: str
     traffic: FirstTurn
     goal: Goal

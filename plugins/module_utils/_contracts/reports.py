@@ -15,6 +15,8 @@ from .record import State, States
 from .survey import Failure
 from .tuning import Settings, TrialResult
 
+CANDIDATES_FORMAT_VERSION = 1
+
 
 class Socket(TypedDict):
     address: str
@@ -235,3 +237,52 @@ class HostTuning(TypedDict, total=False):
     # The tuning file that takes the results, and whether vllm_tuning_file names it.
     path: str
     in_use: bool
+
+
+class CandidateFit(TypedDict):
+    """A model on one host, with its best settings."""
+
+    # Those besides vllm_model.
+    variables: dict[str, str]
+    engine: str
+    dtype: str
+    weight_format: str
+    replicas: int
+    # Of each replica.
+    cores: int
+    memory_bytes: int
+    workload: str
+    calls_tools: bool
+    # Of a lone request.
+    first_token_ms: float
+    per_token_ms: float
+    request_ms: float
+    # The most that the host serves within the targets, and the wait at that load. 0 and None if it cannot meet them.
+    requests_per_minute: float
+    first_token_p95_ms: int | None
+    uncertainty: float
+
+
+class _Outcome(TypedDict, total=False):
+    """One of the two."""
+
+    fit: CandidateFit
+    refusal: str
+
+
+class Candidate(_Outcome):
+    model: str
+
+
+class Ranking(TypedDict):
+    hosts: list[str]
+    hardware: str
+    # The best first.
+    candidates: list[Candidate]
+
+
+class CandidatesFile(TypedDict):
+    """candidates.json."""
+
+    format_version: int
+    rankings: list[Ranking]

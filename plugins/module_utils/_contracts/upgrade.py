@@ -45,6 +45,10 @@ def upgrade_capacity(stored: RawJson) -> CapacityRecord:
 
 
 def _service(stored: RawJson) -> RawJson:
+    words = [word.partition("=") for word in stored["instances"][0]["args"]]
+    flags = {flag: value for flag, _, value in words}
+    tools = flags.get("--tool-call-parser") or flags.get("--tool_parser")
+    stored = {"tool_parser": tools, "reasoning_parser": flags.get("--reasoning-parser") or None, **stored}
     if "interface" in stored:
         return {key: value for key, value in stored.items() if key != "held_back"}
     return {

@@ -9,7 +9,7 @@ from .._contracts.model import FORMAT_VERSION, AdapterInfo
 from .._contracts.raw import RawJson
 from .documents import Documents
 from .sources import Source
-from .weights import tensors_in
+from .weights.sizes import tensors_in
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 FACTOR = re.compile(r"(?:.*\.)?(\w+)\.lora_([AB])\.weight")

@@ -10,25 +10,29 @@ from .._contracts.raw import RawJson
 from . import formats, mistral
 from .config import Config, is_encoder_decoder
 from .documents import Documents
+from .gguf.describe import describe_gguf
 from .selection import needed_files, weight_files
 from .shape import describe_config, essentials, max_context
 from .sources import Source
+from .template import marks_in, read_template
 from .towers import image_load
-from .weights import read_weights
+from .weights.sizes import read_weights
 
 ENCODER_DECODER = "it is an encoder-decoder model, and of those only Whisper is served. Choose another model."
 
 
 def describe(source: Source) -> ModelInfo:
     documents = Documents(source)
-    weights = weight_files(documents)
+    weights = [] if source.part else weight_files(documents)
+    foreign = formats.foreign_format(documents, weights)
+    if source.part or (foreign == formats.GGUF and "adapter_config.json" not in documents.files):
+        return describe_gguf(documents)
     formats.refuse_adapter(documents, weights)
     own_format = mistral.is_mistral_format(documents)
     name = mistral.CONFIG if own_format else "config.json"
     if name not in documents.files:
         raise formats.missing_config(documents)
     document = mistral.as_config(documents.optional(name)) if own_format else documents.optional(name)
-    foreign = formats.foreign_format(documents, weights)
     try:
         config = Config(document, f"{source.name}/{name}")
         shape = describe_config(config)
@@ -40,7 +44,7 @@ def describe(source: Source) -> ModelInfo:
     sentence_limit = _limit(documents.optional("sentence_bert_config.json"), "max_seq_length")
     sentence_limit = None if task == "generate" else sentence_limit
     tokenizer_limit = _limit(tokenizer, "model_max_length") if config.is_encoder else None
-    template_files = {"chat_template.jinja", "chat_template.json"} & documents.files.keys()
+    template = read_template(documents, tokenizer)
     built_in_template = own_format and any(map(mistral.TOKENIZER.fullmatch, documents.files))
     return {
         "format_version": FORMAT_VERSION,
@@ -59,7 +63,8 @@ def describe(source: Source) -> ModelInfo:
         "foreign_format": foreign,
         "config_code": _config_code(document),
         "tokenizer_code": bool(tokenizer.get("auto_map")),
-        "chat_template": bool(template_files or tokenizer.get("chat_template") or built_in_template),
+        "chat_template": bool(template or built_in_template),
+        "template_marks": marks_in(template),
         "files": needed_files(documents, weights),
         "config": essentials(document),
     }

@@ -30,11 +30,14 @@ class Documents:
             raise self.invalid(path, "does not hold a JSON list")
         return document
 
-    def _parsed(self, path: str, limit: int) -> object:
+    def read(self, path: str, limit: int = LARGEST_CONFIG) -> bytes:
         size = self.files[path]["size"]
         if size > limit:
             raise self.invalid(path, f"is {size} bytes long, over the limit of {limit >> 20} MiB")
-        raw = self.source.read(path, 0, size) if size else b""
+        return self.source.read(path, 0, size) if size else b""
+
+    def _parsed(self, path: str, limit: int) -> object:
+        raw = self.read(path, limit)
         try:
             return json.loads(raw, object_pairs_hook=_unambiguous)
         except RecursionError:
@@ -46,7 +49,8 @@ class Documents:
             raise self.invalid(path, f"is not valid JSON ({error})") from None
 
     def invalid(self, path: str, problem: str) -> OperatorError:
-        text = f"{self.source.name}/{path} {problem}. Restore it from the model's publisher."
+        place = f"{path} of {self.source.name}" if self.source.part else f"{self.source.name}/{path}"
+        text = f"{place} {problem}. Restore it from the model's publisher."
         return OperatorError(text, code="model_invalid")
 
 

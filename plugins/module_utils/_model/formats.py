@@ -7,10 +7,10 @@ import re
 from .._base.errors import OperatorError
 from .documents import Documents
 
-OPENVINO = "OpenVINO"
+GGUF, OPENVINO = "GGUF", "OpenVINO"
 # The first whose pattern matches a file names the format.
 FOREIGN_FORMATS = {
-    "GGUF": r".*\.gguf",
+    GGUF: r"(?i).*\.gguf",
     OPENVINO: r"(.*/)?openvino_\w*model\w*\.(xml|bin)",
     "ONNX": r".*\.(onnx|onnx_data|ort)",
     "Core ML": r".*\.(mlpackage|mlmodelc|mlmodel)(/.*)?",

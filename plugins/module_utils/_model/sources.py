@@ -15,11 +15,12 @@ from urllib.parse import quote, urlsplit
 
 from .._base.downloads import Client, wanted_pause, without_credentials
 from .._base.errors import OperatorError
+from .._base.paths import folder_of
 from .._contracts.model import File, SourceKind
 from .._contracts.raw import RawJson
 
 DEFAULT_ENDPOINT = "https://huggingface.co"
-HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(:\w[\w./-]*)?", re.ASCII)
 RETRY_PAUSES = (1, 3)
 # Two of the Hub's five-minute windows.
 LONGEST_WAIT_SECONDS = 660
@@ -31,6 +32,8 @@ class Source(Protocol):
     name: str
     kind: SourceKind
     revision: str | None
+    # Which of its GGUF models is meant: a quantisation, or a file.
+    part: str | None
 
     def files(self) -> list[File]:
         """Each has ``path`` and ``size``, and a checksum where the source knows one."""
@@ -58,25 +61,25 @@ class Folder:
 
     def __init__(self, path: str) -> None:
         self.name = os.path.abspath(os.path.expanduser(path))
-        if not os.path.isdir(self.name):
-            raise OperatorError(
-                f"The model folder {path} does not exist, or this user cannot enter it. "
-                "Name the folder that holds config.json.",
-                code="model_not_found",
-            )
+        self._root = folder_of(self.name)
+        self.part = None if self._root == Path(self.name) else Path(self.name).name
+        if not (os.path.isfile(self.name) if self.part else os.path.isdir(self.name)):
+            what = f"file {path} does not exist" if self.part else f"folder {path} does not exist"
+            fix = "Name the folder that holds config.json, or a GGUF file."
+            raise OperatorError(f"The model {what}, or this user cannot enter it. {fix}", code="model_not_found")
 
     def files(self) -> list[File]:
-        root = Path(self.name)
-        found = [file for pattern in ("*", "*/*") for file in root.glob(pattern) if os.path.isfile(file)]
+        root, patterns = self._root, ["*"] if self.part else ["*", "*/*"]
+        found = [file for pattern in patterns for file in root.glob(pattern) if os.path.isfile(file)]
         return [{"path": str(file.relative_to(root)), "size": file.stat().st_size} for file in sorted(found)]
 
     def read(self, path: str, start: int, length: int) -> bytes:
         try:
-            with Path(self.name, path).open("rb") as file:
+            with (self._root / path).open("rb") as file:
                 file.seek(start)
                 return file.read(length)
         except OSError as error:
-            raise OperatorError(f"Cannot read {self.name}/{path}: {error.strerror}.", code="model_access") from None
+            raise OperatorError(f"Cannot read {self._root / path}: {error.strerror}.", code="model_access") from None
 
 
 class Hub:
@@ -90,7 +93,8 @@ class Hub:
                 f"The model {model!r} is neither a Hub id such as Qwen/Qwen3-0.6B nor an absolute folder path.",
                 code="model_not_found",
             )
-        self.name = model
+        self._repository, _, part = model.partition(":")
+        self.name, self.part = model, part or None
         self.report = report
         self._endpoint = (env.get("HF_ENDPOINT") or DEFAULT_ENDPOINT).rstrip("/")
         token = (token or env.get("HF_TOKEN") or "").strip()
@@ -105,7 +109,7 @@ class Hub:
             self.revision = self._commit(self.revision)
 
     def files(self) -> list[File]:
-        url: str | None = f"{self._endpoint}/api/models/{self.name}/tree/{self.revision}?recursive=true"
+        url: str | None = f"{self._endpoint}/api/models/{self._repository}/tree/{self.revision}?recursive=true"
         entries: list[RawJson] = []
         while url:
             page, links = self._json(url, list)
@@ -124,11 +128,11 @@ class Hub:
             raise self._unreachable(error) from None
 
     def open(self, path: str, byte_range: str | None) -> http.client.HTTPResponse:
-        return self._get(f"{self._endpoint}/{self.name}/resolve/{self.revision}/{quote(path)}", byte_range)
+        return self._get(f"{self._endpoint}/{self._repository}/resolve/{self.revision}/{quote(path)}", byte_range)
 
     def _commit(self, revision: str) -> str:
         answer, _links = self._json(
-            f"{self._endpoint}/api/models/{self.name}/revision/{quote(revision, safe='')}", dict
+            f"{self._endpoint}/api/models/{self._repository}/revision/{quote(revision, safe='')}", dict
         )
         if not re.fullmatch(r"[0-9a-f]{40}", str(answer.get("sha"))):
             raise self._unreachable("its answer names no commit")

@@ -13,7 +13,15 @@ from typing import cast
 from .._base.diagnosis import diagnose, plain, slow_signs
 from .._base.errors import OperatorError
 from .._base.job import Progress
-from .._contracts.interface import CacheGauges, CacheReport, Interface, LogPatterns, NumbersAnswer, TextAnswer
+from .._contracts.interface import (
+    CacheGauges,
+    CachePage,
+    CacheReport,
+    Interface,
+    LogPatterns,
+    NumbersAnswer,
+    TextAnswer,
+)
 from .._contracts.record import Probe
 from .._contracts.results import CacheSize, Proof
 from .._system import systemd
@@ -158,9 +166,12 @@ def _cache(endpoint: Endpoint, expected: Expected) -> CacheSize:
     report = expected.interface["cache_report"]
     if not (report and (expected.kv_blocks or expected.block_size)):
         return {}
-    blocks, size = _reported_cache(Metrics.of(endpoint, expected.interface), report)
+    if "page" in report:
+        blocks, size = _tokens_on(endpoint, cast(CachePage, report)), 1
+    else:
+        blocks, size = _reported_cache(Metrics.of(endpoint, expected.interface), report)
     if not (blocks and size):
-        page = endpoint.url + expected.interface["metrics_path"]
+        page = f"{endpoint.url}{report.get('page', expected.interface['metrics_path'])}"
         raise OperatorError(f"{page} does not report the engine's KV cache.", cause="plan_mismatch")
     for name, planned, found in (("kv_blocks", expected.kv_blocks, blocks), ("block_size", expected.block_size, size)):
         if planned and planned != found:
@@ -170,6 +181,12 @@ def _cache(endpoint: Endpoint, expected: Expected) -> CacheSize:
                 cause="plan_mismatch",
             )
     return {"kv_blocks": blocks, "block_size": size}
+
+
+def _tokens_on(endpoint: Endpoint, report: CachePage) -> int:
+    status, text = endpoint.request(report["page"])
+    page = json.loads(text) if status == 200 else None
+    return math.prod(int(str(value_at(page, place) or 0)) for place in report["factors"])
 
 
 def _reported_cache(page: Metrics, report: CacheReport | CacheGauges) -> tuple[int, int]:

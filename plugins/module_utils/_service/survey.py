@@ -158,7 +158,8 @@ def _folder(path: str) -> ModelAnswer:
         model = describe(Folder(path))
     except OperatorError as error:
         return {"error": {"text": error.text, "code": error.details.get("code", "model_invalid")}}
-    return {"model": model, "problem": _access_problem([Path(model["name"], file["path"]) for file in model["files"]])}
+    files = [paths.model_folder(model) / file["path"] for file in model["files"]]
+    return {"model": model, "problem": _access_problem(files)}
 
 
 def _adapter(path: str) -> AdapterAnswer:

@@ -16,6 +16,8 @@ from .._settings.variables import Variables
 from .bundle import read_manifest
 from .model_gatherer import ModelGatherer
 from .platform_gatherer import PlatformGatherer
+from .source_gatherer import SourceGatherer
+from .sources import distributions_of
 from .wheel_fetcher import GLIBC
 
 PLATFORMS = [f"{name}-{arch}" for name in GLIBC for arch in ("x86_64", "aarch64")]
@@ -38,9 +40,14 @@ class BundleBuilder:
         if manifest["version"] != version:
             raise Refusal("bundle", f"{self.root} holds vLLM {manifest['version']}. Name another folder for {version}.")
         shared = (self.root, manifest, self.variables, self.cache, self.progress)
-        gatherers: list[PlatformGatherer | ModelGatherer] = [PlatformGatherer(name, *shared) for name in platform_names]
+        are_all_built = all(made.build for made in distributions_of(self.variables))
+        gatherers: list[PlatformGatherer | SourceGatherer | ModelGatherer] = [
+            *(PlatformGatherer(name, *shared) for name in platform_names if not are_all_built),
+            SourceGatherer(*shared),
+            ModelGatherer(*shared),
+        ]
         # All are asked first, so that a misspelt model is refused before any long download.
-        due = [gatherer for gatherer in (*gatherers, ModelGatherer(*shared)) if gatherer.is_due()]
+        due = [gatherer for gatherer in gatherers if gatherer.is_due()]
         if not check_mode:
             for gatherer in due:
                 gatherer.gather()

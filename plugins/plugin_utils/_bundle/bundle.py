@@ -27,6 +27,10 @@ def addon_folder(root: Path, platform: str, key: str) -> Path:
     return root / "addons" / platform / key
 
 
+def source_folder(root: Path) -> Path:
+    return root / "sources"
+
+
 def image_folder(root: Path, arch: str, reference: str) -> Path:
     """Named by the digest too, since platforms of one architecture may have different images."""
     return root / "images" / f"{arch}-{reference.rpartition(':')[2][:12]}"

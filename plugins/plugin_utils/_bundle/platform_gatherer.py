@@ -122,7 +122,8 @@ class PlatformGatherer:
         """Those that need wheels."""
         for settings in map(self.variables.service_settings, self.variables.choices):
             engine = find_engine(settings.engine)
-            if engine.distribution(self.variables.install.version).archives:
+            made = engine.distribution(self.variables.install.version)
+            if made.archives and not made.build:
                 text = (
                     f"A bundle cannot hold {engine.title}. Unpack it on the hosts, and name it as vllm_existing_path."
                 )

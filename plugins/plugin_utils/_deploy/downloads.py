@@ -13,7 +13,8 @@ from ...module_utils._install.model_files import PARTIAL
 
 
 def folder_on_host(model: ModelName, models_dir: str) -> str:
-    return model["name"] if model["source"] == "folder" else str(Path(models_dir, paths.model_folder(model).name))
+    folder = paths.model_folder(model)
+    return str(folder if model["source"] == "folder" else Path(models_dir, folder.name))
 
 
 def due_downloads(survey: Survey, models: Iterable[Stored], models_dir: str) -> list[Download]:

@@ -156,7 +156,8 @@ class HostPlanner:
     def _installations(self, plan: Plan, models: dict[str, ModelInfo], survey: Survey) -> dict[str, Installation]:
         install = self.variables.install
         images = ImageFinder(install, self.finder.fleet_revisions, self.finder.cache)
-        finder = InstallationFinder(install, survey, plan["host"]["arch"], images, self.bundle)
+        cpu = f"{plan['host']['cpu_model']} {plan['host']['isa']} {plan['host']['native_bf16']}"
+        finder = InstallationFinder(install, survey, plan["host"]["arch"], images, self.bundle, cpu)
         return {name: finder.find(plan["services"][name]) for name in models}
 
     def _blocked(self, plan: Plan, problems: list[str]) -> HostPlan:

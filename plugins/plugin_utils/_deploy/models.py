@@ -65,8 +65,8 @@ class ModelFinder:
         return self.cache.get(["model", endpoint, name, revision], lambda: self._read(name, revision))
 
     def _up_to_date(self, stored: ModelInfo) -> ModelInfo:
-        """The first release stored too little for some checks. Where the model cannot be read again, it must do."""
-        if "config" in stored:
+        """Earlier releases stored too little for some checks. Where the model cannot be read again, it must do."""
+        if "template_marks" in stored:
             return stored
         if self.bundle:
             folder = str(model_folder(self.bundle.root, stored))

@@ -12,17 +12,19 @@ from ...module_utils._contracts.plan import Instance
 from ...module_utils._contracts.record import Uses
 from ...module_utils._install.kinds import packages_of, runtime_of
 from .._base.templates import ROLES
-from .._plan.engine import Engine
+from .._plan.allocation import Allocation
+from .._plan.engine import Engine, Setup
 
 FILES = ROLES / "vllm" / "files"
 PACKAGE = ROLES.parent / "packages" / "cpuserve-vllm"
+ANY_SYSTEM = "any"
 # The guard asks the kernel whose connection it is. uvicorn would otherwise let a caller's header name another.
 GUARD_ENV = {"FORWARDED_ALLOW_IPS": "0.0.0.0"}
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """How a maker publishes one version of an engine: as a wheel and an image, or as archives."""
+    """How a maker publishes one version of an engine: as a wheel, an image, archives or source."""
 
     # That of its program, in the bin folder of an installation.
     name: str
@@ -36,10 +38,15 @@ class Distribution:
     # For an operator who installs the wheel; and by architecture, for one who does so from a mirror.
     notes: list[str] = field(default_factory=list)
     mirror_notes: Mapping[str, list[str]] = field(default_factory=dict)
-    # By system, as in ubuntu-24.04-x86_64: the archive's path below the release's URL.
+    # By system, as in ubuntu-24.04-x86_64, or for ANY_SYSTEM: the archive's path below the release's URL.
     archives: Mapping[str, str] = field(default_factory=dict)
+    # If the archive holds source: the commands that make the folder bin from the folder source.
+    build: list[list[str]] = field(default_factory=list)
     # By the system's family.
     os_packages: Mapping[str, list[str]] = field(default_factory=dict)
+
+    def archive_for(self, system: str) -> str | None:
+        return self.archives.get(system) or self.archives.get(ANY_SYSTEM)
 
     def __str__(self) -> str:
         return f"{self.title} {self.version}"
@@ -85,6 +92,11 @@ class Deployable(Engine, Protocol):
         """What every program of that overlay needs, as a replica does."""
 
     def start(self, instance: Instance, places: Places) -> Start: ...
+
+
+def guard_limits(setup: Setup, service: Allocation) -> dict[str, str]:
+    """What the guard must know of the plan."""
+    return {"CPUSERVE_LENGTH": str(service.sizing.length), "CPUSERVE_TOOLS": "on" if setup.parsers.tools else "off"}
 
 
 def guard_file() -> dict[str, str]:

@@ -44,7 +44,7 @@ def answer(api: Api) -> TextAnswer | NumbersAnswer:
             kind="text", text_at=["text"], length_at="usage.seconds", ending_at="usage.type", good_endings=["duration"]
         )
     # A reasoning model may spend the whole of a short answer on thinking.
-    in_chat = ["choices.0.message.content", "choices.0.message.reasoning"]
+    in_chat = ["choices.0.message.content", "choices.0.message.reasoning", "choices.0.message.reasoning_content"]
     return {
         "kind": "text",
         "text_at": in_chat if api == "chat" else ["choices.0.text"],

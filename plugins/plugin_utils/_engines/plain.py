@@ -1,4 +1,4 @@
-"""What SGLang and OpenVINO Model Server have in common here: one rank, plain attention, and few settings."""
+"""What the engines other than vLLM have in common here: one rank, text alone, and few settings."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from ...module_utils._contracts.host import CalibrationProgram
 from ...module_utils._contracts.plan import Service, WeightFormat
-from .._base.refusal import Refusal
+from .._base.refusal import Change, Refusal
 from .._base.units import ceil_div
 from .._hardware.cpus import Cpu
 from .._plan.allocation import Allocation, CacheLayout
@@ -34,7 +34,7 @@ HARMLESS: dict[Key, object] = {
     "enforce_eager": True,
 }
 ALWAYS_HONOURED: tuple[Key, ...] = (
-    *("max_model_len", "prefix_caching", "tool_parser", "served_names", "replicas"),
+    *("max_model_len", "prefix_caching", "tool_parser", "reasoning_parser", "served_names", "replicas"),
     *("rank_kv_bytes", "max_num_seqs", "batch_tokens", "front_end_cores"),
 )
 PLANNED = {
@@ -59,14 +59,14 @@ class PlainSetup(Setup):
     extra_words: list[str]
 
     @classmethod
-    def of(cls: type[Kind], resolved: ResolvedSettings, **choices: Any) -> Kind:
+    def of(cls: type[Kind], resolved: ResolvedSettings, length_step: int = LENGTH_STEP, **choices: Any) -> Kind:
         """``choices`` are the fields in which the engines differ."""
         if resolved.sources.get("prefix_caching", "rule") != "rule":
             resolved.credit("prefix_caching")
         return cls(
             resolved=resolved,
             prefix_caching=resolved.requested.prefix_caching is not False,
-            max_model_len=_length(resolved),
+            max_model_len=_length(resolved, length_step),
             api="chat" if resolved.model.chat_template else "completion",
             speculation="off",
             takes_media=False,
@@ -100,6 +100,7 @@ class PlainEngine:
     own_version: str
     # It is followed by the most tokens in a step.
     step_flag: str
+    number_formats: Sequence[Change] = ({},)
 
     def __init__(self, base: BaseEngine) -> None:
         self.base = base
@@ -131,22 +132,23 @@ class PlainEngine:
     def step_tokens(self, service: Service) -> int:
         return planned_step_tokens(service, self.step_flag)
 
-    def offers_int8(self, _resolved: ResolvedSettings) -> bool:
-        return False
-
     def calibration(self, _service: Service, _model: Model) -> CalibrationProgram | None:
         return None
 
 
 def resolve_plain_settings(
-    request: ServiceRequest, base: BaseEngine, title: str, honoured: Mapping[Key, Collection[object]]
+    request: ServiceRequest,
+    base: BaseEngine,
+    title: str,
+    honoured: Mapping[Key, Collection[object]],
+    needs_full_attention: bool = True,
 ) -> ResolvedSettings:
     """``honoured`` holds the values that the engine takes, for settings that not every engine has."""
     settings, traffic = request.settings, request.traffic(request.model.task)
     resolved = ResolvedSettings(
         name=request.name, settings=settings, model=request.model, host=request.host, traffic=traffic
     )
-    _check_model(request.model, title)
+    _check_model(request.model, title, needs_full_attention)
     # A workloads file is written in vLLM's flags, and serves a whole fleet.
     texts = (traffic.definition.vllm_args, request.catalogue.mode_arguments(settings.caching_mode))
     parsed = [base.read_arguments(text, f"vllm_args of the workload {traffic.name}", request.version) for text in texts]
@@ -184,27 +186,38 @@ def extra_words(resolved: ResolvedSettings, title: str, reserved: Mapping[str, s
         raise Refusal("invalid_setting", "vllm_extra_args has an unclosed quote. Give each word as an item.") from None
     # A parser may take any abbreviation that is unique.
     flags = tuple(word.partition("=")[0].replace("_", "-") for word in words if word.startswith("--"))
-    if held := [f"{name}: {reserved[name]}" for name in reserved if name.replace("_", "-").startswith(flags)]:
+    names = [name for name in reserved if name.replace("_", "-").startswith(flags) or name in words]
+    if held := [f"{name}: {reserved[name]}" for name in names]:
         raise Refusal("reserved_argument", f"With {title}, vllm_extra_args may not hold {'. Nor '.join(held)}.")
     return words
+
+
+def keep_teams_apart(request: ServiceRequest, resolved: ResolvedSettings, title: str) -> None:
+    """For an engine that cannot give each team a prefix cache of its own."""
+    if request.teams > 1 and not resolved.is_exact("prefix_caching"):
+        resolved.requested.prefix_caching = False
+        resolved.sources["prefix_caching"] = "rule"
+        resolved.explain("prefix_caching", "rule", f"It is off, because {title} has one cache for all teams.")
+    elif request.teams > 1 and resolved.requested.prefix_caching:
+        resolved.warn("shared_cache", f"{title} has one cache for all teams, so one can tell what another has sent.")
 
 
 def _unhonoured(what: str, engine: str, key: str) -> Refusal:
     return Refusal("unsupported_feature", f"{what}, but the engine is {engine}.", [{key: None}, {"engine": "vllm"}])
 
 
-def _check_model(model: Model, title: str) -> None:
+def _check_model(model: Model, title: str, needs_full_attention: bool) -> None:
     obstacles = {
         "generates no text": model.task != "generate" or model.encoder_decoder,
         "takes images or sound": model.multimodal,
-        "has layers without full attention": not model.has_plain_cache,
+        "has layers without full attention": needs_full_attention and not model.has_plain_cache,
     }
     for obstacle in filter(obstacles.get, obstacles):
         text = f"{model.name} {obstacle}, and {title} is deployed only for plain text models."
         raise Refusal("unsupported_model", text, [{"engine": "vllm"}])
 
 
-def _length(resolved: ResolvedSettings) -> int:
+def _length(resolved: ResolvedSettings, step: int) -> int:
     limit, wanted = resolved.model.max_context, resolved.requested.max_model_len
     if wanted == LONGEST_THAT_FITS:
         return wanted
@@ -213,5 +226,5 @@ def _length(resolved: ResolvedSettings) -> int:
         raise Refusal("context_too_long", text, [{"max_model_len": limit}])
     if wanted:
         resolved.credit("max_model_len")
-    length = wanted or workload_length(resolved, LENGTH_STEP)
+    length = wanted or workload_length(resolved, step)
     return length if length <= limit else cut_to_the_model(resolved, length)

@@ -7,6 +7,7 @@ from ...module_utils._contracts.plan import Service
 from .._base.refusal import Refusal, did_you_mean
 from .._settings.service import DEFAULT_ENGINE
 from .hosting import Deployable
+from .llamacpp.engine import Llamacpp
 from .ovms import migration as from_ovms
 from .ovms.engine import Ovms
 from .sglang.engine import Sglang
@@ -14,8 +15,8 @@ from .tgi import migration as from_tgi
 from .vllm.arguments import migration as from_vllm
 from .vllm.engine import Vllm
 
-_VLLM = Vllm()
-_ALL: list[Deployable] = [_VLLM, Sglang(base=_VLLM), Ovms(base=_VLLM)]
+_VLLM = Vllm(engine_for_gguf=Llamacpp.name)
+_ALL: list[Deployable] = [_VLLM, Sglang(base=_VLLM), Ovms(base=_VLLM), Llamacpp(base=_VLLM)]
 ENGINES = {engine.name: engine for engine in _ALL}
 # Those whose own launch commands can be migrated.
 DIALECTS = (from_vllm.DIALECT, from_tgi.DIALECT, from_ovms.DIALECT)

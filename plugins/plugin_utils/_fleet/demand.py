@@ -88,6 +88,12 @@ def meets_with_one_down(hosts: Mapping[Supply, int], per_minute: float) -> bool:
     return meets(Counter(hosts) - Counter([strongest]), per_minute)
 
 
+def most_per_minute(supply: Supply) -> float:
+    """The highest demand that one such host meets, to a thousandth of its capacity."""
+    step = 60 * supply.most_flow / 1000
+    return step * bisect_left(range(1, 1000), True, key=lambda steps: not meets({supply: 1}, step * steps))
+
+
 def hosts_needed(supply: Supply, per_minute: float) -> int | None:
     """None where no number of them would do."""
     if not supply.places:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...module_utils._contracts.interface import MetricNames
+from collections.abc import Mapping
+
 from ...module_utils._system.team_usage import REFUSALS, REQUESTS, TOKENS, WAIT
 
 # Selectors of series. Every target of ours has the label cpuserve, and $host is the dashboard's own variable.
@@ -15,19 +16,23 @@ SOURCE = {"type": "prometheus", "uid": "${source}"}
 ACROSS, WIDTH, HEIGHT = 3, 8, 8
 
 
-def _rate(counter: str, selector: str = OURS) -> str:
-    return f"rate({counter}{{{selector}}}[$__rate_interval])"
+def _series(names: str, selector: str = OURS, suffix: str = "") -> str:
+    return f'{{__name__=~"({names}){suffix}", {selector}}}'
+
+
+def _rate(counter: str, selector: str = OURS, suffix: str = "") -> str:
+    return f"rate({_series(counter, selector, suffix)}[$__rate_interval])"
 
 
 def _p95(histogram: str) -> str:
-    return f"histogram_quantile(0.95, sum by (le, host, replica) ({_rate(f'{histogram}_bucket')}))"
+    return f"histogram_quantile(0.95, sum by (le, host, replica) ({_rate(histogram, suffix='_bucket')}))"
 
 
 def _by_team(counter: str, *more: str) -> str:
     return f"sum by ({', '.join(('team', 'model', *more))}) ({_rate(counter)})"
 
 
-def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
+def _panels(metrics: Mapping[str, str]) -> dict[str, tuple[str, dict[str, str]]]:
     """Title -> Grafana's unit, and each line's legend with its query."""
     return {
         "Replicas answering": ("none", {"{{host}}": f'sum by (host) (up{{cpuserve="replica", {HOSTS}}})'}),
@@ -37,7 +42,7 @@ def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
         ),
         "Requests being served": (
             "none",
-            {REPLICA: f"{metrics['running']}{{{OURS}}}", f"{REPLICA} limit": f"cpuserve:max_requests{{{HOSTS}}}"},
+            {REPLICA: _series(metrics["running"]), f"{REPLICA} limit": f"cpuserve:max_requests{{{HOSTS}}}"},
         ),
         "Time to first token, 95th percentile": ("s", {REPLICA: _p95(metrics["first_token_seconds"])}),
         "Time per token, 95th percentile": ("s", {REPLICA: _p95(metrics["per_token_seconds"])}),
@@ -45,7 +50,7 @@ def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
             "none",
             {f"{REPLICA} in": _p95(metrics["prompt_lengths"]), f"{REPLICA} out": _p95(metrics["answer_lengths"])},
         ),
-        "KV cache in use": ("percentunit", {REPLICA: f"{metrics['kv_used_share']}{{{OURS}}}"}),
+        "KV cache in use": ("percentunit", {REPLICA: _series(metrics["kv_used_share"])}),
         "Prefix hits": (
             "percentunit",
             {REPLICA: f"{_rate(metrics['prefix_hit_tokens'])} / {_rate(metrics['prefix_query_tokens'])}"},
@@ -53,7 +58,7 @@ def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
         "Preemptions a second": ("none", {REPLICA: _rate(metrics["preemptions"])}),
         "Requests waiting": (
             "none",
-            {POOL: f"haproxy_backend_current_queue{{{POOLS}}}", REPLICA: f"{metrics['waiting']}{{{OURS}}}"},
+            {POOL: f"haproxy_backend_current_queue{{{POOLS}}}", REPLICA: _series(metrics["waiting"])},
         ),
         "Wait at the gateway, recent average": ("s", {POOL: f"haproxy_backend_queue_time_average_seconds{{{POOLS}}}"}),
         "Requests turned away or failed": (
@@ -78,7 +83,7 @@ def _panels(metrics: MetricNames) -> dict[str, tuple[str, dict[str, str]]]:
     }
 
 
-def dashboard(metrics: MetricNames) -> dict[str, object]:
+def dashboard(metrics: Mapping[str, str]) -> dict[str, object]:
     """In Grafana's own format, which nothing here reads back."""
     hosts: dict[str, object] = {
         "name": "host",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import cast
+
 import yaml
 
 from ...module_utils._base.system import to_json
-from ...module_utils._contracts.interface import MetricNames
+from .._engines.registry import ENGINES
 from .._reports.output import file_stem
 from .alerts import alert_rules
 from .dashboard import dashboard
@@ -15,8 +18,14 @@ HEADER = "---\n# Managed by cpuserve.llm. The next deploy undoes any edit.\n"
 HOST_FILES = ("targets/cpuserve-host-{}.json", "rules/cpuserve-host-{}.yml")
 
 
-def shared_files(metrics: MetricNames) -> dict[str, str]:
-    """``metrics`` are the engine's names for its figures."""
+def metric_patterns() -> dict[str, str]:
+    """For each figure, a regular expression of every engine's name for it."""
+    declared = [cast(Mapping[str, str], engine.interface("chat")["metrics"]) for engine in ENGINES.values()]
+    return {key: "|".join(sorted({names.get(key, "") for names in declared} - {""})) for key in declared[0]}
+
+
+def shared_files() -> dict[str, str]:
+    metrics = metric_patterns()
     return {
         "rules/cpuserve-alerts.yml": alert_rules(metrics),
         "dashboards/cpuserve.json": to_json(dashboard(metrics)),

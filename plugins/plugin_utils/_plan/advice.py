@@ -6,6 +6,7 @@ from ...module_utils._base.cpulist import format_list
 from .._base.units import format_size, round_up
 from .._settings.host import Host
 from .._settings.service import Request
+from .._settings.workloads import AGENT
 from .engine import Advice, Engine
 from .machine import Machine
 from .memory.kv_budget import working_set
@@ -22,6 +23,9 @@ def service_advice(service: Placed) -> Advice:
 def _model_advice(service: Placed) -> Advice:
     resolved = service.resolved
     model = resolved.model
+    if resolved.traffic.name == AGENT and not service.setup.parsers.tools:
+        text = f"{model.name} is served without a tool parser, so an agent's requests will be refused."
+        yield "no_tool_parser", f"{text} Choose a model that calls tools, or name its parser in vllm_tool_parser."
     if not model.cache_exact:
         text = f"The architecture {model.model_type or '(unnamed)'} cannot be sized exactly"
         yield "kv_upper_bound", f"{text}. Its cache is an upper bound, with no attention layer held to a window."

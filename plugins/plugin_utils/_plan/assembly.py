@@ -76,6 +76,8 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
         adapters={name: _named(adapters[name]) for name in sorted(adapters)},
         takes_media=setup.takes_media,
         packages=setup.packages,
+        tool_parser=setup.parsers.tools,
+        reasoning_parser=setup.parsers.reasoning,
         kv_cache_dtype=setup.kv_cache_dtype,
         max_model_len=sizing.length,
         block_size=sizing.layout.block_size,

@@ -7,13 +7,14 @@ which are workers that each hold a share of the model on one NUMA node, with a K
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from ...module_utils._contracts.host import CalibrationProgram
 from ...module_utils._contracts.interface import Api, Interface
 from ...module_utils._contracts.plan import DiskCache, Service, Speculation, WeightFormat
+from .._base.refusal import Change
 from .._hardware.cpus import Cpu
 from .._settings.host import Host
 from .._settings.model import Model
@@ -40,6 +41,13 @@ class WeightBytes(NamedTuple):
     dense: float
     experts: float
     head: float
+
+
+class Parsers(NamedTuple):
+    """The engine's names for what finds tool calls and thinking in a model's text. None where nothing does."""
+
+    tools: str | None
+    reasoning: str | None
 
 
 class Kernels(NamedTuple):
@@ -69,6 +77,8 @@ class Engine(Protocol):
     name: str
     title: str
     default_block_size: int
+    # The settings that choose how it computes: its own choice first, and those that change answers last.
+    number_formats: Sequence[Change]
 
     def version(self, vllm_version: str) -> str:
         """Its own, on a host with that vllm_version."""
@@ -97,8 +107,6 @@ class Engine(Protocol):
 
     def step_tokens(self, service: Service) -> int:
         """The most tokens that a planned service computes in one step."""
-
-    def offers_int8(self, resolved: ResolvedSettings) -> bool: ...
 
     def calibration(self, service: Service, model: Model) -> CalibrationProgram | None:
         """What times the service's kernels on the host, if anything can."""
@@ -167,6 +175,7 @@ class Setup(ABC):
     takes_media: bool
     # Python packages that the service needs beside the engine.
     packages: list[str]
+    parsers: Parsers
 
     @property
     def has_disk_cache(self) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from ...module_utils._contracts.plan import FORMAT_VERSION, Hardware, Plan, Service, Warning
 from ...module_utils._contracts.raw import RawJson
@@ -37,6 +39,8 @@ class Deployed:
 
 NOTHING_DEPLOYED = Deployed()
 PRESETS_ONLY = Catalogue()
+# The service of that name as it would be with a change; None if that is refused.
+Replan = Callable[[str, Change], Service | None]
 
 
 def plan_host(
@@ -46,19 +50,31 @@ def plan_host(
     deployed: Deployed = NOTHING_DEPLOYED,
     tuned: Mapping[str, Tuned] | None = None,
     forecast: bool = True,
+    advise: bool = True,
 ) -> Plan:
     """Raises Refusal, whose suggestions can each be laid over ``options``.
 
-    Without ``forecast``, services have no speed, and latency targets do not lower their limits.
+    Without ``forecast``, services have no speed, and latency targets do not lower their limits. Without ``advise``, no
+    other settings are tried for a refusal or for a target that is out of reach.
     """
     request = validated(Request, options)
     if request.custom_workloads:
         catalogue = catalogue.extended({"workloads": request.custom_workloads}, "custom_")
+
+    def replan(name: str, change: Change) -> Service | None:
+        changed = options | overlay(options, name, change)
+        with suppress(Refusal):
+            again = validated(Request, changed | {"host": request.host})
+            return _plan(find, again, changed, catalogue, deployed, {}, None)["services"][name]
+        return None
+
     try:
-        return _plan(find, request, options, catalogue, deployed, tuned or {}, forecast)
+        other_plans = replan if advise else lambda _name, _change: None
+        return _plan(find, request, options, catalogue, deployed, tuned or {}, other_plans if forecast else None)
     except Refusal as refusal:
-        if not tuned:  # a tuning result that is refused is dropped, so nobody would read its suggestions
-            _add_suggestions(find, refusal, request, options, catalogue, deployed)
+        # A tuning result that is refused is dropped, so nobody would read its suggestions.
+        if advise and not tuned:
+            _add_suggestions(replan, refusal, request, options, catalogue, deployed)
         raise
 
 
@@ -78,8 +94,9 @@ def _plan(
     catalogue: Catalogue,
     deployed: Deployed,
     tuned: Mapping[str, Tuned],
-    forecast: bool,
+    replan: Replan | None,
 ) -> Plan:
+    """Only with ``replan`` do services get a forecast."""
     machine = _free_machine(request, deployed)
     setups = []
     for name in sorted(request.services) or [DEFAULT_SERVICE]:
@@ -108,8 +125,9 @@ def _plan(
             placed.setup.review(placed, machine)
             services[placed.resolved.name] = service = assemble_service(engine, placed, ports, request.drain_timeout)
             # The model of speed knows nothing of reading a recording.
-            if forecast and service["api"] != "transcription":
-                add_forecast(engine, service, placed.resolved, engine.version(request.version))
+            if replan and service["api"] != "transcription":
+                version, name = engine.version(request.version), placed.resolved.name
+                add_forecast(engine, service, placed.resolved, version, partial(replan, name))
     _check_names(services)
     engines = [find(name) for name in dict.fromkeys(setup.resolved.settings.engine for setup in setups)]
     plan = Plan(
@@ -124,7 +142,7 @@ def _plan(
             *(Warning(code=code, text=text, service=None) for code, text in host_advice(engines, request, machine)),
         ],
     )
-    if forecast and request.host_price:
+    if replan and request.host_price:
         plan["host_price"] = request.host_price
     return plan
 
@@ -212,7 +230,7 @@ def _hardware(request: Request, machine: Machine) -> Hardware:
 
 
 def _add_suggestions(
-    find: FindEngine, refusal: Refusal, request: Request, options: RawJson, catalogue: Catalogue, deployed: Deployed
+    replan: Replan, refusal: Refusal, request: Request, options: RawJson, catalogue: Catalogue, deployed: Deployed
 ) -> None:
     name = refusal.service
     if refusal.code == "cores" and deployed.kept:
@@ -220,23 +238,14 @@ def _add_suggestions(
     if name is None:
         return
 
-    def planned(change: Change) -> Plan | None:
-        changed = options | overlay(options, name, change)
-        try:
-            again = validated(Request, changed | {"host": request.host})
-            return _plan(find, again, changed, catalogue, deployed, {}, forecast=False)
-        except Refusal:
-            return None
-
     def serves_the_workload(change: Change) -> bool:
-        plan = planned(change) if change.get("max_model_len") else None
-        if not (plan and (model := _settings(request, options, name).model)):
+        service = replan(name, change) if change.get("max_model_len") else None
+        if not (service and (model := _settings(request, options, name).model)):
             return True
-        service = plan["services"][name]
         return service["max_model_len"] >= min(catalogue.traffic(service["workload"]).request_tokens, model.max_context)
 
     settings = _settings(request, options, name) if refusal.code == "does_not_fit" else None
-    changes = workable_changes(refusal, settings, lambda change: bool(planned(change)), serves_the_workload)
+    changes = workable_changes(refusal, settings, lambda change: bool(replan(name, change)), serves_the_workload)
     refusal.suggestions = [overlay(options, name, change) for change in changes]
     if changes:
         refusal.text += f" It would be accepted with {', or with '.join(map(describe, changes))}."

@@ -25,6 +25,7 @@ Key = Literal[
     "enforce_eager",
     "tensor_parallel_size",
     "tool_parser",
+    "reasoning_parser",
     "served_names",
     "replicas",
     "rank_kv_bytes",
@@ -50,6 +51,7 @@ class RequestedValues:
     enforce_eager: bool | None = None
     tensor_parallel_size: int | None = None
     tool_parser: str | None = None
+    reasoning_parser: str | None = None
     served_names: list[str] | None = None
     replicas: int | None = None
     # The KV cache of each rank.

@@ -14,7 +14,7 @@ LABEL_WIDTH = 26
 
 @dataclass(frozen=True)
 class Plot:
-    """Every number is a position in the picture. A level is a number of requests at once."""
+    """Every number is a position in the picture."""
 
     title: str
     left: int
@@ -26,6 +26,8 @@ class Plot:
     # The outline of the first line's range.
     band: list[tuple[float, float]]
     limit: float | None
+    # What a level is.
+    across: str = "requests at once"
 
 
 def line_plot(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
-from ...module_utils._contracts.plan import Level
+from ...module_utils._contracts.plan import Level, Service
 from ...module_utils._contracts.reports import DemandVerdict, KindCount
 from .._analysis.supply import Kind, demand_verdicts, kinds_by_model
 from .._base.units import format_time
+from .._fleet.arrivals import Waits, capacity_per_minute, random_arrivals, waits_for
 from .output import columns, grouped, some_hosts
 from .plots import Plot, line_plot
 from .table import Hosts
@@ -110,9 +111,23 @@ def _remarks(kind: Kind) -> list[str]:
             f"Even alone, a {service['workload']} request waits about {format_time(wait)} for its first token. "
             "Set vllm_latency_targets to see what would help."
         )
+    if speed["levels"][0]["per_token_ms"]:
+        rate = capacity_per_minute(service)
+        half, most = (format_time(_waits(service, percent).p95_ms) for percent in (50, 80))
+        remarks.append(
+            f"Its capacity is {round(rate, 1):g} requests a minute. If they arrive at random, 95% get a first token "
+            f"within {half} at half of that, and within {most} at 80%."
+        )
+    if "first_turn_ms" in speed:
+        first, later = format_time(speed["first_turn_ms"]), format_time(speed["later_turn_ms"])
+        remarks.append(f"Alone, a first turn waits {first} with nothing in the cache, and a later turn {later}.")
     if service["speculation"] != "off" and speed["basis"] != "benchmark":
         remarks.append("The prediction leaves out speculation, whose gain depends on the text.")
     return remarks
+
+
+def _waits(service: Service, percent_of_capacity: int) -> Waits:
+    return waits_for(service, random_arrivals(capacity_per_minute(service) * percent_of_capacity / 100))
 
 
 def _verdict(verdict: DemandVerdict, kind: Kind) -> str:
@@ -158,4 +173,11 @@ def _plots(kind: Kind) -> list[Plot]:
         title = f"Time for {TIMES[key]}, {'s' if in_seconds else 'ms'}" if key in TIMES else "Tokens a second"
         line = {"predicted": [(int(level["requests"]), level[key] / unit) for level in levels]}
         plots.append(line_plot(title, line, target / unit if target else None, speed["uncertainty"], kind.requests))
+    if keys:
+        waits = {percent: _waits(kind.service, percent) for percent in (10, 30, 50, 65, 80)}
+        lines = {"95th percentile": [(percent, one.p95_ms / 1000) for percent, one in waits.items()]}
+        lines["median"] = [(percent, one.median_ms / 1000) for percent, one in waits.items()]
+        target = targets.get("first_token_ms", 0) / 1000
+        plot = line_plot("First token with random arrivals, s", lines, target)
+        plots.insert(0, replace(plot, across="percent of capacity"))
     return plots

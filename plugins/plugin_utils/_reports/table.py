@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ...module_utils._base.paths import service_of
 from ...module_utils._contracts.deployment import HostPlan
@@ -66,11 +66,19 @@ def host_remarks(host: HostPlan) -> list[str]:
         for item in warnings
     ]
     texts += [
-        service["disk_cache"]["text"] if name == "default" else f"{name}: {service['disk_cache']['text']}"
+        text if name == "default" else f"{name}: {text}"
         for name, service in (plan["services"].items() if plan else ())
-        if "disk_cache" in service
+        for text in _service_remarks(service)
     ]
     return [*texts, *host.get("notes", [])]
+
+
+def _service_remarks(service: Service) -> Iterator[str]:
+    if service["api"] == "chat":
+        tools = service["tool_parser"] or "none, so requests with tools are refused"
+        yield f"The tool parser is {tools}. The reasoning parser is {service['reasoning_parser'] or 'none'}."
+    if "disk_cache" in service:
+        yield service["disk_cache"]["text"]
 
 
 def _service_cells(service: Service) -> list[str]:

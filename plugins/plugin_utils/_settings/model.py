@@ -92,6 +92,11 @@ class File(BaseModel):
     size: int = 0
 
 
+class TemplateMarks(BaseModel):
+    anywhere: list[str] = []
+    before_answer: list[str] = []
+
+
 class Adapter(BaseModel):
     format_version: int = Field(le=FORMAT_VERSION)
     name: Line
@@ -146,6 +151,7 @@ class Model(BaseModel):
     tokenizer_limit: int | None = None
     image_load: ImageLoad | None = None
     split_widths: list[int] = []
+    template_marks: TemplateMarks = TemplateMarks()
 
     @property
     def transcribes(self) -> bool:

@@ -25,7 +25,7 @@ DEFAULT_DRAIN_SECONDS = 300
 LONGEST_THAT_FITS = -1
 MOST_REPLICAS = 64
 MOST_ADAPTERS = 32
-SHARED = "shared"
+SHARED, OFF = "shared", "off"
 DTYPE_SPELLINGS = {"auto": None, "bf16": "bfloat16", "half": "float16", "fp16": "float16"}
 DTYPE_SPELLINGS |= {"float": "float32", "fp32": "float32"}
 
@@ -62,6 +62,13 @@ def _speculation(value: object) -> object:
     if not isinstance(value, (dict, Model)) and value not in ("off", "ngram", None):
         raise ValueError("write off or ngram, or give the model that model_info returns for a draft model")
     return value
+
+
+def _parser(value: object) -> object:
+    if not re.fullmatch(r"\w[\w.-]*", name := str(speculation_word(value)).strip()):
+        raise ValueError("write auto, off, or the name of one of the engine's parsers, such as hermes")
+    # YAML reads a bare on as true.
+    return None if name.lower() in ("auto", "none", "true") else name
 
 
 def _cores(value: object) -> object:
@@ -103,6 +110,7 @@ EnvName = Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name has only l
 Version = Annotated[str, matching(r"\d+\.\d+\.\d+[\w.]*", "write a version such as 0.32.0")]
 Port = Annotated[Count, Field(le=65535)]
 SizeOrZero = Annotated[int, BeforeValidator(_size_or_zero), Spec(type="raw", default=None)]
+Parser = Annotated[str | None, BeforeValidator(_parser), Spec(type="raw", default="auto")]
 State = Literal["present", "drained", "stopped", "absent"]
 
 
@@ -136,9 +144,13 @@ class EngineSettings(Input):
     tensor_parallel_size: Count | None = None
     """The number of processes (ranks) that each replica's model is split over, so that it can use several NUMA nodes.
     """
-    tool_parser: Annotated[str, matching(r"\w[\w.-]*", "name one of vLLM's parsers, such as hermes")] | None = None
-    """The name of vLLM's parser for this model's tool calls. Setting it lets clients offer tools (functions) to the
-    model.
+    tool_parser: Parser = None
+    """What finds tool (function) calls in the model's text. It is auto, off, or the name of one of the engine's
+    parsers. The value auto chooses by the model's chat template. Without a parser, a request with tools is refused.
+    """
+    reasoning_parser: Parser = None
+    """What moves the model's thinking out of its answer, into a field of its own. It is auto, off, or the name of one
+    of the engine's parsers.
     """
     served_names: Annotated[list[ServedName], OneOrMany, RAW] = []
     """The names by which clients ask for the model. The default is the Hub id, or the folder's name."""
@@ -147,13 +159,13 @@ class EngineSettings(Input):
 class ServiceSettings(EngineSettings):
     model: Model | None = None
     engine: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)] = DEFAULT_ENGINE
-    """The program that serves the model. It is vllm, sglang, or ovms for OpenVINO Model Server. A variable that the
-    engine cannot honour is refused.
+    """The program that serves the model. The page on other engines names those besides vllm, of which one reads GGUF
+    files. A variable that the engine cannot honour is refused.
     """
     state: State = "present"
     workload: str = "chat"
-    """The kind of traffic to size for. It is chat, rag, code, summarization, long_context, embedding, reranking,
-    transcription, or the name of one of your own.
+    """The kind of traffic to size for. It is chat, agent, rag, code, summarization, long_context, embedding,
+    reranking, transcription, or the name of one of your own.
     """
     caching_mode: str | None = None
     """A named set of arguments for comparing runs with and without prefix caching. It is baseline, production, or one

@@ -38,6 +38,7 @@ from .service import (
 Adapters = Mapping[str, Mapping[str, AdapterInfo]]
 Url = Annotated[Line, matching(r"(https?|file)://\S+", "write a URL")]
 HostsOrShare = Annotated[str, matching(r"[1-9]\d*%?", "write a number of hosts, or a share such as 25%")]
+MOST_CANDIDATES = 100
 IMAGE_NAME = re.compile(
     r"((?P<host>localhost(:\d+)?|[a-zA-Z\d-]+(\.[a-zA-Z\d-]+)+(:\d+)?|[a-zA-Z\d-]+:\d+)/)?"
     r"(?P<path>[a-z\d][a-z\d._-]*(/[a-z\d][a-z\d._-]*)*)(?P<tag>:\w[\w.-]{0,127})?(?P<digest>@sha256:[0-9a-f]{64})?",
@@ -74,8 +75,8 @@ class ServiceChoice(Input):
     """What the role, not the planner, reads of a service."""
 
     model: Line | None = None
-    """The model to serve, as its id on the Hugging Face Hub or the absolute path of a folder on the host. It is
-    required wherever a service is present.
+    """The model to serve, as its id on the Hugging Face Hub or the absolute path of a folder on the host. A GGUF
+    model is OWNER/REPOSITORY:QUANTISATION, or the path of its file. It is required wherever a service is present.
     """
     model_revision: Line | None = None
     """The model's branch, tag or commit on the Hub. If it is unset, a host keeps the revision that it has. A new host
@@ -137,8 +138,8 @@ class Install(Input):
     existing_path: Annotated[Line, matching(r"/[^\s:]*", "write an absolute path without spaces or colons")] | None = (
         None
     )
-    """For when the source is existing, a virtual environment on the host that already has vLLM. For the engine ovms, it
-    is the folder that has bin/ovms.
+    """For when the source is existing, a virtual environment on the host that already has vLLM. For an engine that is
+    one program, it is the folder whose bin has that.
     """
     bundle: str | None = None
     """The folder on the controller that the bundle playbook fills, for hosts without internet access. If it is set, Hub
@@ -157,6 +158,8 @@ class Operation(Input):
     """Several models on one host. Each key is a service's name. Its value overrides the variables for the model,
     traffic, sizes, state and probes, which are named there without their prefix.
     """
+    candidates: Annotated[list[Line], OneOrMany, Field(max_length=MOST_CANDIDATES), RAW] = []
+    """Up to 100 models for plan to rank on each kind of host, each named as vllm_model would be."""
     workloads_file: str | None = None
     """A YAML file on the controller that defines your own workloads."""
     tuning_file: str | None = None
@@ -228,7 +231,7 @@ class Variables:
         names |= set() if self.neighbours.models_dir == Neighbours().models_dir else {"models_dir"}
         given = {name: self.raw[name] for name in sorted(names) if self.raw.get(name) not in (None, [], {})}
         usual = {"weight_format": "auto", "engine": DEFAULT_ENGINE, "disk_cache_dir": str(DISK_CACHES)}
-        usual |= {"install_source": "auto"}
+        usual |= dict.fromkeys(("install_source", "tool_parser", "reasoning_parser"), "auto")
         given = {name: value for name, value in given.items() if value != usual.get(name)}
         return {name: fingerprint([repr(value)])[:8] for name, value in given.items()}
 

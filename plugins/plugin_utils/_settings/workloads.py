@@ -10,11 +10,12 @@ from pydantic import model_validator
 from .._base.refusal import Refusal, closest, did_you_mean
 from .._base.validation import Count, Input, OneOrMany, PublicLine, Size, Whole, validated
 
-EMBEDDING, RERANKING, TRANSCRIPTION = "embedding", "reranking", "transcription"
+AGENT, EMBEDDING, RERANKING, TRANSCRIPTION = "agent", "embedding", "reranking", "transcription"
 LONGEST_EMBEDDING = 8192
 # name -> input tokens, output tokens, max_model_len
 PRESETS = {
     "chat": (512, 512, 2048),
+    AGENT: (8704, 256, 32768),
     "rag": (7680, 512, 8192),
     "code": (1024, 1024, 4096),
     "summarization": (2048, 256, 4096),
@@ -24,6 +25,9 @@ PRESETS = {
     # For each 30 seconds of a recording.
     TRANSCRIPTION: (4, 128, 448),
 }
+
+# An agent's instructions and tools come first, and each turn adds a tool's result and the next call.
+CONVERSATIONS = {AGENT: {"shared_prefix_tokens": 8192, "turns": 16}}
 
 
 class CachingMode(Input):
@@ -133,6 +137,8 @@ class Catalogue:
             text = f"There is no workload named {name!r:.60}. {did_you_mean(name, known)}"
             raise Refusal("unknown_workload", text, [{"workload": meant} for meant in [closest(name, known)] if meant])
         definition = self.workloads.get(name) or Workload()
+        inherited = CONVERSATIONS.get(name, {}).items()
+        definition = definition.model_copy(update={k: v for k, v in inherited if k not in definition.model_fields_set})
         preset_input, preset_output, preset_length = PRESETS.get(name, (None, None, None))
         input_tokens = _typical(definition.isl, definition.isl_min, definition.isl_max, preset_input)
         output_tokens = _typical(definition.osl, definition.osl_min, definition.osl_max, preset_output)

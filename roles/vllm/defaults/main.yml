@@ -28,7 +28,8 @@ vllm_kv_cache_dtype: null
 vllm_prefix_caching: null
 vllm_enforce_eager: null
 vllm_tensor_parallel_size: null
-vllm_tool_parser: null
+vllm_tool_parser: auto
+vllm_reasoning_parser: auto
 vllm_served_names: []
 vllm_custom_workloads: {}
 vllm_reserved_memory: null
@@ -72,6 +73,7 @@ vllm_bundle: null
 vllm_hf_token: null
 vllm_download_env: {}
 vllm_services: {}
+vllm_candidates: []
 vllm_workloads_file: null
 vllm_tuning_file: null
 vllm_drain_timeout: 300

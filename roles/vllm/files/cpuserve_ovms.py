@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
-import socket
 import sys
 from pathlib import Path
 
-from cpuserve_relay import Relay
+from cpuserve_relay import start_relay
 
 PROGRAM = Path(os.environ["CPUSERVE_PROGRAM"])
 PORT_FLAG = "--rest_port="
@@ -29,18 +27,6 @@ def show(model: Path, view: Path, length: int) -> None:
     (view / "config.json").write_text(json.dumps(config | {"max_position_embeddings": length}))
 
 
-def start_relay(port: int) -> int:
-    """It takes the planned port. The server is to use the one returned, with a key that only the two of them know."""
-    key = os.environ["API_KEY"] = secrets.token_hex()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        own_port: int = free.getsockname()[1]
-    with Relay(port, own_port, key) as relay:
-        # The server stays the unit's main process, and systemd ends the relay with it.
-        if not os.fork():
-            relay.serve_forever()
-    return own_port
-
-
 def become_the_server(*arguments: str) -> None:
     own = {"LD_LIBRARY_PATH": PROGRAM / "lib", "PYTHONPATH": PROGRAM / "lib/python"}
     paths = {name: ":".join(filter(None, [str(folder), os.environ.get(name)])) for name, folder in own.items()}
@@ -50,7 +36,7 @@ def become_the_server(*arguments: str) -> None:
 def main(model: str, view: str, length: str, *arguments: str) -> None:
     show(Path(model), Path(view), int(length.partition("=")[2]))
     planned = next(word for word in arguments if word.startswith(PORT_FLAG))
-    own = f"{PORT_FLAG}{start_relay(int(planned.removeprefix(PORT_FLAG)))}"
+    own = PORT_FLAG + str(start_relay(int(planned.removeprefix(PORT_FLAG)), "API_KEY"))
     become_the_server(f"--model_path={view}", *(own if word == planned else word for word in arguments))
 
 

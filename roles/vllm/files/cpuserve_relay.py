@@ -1,65 +1,136 @@
-"""Passes connections on to a server that cannot load our guard, and adds that server's key. Managed by cpuserve.llm.
-
-It serves only the callers that the guard would. Since they are ours, it need not parse their HTTP.
-"""
+"""Stands before a server that cannot load our guard: it guards, counts, and adds the key. Managed by cpuserve.llm."""
 
 from __future__ import annotations
 
+import http.client
 import json
+import os
+import secrets
 import socket
-import socketserver
 import threading
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import closing, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from cpuserve_guard import allowed_users, owner_of
-
-ERROR = {"message": "Only the gateway may call a replica.", "type": "invalid_request_error", "code": "forbidden"}
-FORBIDDEN = b"HTTP/1.0 403 Forbidden\r\nContent-Type: application/json\r\n\r\n" + json.dumps({"error": ERROR}).encode()
+import cpuserve_guard as guard
+from cpuserve_meter import Tally, page
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+def start_relay(port: int, key_variable: str, dropped: Collection[str] = ()) -> int:
+    """It takes the planned port. The server is to use the one returned, with a key that only the two of them know.
+
+    ``dropped`` are the fields of a request with which a client could get round the plan.
+    """
+    key = os.environ[key_variable] = secrets.token_hex()
+    with Relay(("127.0.0.1", port), _Request) as relay:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            relay.own_port = free.getsockname()[1]
+        relay.key, relay.dropped, relay.callers = key, dropped, guard.allowed_users()
+        # The server stays the unit's main process, and systemd ends the relay with it.
+        if not os.fork():
+            relay.serve_forever()
+        return int(relay.own_port)
+
+
+class Relay(ThreadingHTTPServer):
     request_queue_size = socket.SOMAXCONN
+    own_port: int
+    key: str
+    dropped: Collection[str]
+    callers: set[int]
 
-    def __init__(self, port: int, server_port: int, key: str) -> None:
-        self.server_port, self.key, self.callers = server_port, key, allowed_users()
-        super().__init__(("127.0.0.1", port), _Connection)
 
-
-class _Connection(socketserver.BaseRequestHandler):
+class _Request(BaseHTTPRequestHandler):
     server: Relay
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def handle(self) -> None:
-        caller = self.request
-        # The server may not be listening yet, and either side may hang up.
-        with suppress(OSError):
-            if owner_of(self.client_address, caller.getsockname()) not in self.server.callers:
-                _refuse(caller)
+        # Either side may hang up, and a health check does so with a reset.
+        with suppress(OSError, http.client.HTTPException):
+            if guard.owner_of(self.client_address, self.connection.getsockname()) in self.server.callers:
+                self.handle_one_request()
+            else:
+                self._turn_away()
+
+    def do_GET(self) -> None:
+        self._pass_on(None, Tally({}))
+
+    def do_POST(self) -> None:
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        tally, team = Tally(headers), guard.team_in(headers) or guard.Team("", 0)
+        try:
+            body = guard.checked(self._body(), self.path, headers.get("x-cpuserve-name", ""), team)
+        except (ValueError, RecursionError) as error:
+            tally.status = self._refuse(400, "bad_request", f"The request was refused: {error}.")
+        else:
+            allowed = {key: value for key, value in json.loads(body).items() if key not in self.server.dropped}
+            self._pass_on(tally.asking_for_usage(self.path, json.dumps(allowed).encode()), tally)
+        finally:
+            tally.finish()
+
+    def parse_request(self) -> bool:
+        """No route needs a query, and Anthropic's clients add one."""
+        is_valid = super().parse_request()
+        self.path = getattr(self, "path", "").partition("?")[0]
+        return is_valid
+
+    def log_message(self, *_args: object, **_options: object) -> None:
+        """The tally logs each request."""
+
+    def _body(self) -> bytes:
+        if "transfer-encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size + 2)[:-2])
+        while self.rfile.readline().strip():
+            pass
+        return b"".join(chunks)
+
+    def _pass_on(self, body: bytes | None, tally: Tally) -> None:
+        headers = {"Authorization": f"Bearer {self.server.key}", "Content-Type": "application/json"}
+        with closing(http.client.HTTPConnection("127.0.0.1", self.server.own_port)) as server:
+            try:
+                server.request(self.command, self.path, body, headers)
+            except ConnectionRefusedError:
+                tally.status = self._refuse(503, "unavailable", "The engine is starting.")
                 return
-            with socket.create_connection(("127.0.0.1", self.server.server_port)) as server:
-                # Only a connection's first request gets the key, so the caller is told to send no second one.
-                answering = threading.Thread(target=_pass_on, args=(server, caller, "Connection: close"))
-                answering.start()
-                _pass_on(caller, server, f"Authorization: Bearer {self.server.key}")
-                answering.join()
+            threading.Thread(target=self._cancel_at_hang_up, args=(server.sock,), daemon=True).start()
+            answer = server.getresponse()
+            kind = answer.getheader("Content-Type", "text/plain")
+            tally.status, tally.streams = answer.status, kind.startswith("text/event-stream")
+            self._begin(answer.status, kind)
+            while data := answer.read1():
+                self._send(tally.passed_on(data))
+            # Without its last chunk, an answer that the server broke off stays broken for the gateway.
+            if not answer.length:
+                self._send(page() * (self.path == "/metrics"), is_last=True)
 
+    def _cancel_at_hang_up(self, server: socket.socket) -> None:
+        with suppress(OSError):
+            self.connection.recv(1)
+        with suppress(OSError):
+            server.shutdown(socket.SHUT_RDWR)
 
-def _pass_on(source: socket.socket, target: socket.socket, header: str) -> None:
-    """With that header after the first line. Hanging up at the end cancels a request whose caller has gone."""
-    with suppress(OSError), source.makefile("rb") as stream:
-        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if first := stream.readline():
-            target.sendall(first + f"{header}\r\n".encode())
-        while data := stream.read1():
-            target.sendall(data)
-    with suppress(OSError):
-        target.shutdown(socket.SHUT_RDWR)
+    def _begin(self, status: int, kind: str) -> None:
+        self.send_response_only(status)
+        for name, value in {"Content-Type": kind, "Transfer-Encoding": "chunked", "Connection": "close"}.items():
+            self.send_header(name, value)
+        self.end_headers()
 
+    def _send(self, data: bytes, is_last: bool = False) -> None:
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data) * bool(data) + b"0\r\n\r\n" * is_last)
 
-def _refuse(caller: socket.socket) -> None:
-    caller.settimeout(5)
-    caller.sendall(FORBIDDEN)
-    caller.shutdown(socket.SHUT_WR)
-    # Closing with the request unread would reset the connection, and lose the answer.
-    while caller.recv(1 << 16):
-        pass
+    def _refuse(self, status: int, code: str, message: str) -> int:
+        self._begin(status, "application/json")
+        self._send(guard.error_body(code, message), is_last=True)
+        return status
+
+    def _turn_away(self) -> None:
+        self.request_version = self.protocol_version
+        self.connection.settimeout(5)
+        self._refuse(403, "forbidden", "Only the gateway may call a replica.")
+        self.connection.shutdown(socket.SHUT_WR)
+        # Closing with the request unread would reset the connection, and lose the answer.
+        while self.connection.recv(1 << 16):
+            pass

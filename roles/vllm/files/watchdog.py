@@ -53,7 +53,8 @@ class Replica:
         self.kind = f"multipart/form-data; boundary={self.body.split()[0][2:].decode()}" if form else "application/json"
         self.computing_processes = test["computing_processes"]
         self.metrics_path = interface["metrics_path"]
-        self.token_counters = tuple(filter(None, (metrics["prompt_tokens"], metrics["generated_tokens"])))
+        counters = (metrics["prompt_tokens"], metrics["generated_tokens"], metrics.get("steps"))
+        self.token_counters = tuple(filter(None, counters))
 
     def watch_once(self) -> None:
         start = self.start()

@@ -10,8 +10,8 @@ argument_specs:
       vllm_model:
         type: str
         description: >-
-          The model to serve, as its id on the Hugging Face Hub or the absolute path of a folder on the host. It is
-          required wherever a service is present.
+          The model to serve, as its id on the Hugging Face Hub or the absolute path of a folder on the host. A GGUF
+          model is OWNER/REPOSITORY:QUANTISATION, or the path of its file. It is required wherever a service is present.
       vllm_model_revision:
         type: str
         description: >-
@@ -47,14 +47,14 @@ argument_specs:
         type: str
         default: vllm
         description: >-
-          The program that serves the model. It is vllm, sglang, or ovms for OpenVINO Model Server. A variable that the
-          engine cannot honour is refused.
+          The program that serves the model. The page on other engines names those besides vllm, of which one reads GGUF
+          files. A variable that the engine cannot honour is refused.
       vllm_workload:
         type: str
         default: chat
         description: >-
-          The kind of traffic to size for. It is chat, rag, code, summarization, long_context, embedding, reranking,
-          transcription, or the name of one of your own.
+          The kind of traffic to size for. It is chat, agent, rag, code, summarization, long_context, embedding,
+          reranking, transcription, or the name of one of your own.
       vllm_caching_mode:
         type: str
         description: >-
@@ -161,10 +161,18 @@ argument_specs:
           The number of processes (ranks) that each replica's model is split over, so that it can use several NUMA
           nodes.
       vllm_tool_parser:
-        type: str
+        type: raw
+        default: auto
         description: >-
-          The name of vLLM's parser for this model's tool calls. Setting it lets clients offer tools (functions) to the
-          model.
+          What finds tool (function) calls in the model's text. It is auto, off, or the name of one of the engine's
+          parsers. The value auto chooses by the model's chat template. Without a parser, a request with tools is
+          refused.
+      vllm_reasoning_parser:
+        type: raw
+        default: auto
+        description: >-
+          What moves the model's thinking out of its answer, into a field of its own. It is auto, off, or the name of
+          one of the engine's parsers.
       vllm_served_names:
         type: raw
         default: []
@@ -351,8 +359,8 @@ argument_specs:
       vllm_existing_path:
         type: str
         description: >-
-          For when the source is existing, a virtual environment on the host that already has vLLM. For the engine ovms,
-          it is the folder that has bin/ovms.
+          For when the source is existing, a virtual environment on the host that already has vLLM. For an engine that
+          is one program, it is the folder whose bin has that.
       vllm_bundle:
         type: str
         description: >-
@@ -374,6 +382,11 @@ argument_specs:
         description: >-
           Several models on one host. Each key is a service's name. Its value overrides the variables for the model,
           traffic, sizes, state and probes, which are named there without their prefix.
+      vllm_candidates:
+        type: raw
+        default: []
+        description: >-
+          Up to 100 models for plan to rank on each kind of host, each named as vllm_model would be.
       vllm_workloads_file:
         type: str
         description: >-

@@ -6,7 +6,7 @@ __vllm_intent: "{{ __vllm_playbook | default('deploy') }}"
 __vllm_connects: "{{ vllm_host_facts is none or __vllm_intent != 'plan' }}"
 
 __vllm_named_models: >-
-  {{ [vllm_model, vllm_speculation]
+  {{ [vllm_model, vllm_speculation] + ([vllm_candidates] | flatten if __vllm_intent == 'plan' else [])
      + __vllm_own_settings | selectattr('model', 'defined') | map(attribute='model')
      + __vllm_own_settings | selectattr('speculation', 'defined') | map(attribute='speculation') }}
 __vllm_named_adapters: >-
@@ -66,6 +66,7 @@ __vllm_variables:
   enforce_eager: "{{ vllm_enforce_eager }}"
   tensor_parallel_size: "{{ vllm_tensor_parallel_size }}"
   tool_parser: "{{ vllm_tool_parser }}"
+  reasoning_parser: "{{ vllm_reasoning_parser }}"
   served_names: "{{ vllm_served_names }}"
   custom_workloads: "{{ vllm_custom_workloads }}"
   reserved_memory: "{{ vllm_reserved_memory }}"
@@ -109,6 +110,7 @@ __vllm_variables:
   hf_token: "{{ vllm_hf_token }}"
   download_env: "{{ vllm_download_env }}"
   services: "{{ vllm_services }}"
+  candidates: "{{ vllm_candidates }}"
   workloads_file: "{{ vllm_workloads_file }}"
   tuning_file: "{{ vllm_tuning_file }}"
   drain_timeout: "{{ vllm_drain_timeout }}"

@@ -1,5 +1,5 @@
 """python -m lab.speed contenders [HEAT ...] | grid | dtypes | no-change | planner | fleet-size [HOSTS ...]
-| prediction [fitting | mixture] | published | engines | image
+| prediction [fitting | mixture | arrivals] | published | engines | image
 """
 
 import sys
@@ -19,6 +19,8 @@ match sys.argv[1:]:
         planner.main()
     case ["fleet-size", *sizes]:
         fleet_size.main(list(map(int, sizes)) or [50, 500])
+    case ["prediction", "arrivals"]:
+        prediction.against_random_arrivals()
     case ["prediction", *cases]:
         prediction.against_the_engine(cases)
     case ["published"]:

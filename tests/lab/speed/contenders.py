@@ -62,6 +62,10 @@ HEATS = {
             "llama.cpp f16": partial(llama.server, precision="f16", slots=1),
         },
     ),
+    "gguf": (
+        {**BOTH},
+        {"our default, GGUF": partial(llama.deployed, precision="Q4_K_M"), **llama_at_its_best("Q4_K_M")},
+    ),
     "bare": (BOTH, {DEFAULT: ours, "bare vLLM": bare_vllm}),
     "ngram": (
         TASKS,

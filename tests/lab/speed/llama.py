@@ -8,10 +8,13 @@ import tarfile
 import urllib.request
 from contextlib import contextmanager
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._install.staging import add_code
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.llamacpp.engine import COMMIT
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import find_engine
 from lab import BUILD
-from lab.engine import VENV
+from lab.engine import PYTHON, VENV
 from lab.speed import isa
-from lab.speed.servers import AT_ONCE, LENGTH, Server, serving
+from lab.speed.servers import AT_ONCE, LENGTH, Server, ours, serving
 from support.local import free_port
 
 PACKAGE = "llama_cpp_python-0.3.38"
@@ -64,17 +67,42 @@ def _compile(folder, switches, *targets):
 def weights(model, precision):
     file = FOLDER / f"{model.name}-{precision}.gguf"
     if not file.exists():
-        if not SOURCE.exists():
-            fetch_source()
         draft = file.with_suffix(".draft")
         if precision == "f16":
-            convert = [VENV / "bin/python", SOURCE / "convert_hf_to_gguf.py", model, "--outtype=f16"]
-            command = [*convert, f"--outfile={draft}"]
+            convert(model, draft, "--outtype=f16")
         else:
-            command = [QUANTISER, weights(model, "f16"), draft, precision]
-        subprocess.run(command, check=True, capture_output=True)
+            subprocess.run([QUANTISER, weights(model, "f16"), draft, precision], check=True, capture_output=True)
         draft.rename(file)
     return file
+
+
+def publish_source(folder):
+    """As GitHub serves the archive of a commit."""
+    archive = folder / f"{COMMIT}.tar.gz"
+    if not archive.exists():
+        if not SOURCE.exists():
+            fetch_source()
+        assert (SOURCE.parents[1] / ".git/modules/vendor/llama.cpp/HEAD").read_text().strip() == COMMIT
+        folder.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(archive, "w:gz", compresslevel=1) as file:
+            file.add(SOURCE, f"llama.cpp-{COMMIT}")
+
+
+def convert(model, file, *options):
+    if not SOURCE.exists():
+        fetch_source()
+    command = [VENV / "bin/python", SOURCE / "convert_hf_to_gguf.py", model, f"--outfile={file}", *options]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+@contextmanager
+def deployed(model, precision):
+    """As the planner sets it up, behind our relay and gateway."""
+    overlay = FOLDER / "overlay"
+    add_code(find_engine("llamacpp").overlay(False, "auto"), PYTHON, overlay)
+    options = {"engine": "llamacpp", "prefix_caching": False, "program": SERVER.parents[1]}
+    with ours(weights(model, precision), overlay=overlay, **options) as running:
+        yield running
 
 
 @contextmanager

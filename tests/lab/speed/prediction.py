@@ -1,7 +1,11 @@
 """Holds predicted speeds to real vLLM after a calibration, and to published results from the catalogue alone."""
 
 import json
+import math
+import random
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.engine_python import reports_in
 from ansible_collections.cpuserve.llm.plugins.module_utils._load.generator import Load, Target, generator_process
@@ -9,12 +13,17 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._load.meter import cl
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.speed import calibration_orders
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.arrivals import (
+    capacity_per_minute,
+    random_arrivals,
+    waits_for,
+)
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
 from lab import BUILD, shapes
 from lab.engine import PYTHON, VENV, add_tokenizer, downloaded, engine_environment, install_engine
 from lab.speed import isa
 from lab.speed.servers import AT_ONCE, HOME, SERVED, ours
-from support import planning, published
+from support import planning, published, traffic
 
 # Nothing may be fitted to these cases.
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
@@ -31,6 +40,7 @@ FITTING_SHAPES = {
 }
 FITTING_WORKLOADS, FITTING_LEVELS = ((96, 80), (600, 40)), (1, 6)
 SETTINGS = {"max_model_len": 1024, "concurrency": AT_ONCE, "kv_cache_space": 2}
+RANDOM_WORKLOAD = {"isl": 256, "osl": 32}
 TOLERANCE = 0.25
 
 
@@ -88,6 +98,42 @@ def against_the_engine(cases=()):
         found = (errors_of(downloaded(name), WORKLOADS, LEVELS) for name in MODELS)
     worst = [error for errors in found for error in errors]
     print(f"{sum(error <= TOLERANCE for error in worst)} of {len(worst)} cases have all within {TOLERANCE:.0%}.")
+
+
+def first_tokens(url, arrivals):
+    """The wait of a request that is sent at each of those milliseconds, whatever became of the others."""
+    api, chance, start = traffic.client(url), random.Random(0), time.monotonic()
+    prompts = [chance.choices(range(100, 40000), k=RANDOM_WORKLOAD["isl"]) for _ in arrivals]
+
+    def wait_of(prompt, arrival):
+        time.sleep(max(0, start + arrival / 1000 - time.monotonic()))
+        options = {"max_tokens": RANDOM_WORKLOAD["osl"], "extra_body": {"ignore_eos": True, "cache_salt": str(start)}}
+        answer = api.completions.with_streaming_response.create(model=SERVED, prompt=prompt, stream=True, **options)
+        with answer as response:
+            times = [time.monotonic() for _line in response.iter_lines()]
+        return 1000 * (times[0] - start) - arrival
+
+    with ThreadPoolExecutor(64) as pool:
+        return sorted(pool.map(wait_of, prompts, arrivals))
+
+
+def against_random_arrivals():
+    """A few hundred requests are a small sample of the tail, so the prediction for those very arrivals is shown too."""
+    install_engine()
+    HOME.mkdir(exist_ok=True)
+    model = describe(Folder(downloaded(MODELS[0])))
+    custom = {"custom_workloads": {"case": RANDOM_WORKLOAD}, "workload": "case"}
+    service = planning.service(calibrated_host(model), model, **SETTINGS, **custom)
+    with ours(model["name"], **SETTINGS) as server:
+        url, capacity = f"http://127.0.0.1:{server.port}", capacity_per_minute(service)
+        first_tokens(url, [0, 0, 0, 4000])
+        for share, count in ((0.5, 200), (0.8, 300)):
+            arrivals = random_arrivals(share * capacity)
+            waits = first_tokens(url, arrivals[:count])
+            found = waits[math.ceil(0.95 * count) - 1]
+            planned, same = (waits_for(service, times).p95_ms / found - 1 for times in (arrivals, arrivals[:count]))
+            print(f"{share:.0%} of {capacity:.0f} a minute: median {waits[count // 2]:.0f} ms, p95 {found:.0f} ms.")
+            print(f"The plan's p95 is off by {planned:+.0%}, and that for these arrivals by {same:+.0%}.", flush=True)
 
 
 def against_published_results():

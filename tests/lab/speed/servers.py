@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._base.paths import folder_of
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.adapter import describe_adapter
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
@@ -102,7 +103,7 @@ def _zentorch():
 
 
 @contextmanager
-def ours(model, draft=None, zentorch=False, adapter=None, overlay=None, **settings):
+def ours(model, draft=None, zentorch=False, adapter=None, overlay=None, program="", **settings):
     variables = {"port": local.free_port()}
     options = {"host": isa.host(), "model": describe(Folder(model)), "served_names": [SERVED], **variables}
     options |= {"max_model_len": LENGTH, "concurrency": AT_ONCE, "kv_cache_space": 2}
@@ -119,10 +120,12 @@ def ours(model, draft=None, zentorch=False, adapter=None, overlay=None, **settin
     name += "-adapter" * bool(adapter)
     if overlay:
         scratch = Path(tempfile.mkdtemp(dir=BUILD))
-        uses = {"kind": "venv", "runtime": "", "overlay": "", "model": str(model)}
+        uses = {"kind": "venv", "runtime": "", "overlay": "", "model": str(folder_of(str(model)))}
         start = engine_of(service).start(replica, Places(uses, scratch, scratch))
         command = [VENV / "bin/python", *start.program.split()[1:], *(word for line in start.lines for word in line)]
-        name, env = service.engine, env | start.env | {"PYTHONPATH": str(overlay)}
+        name, env = service.engine, env | start.env | {"PYTHONPATH": str(overlay), "CPUSERVE_PROGRAM": str(program)}
+        # These come with vLLM's runtime, and another program's has none.
+        env |= {"LD_PRELOAD": ""} if program else {}
     if zentorch:
         name, env["PYTHONPATH"] = f"{name}-zentorch", os.pathsep.join([env["PYTHONPATH"], str(_zentorch())])
     with (

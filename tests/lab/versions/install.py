@@ -93,6 +93,13 @@ def _refuses_coheres_clients(tree):
     return refuses and _has_our_places_to_count(tree) and all(place in embedder for place in places)
 
 
+def _warms_up_its_chat_template(tree):
+    renderer = (tree / "vllm/renderers/online_renderer.py").read_text()
+    places = ("    def warmup(self)", "self.use_harmony = ", "self.parser: ", "self.chat_template = ")
+    notes_prompts = "    def set_prompt_token_ids(" in (tree / "vllm/parser/abstract_parser.py").read_text()
+    return notes_prompts and all(place in renderer for place in places)
+
+
 def _parameters(path, name):
     functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
     return [argument.arg.removesuffix("_ptr") for argument in next(f for f in functions if f.name == name).args.args]
@@ -107,4 +114,5 @@ PATCHES = {
     "teams": _names_each_sequence_in_one_place,
     "error_text": _backtracks_over_error_texts,
     "cohere_clients": _refuses_coheres_clients,
+    "parsers": _warms_up_its_chat_template,
 }

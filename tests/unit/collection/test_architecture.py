@@ -98,7 +98,7 @@ def test_no_code_outside_an_engines_folder_names_it():
         for path in others
     }
     assert len(texts) > 200
-    assert [path for path, text in texts.items() if re.search("(?i)sglang|ovms", text)] == []
+    assert [path for path, text in texts.items() if re.search(r"(?i)sglang|ovms|llama[.-]?(cpp|server)", text)] == []
 
 
 def test_only_the_registry_imports_from_the_folder_of_an_engine():

@@ -206,6 +206,32 @@ def test_a_conversation_stays_on_its_replica(api, shape):
     assert len(set.union(*homes)) == 2
 
 
+def agents_turns(path, task):
+    """As agents send them: all open alike, and the mark for a client's cache moves from turn to turn."""
+    if path == "/v1/messages":
+        parts = [{"type": "text", "text": text} for text in ("<reminder>The same for all.</reminder>", task)]
+        first = [{"role": "user", "content": [parts[0], parts[1] | {"cache_control": {"type": "ephemeral"}}]}]
+        turn = [{"role": "assistant", "content": "Yes"}, *traffic.say("More")]
+        return [{"messages": first}, *({"messages": [{"role": "user", "content": parts}, *turn * n]} for n in (1, 2))]
+    turn = [{"type": "function_call", "name": "ls"}, {"type": "function_call_output", "output": "a"}]
+    if task.endswith(("0", "1", "2")):
+        return [{"input": task}, *({"input": [*traffic.say(task), *turn * n]} for n in (1, 2))]
+    opening = [{"role": "developer", "content": "Rules"}, *traffic.say("The same for all."), *traffic.say(task)]
+    return [{"input": [*opening, *turn * n]} for n in range(3)]
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages"])
+def test_an_agent_stays_on_its_replica(api, path):
+    agents, endpoint = [agents_turns(path, f"Task {number}") for number in range(7)], Endpoint(api.url, KEY)
+    homes = [set() for _ in agents]
+    for bodies in zip(*agents, strict=True):
+        for body, home in zip(bodies, homes, strict=True):
+            reply = json.loads(endpoint.request(path, {**body, "model": "chat", "max_tokens": 1})[1])
+            home.add(replica(reply["choices"][0]["text"]))
+    assert {len(home) for home in homes} == {1}
+    assert len(set.union(*homes[3:])) == 2
+
+
 def test_a_hot_conversation_spills_over(api):
     chat = [*traffic.say("The same for all"), {"role": "assistant", "content": "Yes"}, *traffic.say("More")]
     traffic.ask(api, "chat", chat)

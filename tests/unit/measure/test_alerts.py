@@ -6,15 +6,14 @@ import subprocess
 import pytest
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import ENGINES
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring.folder import host_files, shared_files
 from support.deployment import after, deploy
 
 DAY = 86400
 HOST = 'rack "1"'
 ALERTS = {
-    rule["alert"]: rule
-    for rule in yaml.safe_load(shared_files(METRICS)["rules/cpuserve-alerts.yml"])["groups"][0]["rules"]
+    rule["alert"]: rule for rule in yaml.safe_load(shared_files()["rules/cpuserve-alerts.yml"])["groups"][0]["rules"]
 }
 SHARING = {"workload": "w", "custom_workloads": {"w": {"isl": 1000, "osl": 100, "shared_prefix_tokens": 800}}}
 AT = f"host={json.dumps(HOST)}"
@@ -61,11 +60,9 @@ STORIES = {
 }
 
 
-def check(folder, alert, firing_at, survey):
+def check(folder, alert, firing_at, survey, series=None):
     files = {
-        name: text
-        for name, text in (host_files(HOST, "10.0.0.1", survey) | shared_files(METRICS)).items()
-        if "rules/" in name
+        name: text for name, text in (host_files(HOST, "10.0.0.1", survey) | shared_files()).items() if "rules/" in name
     }
     (folder / "rules").mkdir()
     for name, text in files.items():
@@ -73,7 +70,7 @@ def check(folder, alert, firing_at, survey):
     count = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}}) or vector(0)'
     story = {
         "interval": "1m",
-        "input_series": [{"series": series, "values": values} for series, values in STORIES[alert].items()],
+        "input_series": [{"series": name, "values": values} for name, values in (series or STORIES[alert]).items()],
         "promql_expr_test": [
             {
                 "expr": count,
@@ -96,6 +93,14 @@ def test_each_alert_fires_and_clears_and_says_what_to_do(tmp_path, alert):
 
 def test_falling_hits_are_seen_without_a_declared_prefix(tmp_path):
     check(tmp_path, "VllmPrefixHitsFalling", 115, after(deploy(metrics_port=9400)))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_alert_reads_each_engines_own_metrics(tmp_path, engine):
+    names = ENGINES[engine].interface("chat")["metrics"]
+    story = {"prefix_hit_tokens": counter(700, 100), "prefix_query_tokens": counter(1000, 1000)}
+    series = {f"{names[key]}{{{REPLICA}}}": values for key, values in story.items()}
+    check(tmp_path, "VllmPrefixHitsFalling", 115, after(deploy(metrics_port=9400, **SHARING)), series)
 
 
 def test_a_stopped_replica_wakes_nobody(tmp_path):

@@ -6,7 +6,14 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.registry import engine_of, find_engine
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.allocation import CacheLayout, Footprint
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.engine import Kernels, Launch, Overheads, Setup, Splits
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.engine import (
+    Kernels,
+    Launch,
+    Overheads,
+    Parsers,
+    Setup,
+    Splits,
+)
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import plan_host
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.resolved_settings import (
     RequestedValues,
@@ -56,6 +63,7 @@ class Abacus:
     """One byte for each weight, on any CPU but Arm. Its one extra argument is slots=N."""
 
     name, title, default_block_size = "abacus", "Abacus", 10
+    number_formats = ({},)
 
     def version(self, _vllm_version):
         return "1"
@@ -88,6 +96,7 @@ class Abacus:
             speculation="off",
             takes_media=False,
             packages=[],
+            parsers=Parsers(None, None),
             cache_is_exact=True,
         )
 

@@ -11,12 +11,12 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.variables i
 from lab.mirror import serving
 from lab.models import publish, write_model
 
-NAME = "lab/stored"
+NAME, LATER = "lab/stored", ("config", "template_marks")
 
 
 def stored(folder, revision):
     info = describe(Folder(str(write_model(folder)))) | {"name": NAME, "source": "hub", "revision": revision}
-    return json.loads(json.dumps({key: value for key, value in info.items() if key != "config"}))
+    return json.loads(json.dumps({key: value for key, value in info.items() if key not in LATER}))
 
 
 def found(tmp_path, info, endpoint=None, bundle=None):
@@ -30,7 +30,7 @@ def test_it_is_read_again_at_the_same_revision(tmp_path):
     publish(tmp_path, NAME, "second", rows=8)
     with serving(tmp_path) as mirror:
         fresh = found(tmp_path, old, mirror.url)
-    assert fresh == old | {"config": fresh["config"]}
+    assert fresh == old | {key: fresh[key] for key in LATER}
 
 
 def test_it_is_used_as_it_is_if_the_hub_no_longer_has_the_model(tmp_path):
@@ -43,4 +43,4 @@ def test_it_is_read_again_from_a_bundle(tmp_path):
     old = stored(tmp_path / "model", "a" * 40)
     write_model(model_folder(tmp_path, old))
     fresh = found(tmp_path, old, bundle=Bundle(tmp_path, {}, RunCache(str(tmp_path))))
-    assert fresh == old | {"config": fresh["config"]}
+    assert fresh == old | {key: fresh[key] for key in LATER}

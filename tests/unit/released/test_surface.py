@@ -16,6 +16,9 @@ from support.released import lost, sample
 PROMISED = {line for folder in released.RELEASES for line in (folder / "surface.txt").read_text().splitlines()}
 # Promises that are broken on purpose -> the name under which the changelog tells users so.
 WITHDRAWN = {
+    "module plan option tool_parser defaults to null": "vllm_tool_parser",
+    "role vllm sets vllm_tool_parser to null": "vllm_tool_parser",
+    "role vllm variable vllm_tool_parser defaults to null": "vllm_tool_parser",
     "module plan returns plan.services.default.held_back": "held_back",
     'role vllm sets vllm_install_source to "release"': "vllm_install_source",
     'role vllm variable vllm_install_source defaults to "release"': "vllm_install_source",

@@ -133,7 +133,7 @@ def test_services_share_cores_by_their_work():
 @pytest.mark.parametrize("workload", PRESETS)
 def test_no_preset_warns_of_its_own_defaults(workload):
     served = {"embedding": ENCODER, "reranking": ENCODER, "transcription": model(shapes.WHISPER)}.get(workload, EIGHT_B)
-    assert codes(XEON, served, workload=workload) == set()
+    assert codes(XEON, served, workload=workload, tool_parser="hermes") == set()
 
 
 @pytest.mark.parametrize("gib", [19, 20, 21, 22, 23])

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import METRICS
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring.alerts import alert_rules
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._monitoring.folder import metric_patterns
 from lab import CHAT_MODEL, EMBEDDING_MODEL
 from lab.benches import API_KEY, UNDERSIZED
 from support import contract, traffic
@@ -98,7 +98,7 @@ def test_every_dashboard_query_returns_numbers(ops, scraper):
 
 
 def test_the_alerts_read_series_that_exist_and_see_the_preemptions(scraper):
-    rules = yaml.safe_load(alert_rules(METRICS))["groups"][0]["rules"]
+    rules = yaml.safe_load(alert_rules(metric_patterns()))["groups"][0]["rules"]
     read = set(re.findall(r"\b(?:vllm:|haproxy_|cpuserve[_:])\w+", " ".join(rule["expr"] for rule in rules)))
     # This workload declares no shared prefix, and this gateway has no certificate.
     absent = {"cpuserve:planned_prefix_hit_share", "cpuserve_certificate_expiry_timestamp_seconds"}

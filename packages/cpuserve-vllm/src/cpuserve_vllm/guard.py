@@ -1,7 +1,7 @@
 """ASGI middleware that stands before an engine's routes: who may call, how much one request may ask, and whose it is.
 
-vLLM loads it by its flag --middleware, so it holds for every version. SGLang's overlay has a copy, so it imports
-nothing but the standard library.
+vLLM loads it by its flag --middleware, so it holds for every version. The other engines' overlays have a copy, so it
+imports nothing but the standard library.
 """
 
 from __future__ import annotations
@@ -25,6 +25,9 @@ STOP_LISTS = ("stop", "stop_sequences", "stop_token_ids", "bad_words", "stop_reg
 # On these, a list holds the turns or the tools of one conversation. On any other route, it holds sequences.
 CONVERSATIONS = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens", "/tokenize")
 TAKE_A_SALT = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/completions")
+ANSWER_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# With these, a client asks the Responses API to keep a conversation, which would then lie in one replica's memory.
+STORING = ("store", "previous_response_id", "conversation", "background")
 MEDIA = ("image_url", "input_image", "image_embeds", "audio_url", "input_audio", "audio_embeds", "video_url")
 # From linux/sock_diag.h and linux/inet_diag.h.
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST, OWNER_AT = 4, 20, 1, 80
@@ -56,15 +59,15 @@ class Guard:
             await _refuse(send, 403, "forbidden", "Only the gateway may call a replica.")
             return
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        team.set(asking := _team_in(headers))
+        team.set(asking := team_in(headers))
         if asking and scope.get("method") == "POST" and not scope["path"].startswith("/v1/audio/"):
             try:
-                body = checked(await _whole_body(receive), scope["path"], headers.get("x-cpuserve-name", ""), asking)
+                body = checked(await whole_body(receive), scope["path"], headers.get("x-cpuserve-name", ""), asking)
             except (ValueError, RecursionError) as error:
                 await _refuse(send, 400, "bad_request", f"The request was refused: {error}.")
                 return
             others = [pair for pair in scope["headers"] if pair[0] not in (b"content-length", b"transfer-encoding")]
-            scope["headers"], receive = [*others, (b"content-length", b"%d" % len(body))], _replaying(body, receive)
+            scope["headers"], receive = [*others, (b"content-length", b"%d" % len(body))], replaying(body, receive)
         await self._app(scope, receive, send)
 
 
@@ -108,9 +111,23 @@ def checked(raw: bytes, path: str, routed_as: str, asking: Team) -> bytes:
     for what, count, limit in _sizes(body, path, asking):
         if count > limit:
             raise ValueError(f"it has {count:g} {what}, and the limit is {limit}")
+    _hold_to_the_plan(body, path)
     if path in TAKE_A_SALT:
         body["cache_salt"] = asking.salted(body.get("cache_salt"))
     return json.dumps(body).encode()
+
+
+def _hold_to_the_plan(body: dict[str, Any], path: str) -> None:
+    offers_tools = body.get("tools") and body.get("tool_choice") not in ("none", {"type": "none"})
+    if offers_tools and path in TAKE_A_SALT and os.environ.get("CPUSERVE_TOOLS") == "off":
+        raise ValueError("it offers tools, and this model is served without a tool parser. Set vllm_tool_parser")
+    if path == "/v1/responses":
+        for key in filter(body.get, STORING):
+            raise ValueError(f"it sets {key}, but responses are not stored. Send store: false, and the whole history")
+        body["store"] = False
+    # The engine ends an answer where the room does, but refuses a limit that is beyond even its whole length.
+    length = int(os.environ.get("CPUSERVE_LENGTH", "0"))
+    body |= {key: length for key in ANSWER_LIMITS if isinstance(body.get(key), int) and body[key] > length > 0}
 
 
 def _sizes(body: dict[str, Any], path: str, asking: Team) -> Iterator[tuple[str, float, int]]:
@@ -129,7 +146,7 @@ def _sizes(body: dict[str, Any], path: str, asking: Team) -> Iterator[tuple[str,
         yield "sequences, counting each input and choice", choices * max(inputs, default=1), MOST_SEQUENCES
 
 
-def _team_in(headers: dict[str, str]) -> Team | None:
+def team_in(headers: dict[str, str]) -> Team | None:
     if "x-cpuserve-team" not in headers:
         return None
     # A host's gateway that has no keys calls everyone by one name, and passes on what a fleet gateway has found.
@@ -140,14 +157,14 @@ def _team_in(headers: dict[str, str]) -> Team | None:
     return Team(identity, int(at_once[:10]) if at_once.isdecimal() else 0)
 
 
-async def _whole_body(receive: Any) -> bytes:
+async def whole_body(receive: Any) -> bytes:
     messages = [await receive()]
     while messages[-1].get("more_body"):
         messages.append(await receive())
     return b"".join(message.get("body", b"") for message in messages)
 
 
-def _replaying(body: bytes, receive: Any) -> Any:
+def replaying(body: bytes, receive: Any) -> Any:
     """After the body, the engine goes on listening for the client to hang up."""
     unread = [{"type": "http.request", "body": body}]
 
@@ -157,7 +174,11 @@ def _replaying(body: bytes, receive: Any) -> Any:
     return replay
 
 
-async def _refuse(send: Any, status: int, code: str, message: str) -> None:
+def error_body(code: str, message: str) -> bytes:
     error = {"message": message, "type": "invalid_request_error", "param": None, "code": code}
+    return json.dumps({"error": error}).encode()
+
+
+async def _refuse(send: Any, status: int, code: str, message: str) -> None:
     await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
-    await send({"type": "http.response.body", "body": json.dumps({"error": error}).encode()})
+    await send({"type": "http.response.body", "body": error_body(code, message)})

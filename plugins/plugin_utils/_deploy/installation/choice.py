@@ -13,7 +13,7 @@ from ....module_utils._contracts.record import Record
 from ....module_utils._contracts.survey import Survey
 from ..._base.meaning import meaning_of, settings_in
 from ..._base.refusal import Refusal
-from ..._bundle.bundle import Bundle, addon_folder, image_folder, wheel_folder
+from ..._bundle.bundle import Bundle, addon_folder, image_folder, source_folder, wheel_folder
 from ..._bundle.sources import is_named, is_too_old, published_source
 from ..._engines.hosting import Distribution
 from ..._engines.registry import engine_of, overlay_of
@@ -33,6 +33,8 @@ class InstallationFinder:
     arch: str
     images: ImageFinder
     bundle: Bundle | None
+    # What is built on the host is for that very CPU.
+    cpu: str = ""
 
     @property
     def system(self) -> str:
@@ -43,7 +45,7 @@ class InstallationFinder:
         made, overlay = engine.distribution(install.version), overlay_of(service)
         source = self._source(made)
         bundle = self.bundle if source == "bundle" else None
-        bundled = bundle.platform(self.system, install.version) if bundle else None
+        bundled = bundle.platform(self.system, install.version) if bundle and not made.archives else None
         image = bundled["image"]["reference"] if bundled and "image" in bundled else None
         if image and install.image and not is_named(image, install.image):
             text = f"The bundle holds the image {image}, but vllm_image is {install.image}."
@@ -52,9 +54,11 @@ class InstallationFinder:
             image = self.images.find(install.image or str(made.image), self.arch)
         kind: Kind = "image" if image else "archive" if made.archives else "venv"
         existing = install.existing_path if source == "existing" else None
-        archive = made.archives[self.system] if kind == "archive" and not existing else None
+        archive = made.archive_for(self.system) if kind == "archive" and not existing else None
         # Mirrors are left out of the name: the same files come from each.
         contents: object = image.partition("@")[2] if image else existing or archive
+        if archive and made.build:
+            contents = [archive, made.build, self.cpu]
         if not contents:
             contents = [platform["python"], bundled["wheels"] if bundled else self._requirements(made, source)]
         runtime = f"{made.name}-{made.version}-{_digest(contents)}"
@@ -98,10 +102,17 @@ class InstallationFinder:
         if source == "existing" and self.install.existing_path:
             return source
         fix = f"Set vllm_install_source to existing, and vllm_existing_path to the folder that has bin/{made.name}."
+        archive = made.archive_for(self.system)
+        if source in ("auto", "bundle") and self.bundle and archive in self.bundle.manifest.get("sources", {}):
+            return "bundle"
+        if source == "bundle" and made.build:
+            raise Refusal("bundle", f"vllm_bundle must name a bundle that holds {made}. Make it with these variables.")
+        if source == "image" and made.image:
+            return source
         if source not in ("auto", "release"):
             text = f"vllm_install_source is {source}, but {made.title} comes from its release or a folder."
             raise Refusal("invalid_setting", f"{text} {fix}")
-        if self.system not in made.archives:
+        if not archive:
             text = f"{made.title} has no archive for {self.system}, only for {', '.join(made.archives)}."
             raise Refusal("no_wheel", f"{text} Install it yourself. {fix}")
         return "release"
@@ -115,6 +126,8 @@ class InstallationFinder:
         install, glibc = self.install, self.survey["glibc"] or "none"
         origins = {"bundle": "the bundle's wheels", "pip": "vllm_pip_packages", "existing": str(install.existing_path)}
         origin = origins.get(source, "its official wheel" if made.wheel else "its official archive")
+        if made.build and source in ("release", "bundle"):
+            origin = f"its {'bundled ' * (source == 'bundle')}source, which takes the host some minutes to build"
         if image:
             origin = f"the {'bundled ' * (source == 'bundle')}image {image[:-HIDDEN_DIGITS]}"
         is_unused = install.image and made.wheel and not image
@@ -125,6 +138,10 @@ class InstallationFinder:
         return f"{made} comes from {origin}, because glibc {glibc} is {verdict} ({made.wheel['glibc']}).{unused}"
 
     def _uploads(self, bundle: Bundle, wanted: Installation, overlay: Overlay) -> Iterator[Upload]:
+        if wanted["archive"]:
+            files = [bundle.manifest["sources"][wanted["archive"]]]
+            yield {"name": wanted["runtime"], "folder": str(source_folder(bundle.root)), "files": files}
+            return
         held, root = bundle.platform(self.system, self.install.version), bundle.root
         if "image" in held:
             folder = image_folder(root, self.arch, held["image"]["reference"])

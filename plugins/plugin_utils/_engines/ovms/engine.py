@@ -7,9 +7,10 @@ from ....module_utils._contracts.interface import Api, Interface
 from ....module_utils._contracts.plan import Instance
 from ..._plan.engine import Advice, Setup
 from ..._plan.resolved_settings import ServiceRequest
-from ..hosting import Distribution, Places, Start, guard_file, source_files
+from ..hosting import Distribution, Places, Start, source_files
 from ..pins import hashed
 from ..plain import PlainEngine
+from ..relayed import relay_files
 from .interface import interface_for, log_patterns
 from .setup import BLOCK_SIZE, STEP_FLAG, TITLE, set_up
 
@@ -54,7 +55,7 @@ class Ovms(PlainEngine):
             "title": "Jinja, for chat templates",
             "requirements": REQUIREMENTS,
             "hashed_requirements": hashed(REQUIREMENTS),
-            "code": source_files(f"{LAUNCHER}.py", "cpuserve_relay.py") | guard_file(),
+            "code": source_files(f"{LAUNCHER}.py") | relay_files(),
             "builder": None,
             "self_tests": [["-m", LAUNCHER, "check"]],
             "logs": log_patterns(),

@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-from typing import cast
+from ....module_utils._contracts.interface import Api, Interface, LogPatterns
+from .. import openai, relayed
 
-from ....module_utils._contracts.interface import Api, Interface, LogPatterns, MetricNames
-from .. import openai
-
-# It counts no tokens, and has no figures of its cache. A stream's packets stand in for its tokens.
-METRICS = cast(
-    MetricNames,
-    dict.fromkeys(MetricNames.__required_keys__, "")
-    | {"running": "ovms_current_graphs", "generated_tokens": "ovms_responses"},
-)
 LIBRARY = "a library that it needs is missing. Its archives are for Ubuntu and RHEL, and `ldd` on bin/ovms names it"
 
 
@@ -32,13 +24,10 @@ def interface_for(api: Api) -> Interface:
         "routes": list(openai.TEXT_ROUTES),
         "proof": openai.proof(api),
         "answer": openai.answer(api),
-        "metrics": cast(MetricNames, dict(sorted(METRICS.items()))),
-        "labelled_metrics": {
-            "ended_by_length": {"name": "", "labels": {}},
-            "bad_requests": {"name": "ovms_graph_error", "labels": {}},
-        },
+        "metrics": relayed.metrics(running="ovms_current_graphs"),
+        "labelled_metrics": relayed.LABELLED_METRICS,
         "cache_report": None,
         "hang_test": {"request": openai.smallest_request(api), "computing_processes": [], "names_model": True},
         "logs": log_patterns(),
-        "load_generator": None,
+        "load_generator": relayed.load_generator(),
     }

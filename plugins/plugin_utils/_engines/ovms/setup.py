@@ -12,7 +12,10 @@ from ..._plan.allocation import Allocation, Footprint, Shape
 from ..._plan.engine import Launch, Replica
 from ..._plan.machine import Machine
 from ..._plan.resolved_settings import ResolvedSettings, ServiceRequest
-from ..plain import PLANNED, BaseEngine, PlainCache, PlainSetup, extra_words, resolve_plain_settings
+from ..._settings.service import OFF
+from ..hosting import guard_limits
+from ..parsers import choose_parsers
+from ..plain import PLANNED, BaseEngine, PlainCache, PlainSetup, extra_words, keep_teams_apart, resolve_plain_settings
 from ..steps import step_seconds
 
 TITLE = "OpenVINO Model Server"
@@ -24,10 +27,10 @@ STEP_TOKENS = 512
 SCALE_BYTES = 8
 PROCESS = 700 * MIB
 TOKENIZERS_PER_ENTRY = 4 * 1024
-TOOL_PARSERS = (
-    *("llama3", "phi4", "hermes3", "mistral", "qwen3coder", "gptoss"),
-    *("devstral", "lfm2", "gemma4", "minicpm5", "none"),
-)
+# Its names for the parsers that it has.
+TOOL_PARSERS = {"llama3_json": "llama3", "hermes": "hermes3", "qwen3_coder": "qwen3coder", "openai": "gptoss"}
+TOOL_PARSERS |= {name: name for name in ("phi4", "mistral", "devstral", "lfm2", "gemma4", "minicpm5")}
+REASONING_PARSERS = {"qwen3": "qwen3", "openai_gptoss": "gptoss"}
 RESERVED = {
     **PLANNED,
     **dict.fromkeys(("--rest_port", "--rest_bind_address"), PLANNED["--port"]),
@@ -114,12 +117,14 @@ class OvmsSetup(PlainSetup):
             "--max_num_seqs": replica.max_requests,
             STEP_FLAG: step,
             "--enable_prefix_caching": str(self.prefix_caching).lower(),
-            "--tool_parser": self.resolved.requested.tool_parser,
+            "--tool_parser": self.parsers.tools,
+            "--reasoning_parser": self.parsers.reasoning,
         }
         args = [*(f"{flag}={value}" for flag, value in flags.items() if value), "--metrics_enable", *self.extra_words]
         silence = step_seconds(self.resolved.model, step, threads) * (1 + ceil_div(length, step))
         # Its pool of graphs has one for each CPU at most, and further requests would wait where no gateway sees them.
-        return Launch(args, {"OVMS_GRAPH_QUEUE_OFF": "1", **self.resolved.settings.extra_env}, 0, silence)
+        env = {"OVMS_GRAPH_QUEUE_OFF": "1", **guard_limits(self, service)}
+        return Launch(args, env | self.resolved.settings.extra_env, 0, silence)
 
 
 def set_up(request: ServiceRequest, base: BaseEngine) -> OvmsSetup:
@@ -127,8 +132,7 @@ def set_up(request: ServiceRequest, base: BaseEngine) -> OvmsSetup:
         request, base, TITLE, {"kv_cache_dtype": ("auto", "u8"), "block_size": (BLOCK_SIZE,)}
     )
     _check(resolved)
-    if request.teams > 1:
-        _keep_teams_apart(resolved)
+    keep_teams_apart(request, resolved, TITLE)
     if resolved.requested.kv_cache_dtype == "u8":
         resolved.credit("kv_cache_dtype")
     return OvmsSetup.of(
@@ -140,17 +144,9 @@ def set_up(request: ServiceRequest, base: BaseEngine) -> OvmsSetup:
         eager=False,
         # The server reports its cache nowhere but in its log.
         cache_is_exact=False,
+        parsers=choose_parsers(resolved, TITLE, TOOL_PARSERS, REASONING_PARSERS),
         extra_words=extra_words(resolved, TITLE, RESERVED),
     )
-
-
-def _keep_teams_apart(resolved: ResolvedSettings) -> None:
-    if not resolved.is_exact("prefix_caching"):
-        resolved.requested.prefix_caching = False
-        resolved.sources["prefix_caching"] = "rule"
-        resolved.explain("prefix_caching", "rule", f"It is off, because {TITLE} has one cache for all teams.")
-    elif resolved.requested.prefix_caching:
-        resolved.warn("shared_cache", f"{TITLE} has one cache for all teams, so one can tell what another has sent.")
 
 
 def _check(resolved: ResolvedSettings) -> None:
@@ -162,6 +158,7 @@ def _check(resolved: ResolvedSettings) -> None:
     if missing := [name for name in needed if name not in files]:
         text = f"{model.name} lacks {', '.join(missing)}, which {TITLE} needs."
         raise Refusal("unsupported_model", f"{text} Export it again, with openvino-tokenizers installed.")
-    if resolved.requested.tool_parser not in (None, *TOOL_PARSERS):
-        text = f"vllm_tool_parser is {resolved.requested.tool_parser}, and {TITLE} has {', '.join(TOOL_PARSERS)}."
+    if resolved.requested.tool_parser not in (None, OFF, *TOOL_PARSERS.values()):
+        names = ", ".join(TOOL_PARSERS.values())
+        text = f"vllm_tool_parser is {resolved.requested.tool_parser}, and {TITLE} has {names}."
         raise Refusal("invalid_setting", text, [{"tool_parser": None}])

@@ -43,7 +43,7 @@ class Sglang(PlainEngine):
             "title": f"{TITLE} {VERSION}",
             "requirements": REQUIREMENTS,
             "hashed_requirements": hashed(REQUIREMENTS),
-            "code": source_files(f"{PLUGIN}.py") | guard_file() | declaration,
+            "code": source_files(f"{PLUGIN}.py", "cpuserve_meter.py") | guard_file() | declaration,
             "builder": None,
             "self_tests": [["-c", f"import {', '.join(f'sglang.srt.{name}' for name in modules)}"]],
             "logs": log_patterns(),

@@ -11,6 +11,8 @@ from ..._plan.allocation import Allocation, Footprint, Shape
 from ..._plan.engine import Launch, Replica
 from ..._plan.machine import Machine
 from ..._plan.resolved_settings import ResolvedSettings, ServiceRequest
+from ..hosting import guard_limits
+from ..parsers import choose_parsers
 from ..plain import PLANNED, BaseEngine, PlainCache, PlainSetup, extra_words, resolve_plain_settings
 from ..steps import step_seconds
 
@@ -22,6 +24,9 @@ ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "
 PROCESSES = 2500 * MIB
 TOKENIZERS_PER_ENTRY = 9 * 1024
 SAMPLER_PER_LOGIT = 48
+# Its names for the parsers of those architectures.
+TOOL_PARSERS = {"hermes": "qwen25", "llama3_json": "llama3", "mistral": "mistral", "qwen3_coder": "qwen3_coder"}
+REASONING_PARSERS = {"qwen3": "qwen3", "deepseek_r1": "deepseek-r1"}
 RESERVED = {
     **PLANNED,
     **dict.fromkeys(("--model-path", "--revision"), "use vllm_model"),
@@ -85,7 +90,8 @@ class SglangSetup(PlainSetup):
             "--max-running-requests": replica.max_requests,
             STEP_FLAG: step,
             "--watchdog-timeout": seconds,
-            "--tool-call-parser": self.resolved.requested.tool_parser,
+            "--tool-call-parser": self.parsers.tools,
+            "--reasoning-parser": self.parsers.reasoning,
         }
         # Without --sleep-on-idle, its scheduler spins on a whole core.
         switches = ["--disable-overlap-schedule", "--sleep-on-idle", "--enable-metrics"]
@@ -97,6 +103,7 @@ class SglangSetup(PlainSetup):
             # Or each health check would wait behind a long prompt, and fail.
             "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
             "THP_MEM_ALLOC_ENABLE": "1",
+            **guard_limits(self, service),
         }
         args = [*(f"{flag}={value}" for flag, value in flags.items() if value), *switches, *self.extra_words]
         return Launch(args, env | self.resolved.settings.extra_env, 0, seconds * (1 + ceil_div(sizing.length, step)))
@@ -117,6 +124,7 @@ def set_up(request: ServiceRequest, base: BaseEngine) -> SglangSetup:
         block_size=1,
         eager=True,
         cache_is_exact=True,
+        parsers=choose_parsers(resolved, TITLE, TOOL_PARSERS, REASONING_PARSERS),
         extra_words=extra_words(resolved, TITLE, RESERVED),
     )
 

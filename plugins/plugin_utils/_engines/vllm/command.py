@@ -7,6 +7,7 @@ from ..._base.units import GIB, ceil_div
 from ..._plan.allocation import Allocation, RankPlacement
 from ..._plan.engine import Launch, Replica
 from ..._settings.service import SHARED
+from ..hosting import guard_limits
 from ..steps import step_seconds
 from .arguments.environment import BIND_VARIABLE, KV_VARIABLE, own_binding
 from .arguments.tasks import would_generate_unasked
@@ -44,7 +45,6 @@ def launch(setup: Choices, service: Allocation, replica: Replica) -> Launch:
 
 def _arguments(setup: Choices, service: Allocation, replica: Replica) -> list[str]:
     resolved, names, requests = setup.resolved, replica.served_names, replica.max_requests
-    generates = resolved.task == "generate" and not resolved.model.transcribes
     quantization = resolved.model.quantization
     pools = resolved.traffic.embedding or resolved.model.task != "generate"
     generator = would_generate_unasked(resolved.model, resolved.other_args, resolved.release.table.models)
@@ -55,7 +55,7 @@ def _arguments(setup: Choices, service: Allocation, replica: Replica) -> list[st
         "--gpu-memory-utilization": None if service.kv_bytes else ENCODER_MEMORY_SHARE,
         "--runner": "pooling" if pools and generator else None,
         "--quantization": quantization.method if quantization and quantization.needs_flag else None,
-        "--enable-auto-tool-choice": True if resolved.requested.tool_parser and generates else None,
+        "--enable-auto-tool-choice": True if setup.parsers.tools else None,
         **media.default_flags(resolved),
     }
     chunking_chosen = resolved.requested.chunked_prefill is not None
@@ -73,7 +73,8 @@ def _arguments(setup: Choices, service: Allocation, replica: Replica) -> list[st
         "--enable-prefix-caching": _prefix_caching(setup),
         "--enable-chunked-prefill": setup.chunked_prefill if chunking_chosen else None,
         "--enforce-eager": setup.eager or None,
-        "--tool-call-parser": resolved.requested.tool_parser if generates else None,
+        "--tool-call-parser": setup.parsers.tools,
+        "--reasoning-parser": setup.parsers.reasoning,
         "--speculative-config": speculation.configuration(setup.speculation, requests),
         "--kv-transfer-config": disk_cache.transfer_config(replica.cache_port) if setup.has_disk_cache else None,
         **{flag: value for flag, value in replaceable.items() if flag not in resolved.other_args},
@@ -103,6 +104,7 @@ def _environment(
         # PyTorch then asks for huge pages, which many distributions give only on request.
         "THP_MEM_ALLOC_ENABLE": "1",
     }
+    env |= guard_limits(setup, service)
     if setup.is_one_process(service.sizing.shape):
         env |= own_binding(placements[0].compute_cpus)
     if setup.resolved.settings.cores == SHARED:

@@ -8,9 +8,11 @@ from ....module_utils._contracts.host import CalibrationProgram
 from ....module_utils._contracts.install import Overlay
 from ....module_utils._contracts.interface import Api, Interface
 from ....module_utils._contracts.plan import Instance, Service, WeightFormat
+from ....module_utils._model.formats import GGUF
+from ..._base.refusal import Change, Refusal
 from ..._hardware.cpus import Cpu
 from ..._plan.engine import Advice, Kernels, Setup
-from ..._plan.resolved_settings import RequestedValues, ResolvedSettings, ServiceRequest
+from ..._plan.resolved_settings import RequestedValues, ServiceRequest
 from ..._settings.host import Host
 from ..._settings.model import Model
 from ..._settings.service import Tuned
@@ -22,11 +24,11 @@ from .distribution import distribution
 from .interface import interface_for
 from .process import disk_cache, package
 from .process.start import start
-from .settings import VllmSettings, resolve_settings
+from .settings import resolve_settings
 from .setup import set_up
 from .speed.calibration import calibration_program
 from .speed.kernels import kernels_for, step_tokens
-from .speed.weight_format import offers_int8, trial_arguments
+from .speed.weight_format import trial_arguments
 from .support.limits import check_host
 from .tuning import tuning_axes
 from .versions import MEASURED_VERSIONS, release
@@ -37,6 +39,13 @@ class Vllm:
     title = "vLLM"
     default_block_size = BLOCK_SIZE
     measured_versions: Sequence[str] = MEASURED_VERSIONS
+    number_formats: Sequence[Change] = (
+        *(Change(weight_format="auto", dtype=dtype) for dtype in (None, "float32", "bfloat16")),
+        *(Change(weight_format=name, dtype=None) for name in ("float16", "int8", "int4")),
+    )
+
+    def __init__(self, engine_for_gguf: str) -> None:
+        self._engine_for_gguf = engine_for_gguf
 
     def version(self, vllm_version: str) -> str:
         return vllm_version
@@ -45,6 +54,9 @@ class Vllm:
         check_host(host)
 
     def set_up(self, request: ServiceRequest) -> Setup:
+        if request.model.foreign_format == GGUF:
+            text = f"{request.model.name} is in GGUF format, which vLLM's CPU back end does not load."
+            raise Refusal("unsupported_model", f"{text} Set vllm_engine to {self._engine_for_gguf}.")
         return set_up(resolve_settings(request))
 
     def read_arguments(self, items: Sequence[str], where: str, version: str) -> tuple[RequestedValues, list[str]]:
@@ -70,9 +82,6 @@ class Vllm:
 
     def step_tokens(self, service: Service) -> int:
         return step_tokens(service)
-
-    def offers_int8(self, resolved: ResolvedSettings) -> bool:
-        return isinstance(resolved, VllmSettings) and offers_int8(resolved)
 
     def calibration(self, service: Service, model: Model) -> CalibrationProgram | None:
         return calibration_program(service, model)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from ....module_utils._contracts.interface import Api
 from ..._base.units import ceil_div
 from ..._plan.allocation import Allocation, Footprint, Shape
-from ..._plan.engine import Advice, Launch, Replica, Splits
+from ..._plan.engine import Advice, Launch, Parsers, Replica, Splits
 from ..._plan.machine import Machine
+from ..parsers import choose_parsers
 from . import advice, choices, command, memory
 from .arguments.tasks import served_task
 from .inputs import adapters, media
@@ -76,7 +77,8 @@ def set_up(resolved: VllmSettings) -> VllmSetup:
     resolved.task = served_task(model, resolved.other_args, resolved.release.table.models, resolved.traffic.embedding)
     media.check_workload(resolved)
     adapters.check_adapters(resolved)
-    check_passed_flags(resolved)
+    parsers = _parsers(resolved)
+    check_passed_flags(resolved, parsers)
     kv_cache_dtype = choices.choose_kv_cache_dtype(resolved, host)
     weight_format = choose_weight_format(resolved)
     dtype, try_float32 = choices.choose_dtype(resolved, host, kv_cache_dtype, weight_format)
@@ -99,10 +101,23 @@ def set_up(resolved: VllmSettings) -> VllmSetup:
         may_be_one_process=choices.may_be_one_process(resolved, host),
         max_model_len=choices.choose_length(resolved, block_size),
         api=_api(resolved),
+        parsers=parsers,
         cache_is_exact=model.cache_exact
         and not advice.unmodelled_flags(resolved)
         and not advice.hides_metrics(resolved),
     )
+
+
+def _parsers(resolved: VllmSettings) -> Parsers:
+    if _api(resolved) not in ("chat", "completion"):
+        return Parsers(None, None)
+    # The model's own template says nothing of how it answers to another.
+    has_own_template = not {"--chat-template", "--tokenizer", "--skip-tokenizer-init"} & resolved.other_args.keys()
+    tools, reasoning = (
+        {name: name for name in resolved.release.table.registered[flag] if has_own_template}
+        for flag in ("--tool-call-parser", "--reasoning-parser")
+    )
+    return choose_parsers(resolved, "vLLM", tools, reasoning)
 
 
 def _api(resolved: VllmSettings) -> Api:

@@ -13,7 +13,7 @@ from ..engine import Setup
 # RAM tier -> its range of KV cache, both in GiB.
 TIERS = {16: (4, 6), 32: (8, 12), 64: (16, 32), 128: (40, 60), 256: (64, 100)}
 # Where in that range a workload falls, from 0 to 1. Any other takes the low end.
-PLACE_IN_RANGE = {"code": 0.25, "rag": 1.0, "long_context": 1.0}
+PLACE_IN_RANGE = {"code": 0.25, "agent": 1.0, "rag": 1.0, "long_context": 1.0}
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ class Predictor:
             reverse=True,
         )
         step_tokens = engine.step_tokens(service)
+        self._prompts_in_a_step = round(step_tokens / self.prompt.new_tokens, 4)
         self._replicas = {
             place: ReplicaModel(work, self.prompt, self.kernels, self._rates(*place), self.parallel, step_tokens)
             for place in set(self._places)
@@ -96,7 +97,13 @@ class Predictor:
 
     def speed(self, counts: Iterable[int]) -> Speed:
         levels = [self.level(count) for count in sorted(set(counts))]
-        return Speed(basis=self.basis, uncertainty=self.uncertainty, origin=self.origin, levels=levels)
+        return Speed(
+            basis=self.basis,
+            uncertainty=self.uncertainty,
+            origin=self.origin,
+            levels=levels,
+            prompts_in_a_step=self._prompts_in_a_step,
+        )
 
     def level(self, requests: int) -> Level:
         rate, first, each = self._modelled(requests)

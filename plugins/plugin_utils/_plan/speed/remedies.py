@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import cast
 
 from ....module_utils._contracts.plan import Service
+from ..._base.refusal import Change
 from ..._base.units import format_time
+from ..._settings.host import Host
 from ..engine import Engine
 from ..resolved_settings import ResolvedSettings
 from .predictor import Predictor
 
 WHAT = {"first_token_ms": "to its first token", "per_token_ms": "for each token", "request_ms": "in all"}
 # A change that gains less is not worth naming.
-WORTHWHILE = 0.9
+WORTHWHILE = 0.85
+# The service as it would be with a change; None if that is refused.
+Replan = Callable[[Change], Service | None]
 
 
 def out_of_reach(
-    name: str, limit: float, now: Predictor, engine: Engine, service: Service, resolved: ResolvedSettings
+    name: str,
+    limit: float,
+    now: Predictor,
+    engine: Engine,
+    service: Service,
+    resolved: ResolvedSettings,
+    replan: Replan,
 ) -> str:
     alone = now.level(1)
     time = cast(Mapping[str, float], alone)[name]
     by_prompt = name == "first_token_ms" or (name == "request_ms" and alone["first_token_ms"] > time / 2)
     binds = "the arithmetic of the prompt" if by_prompt else "memory bandwidth"
     helps = [
-        *_other_settings(name, time, engine, service, resolved),
+        *_other_settings(name, time, engine, service, resolved, replan),
         *_other_ways(now, resolved, limit / time, by_prompt),
     ]
     return (
@@ -33,22 +43,29 @@ def out_of_reach(
     )
 
 
+def variants(engine: Engine, host: Host) -> list[Change]:
+    """The settings that decide a service's speed. The defaults come first, and those that change answers last."""
+    layouts: list[Change] = [{}, {"goal": "latency"}] if len(host.numa_nodes or ()) > 1 else [{}]
+    return [numbers | layout for numbers in engine.number_formats for layout in layouts]
+
+
 def _other_settings(
-    name: str, time: float, engine: Engine, service: Service, resolved: ResolvedSettings
+    name: str, time: float, engine: Engine, service: Service, resolved: ResolvedSettings, replan: Replan
 ) -> Iterator[str]:
-    if engine.offers_int8(resolved) and service["weight_format"] != "int8":
-        # Both from the catalogue, since only one of the two may have been measured.
-        host = resolved.host.unmeasured()
-        formats: list[Service] = [service, service | {"weight_format": "int8"}]
-        before, after = (
-            cast(Mapping[str, float], Predictor(engine, one, resolved.model, host).level(1))[name] for one in formats
-        )
-        if after < WORTHWHILE * before:
-            yield f"vllm_weight_format: int8, for about {format_time(time * after / before)}"
-    if service["goal"] != "latency" and len({node for one in service["instances"] for node in one["numa_nodes"]}) > max(
-        1, service["tensor_parallel_size"]
-    ):
-        yield "vllm_goal: latency, which gives one request several NUMA nodes"
+    """Each that gains on all before it."""
+
+    def predicted(one: Service) -> float:
+        """From the catalogue, since only the present settings may have been measured."""
+        alone = Predictor(engine, one, resolved.model, resolved.host.unmeasured()).level(1)
+        return cast(Mapping[str, float], alone)[name]
+
+    best = now = predicted(service)
+    for change in variants(engine, resolved.host):
+        if (other := replan(change)) and (after := predicted(other)) < WORTHWHILE * best:
+            best, given = after, vars(resolved.settings)
+            new = {key: value or "auto" for key, value in change.items() if (value or "auto") != (given[key] or "auto")}
+            words = " and ".join(f"vllm_{key}: {value}" for key, value in new.items()) or "no tuning result"
+            yield f"{words}, for about {format_time(time * after / now)}"
 
 
 def _other_ways(now: Predictor, resolved: ResolvedSettings, share: float, by_prompt: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@
 local find, byte, sub = string.find, string.byte, string.sub
 local QUOTE, BACKSLASH, COMMA, OBJECT, ARRAY = byte('"\\,{[', 1, 5)
 local ESCAPES = { b = "\b", f = "\f", n = "\n", r = "\r", t = "\t" }
-local LONGEST_NAME = 4096
+local LONGEST_NAME, MOST_PARTS = 4096, 16
 local WORTH_COLLECTING = 256 * 1024
 
 local function string_end(text, at)
@@ -92,19 +92,32 @@ local function digest(txn, text)
     return txn.c:hex(txn.c:sha2(text, 256))
 end
 
--- A conversation is known by its messages up to the user's first, which every later turn repeats.
+-- Of a string, or of the texts in a list of parts. Clients switch between the two, and move marks from part to part.
+local function with_content(txn, text, so_far, content)
+    if byte(text, content) ~= ARRAY then return digest(txn, so_far .. sub(text, content, value_end(text, content))) end
+    local count = 0
+    for part in children(text, content, ARRAY) do
+        part, count = fields(text, part, "text") or part, count + 1
+        so_far = digest(txn, so_far .. sub(text, part, value_end(text, part)))
+        if count == MOST_PARTS then break end
+    end
+    return so_far
+end
+
+-- A conversation is known by its messages up to the end of what the user says first, which every later turn repeats.
+-- The Responses API takes one string in their place, and has items without a role for tool calls and thinking.
 local function read_conversation(txn, text, messages)
-    local opening, opened = "", false
+    local opening, stage, count = "", "instructions", 0
+    if messages and byte(text, messages) == QUOTE then opening = with_content(txn, text, "", messages) end
     for message in children(text, messages, ARRAY) do
         local role_at, content = fields(text, message, "role", "content")
         local role = name_at(text, role_at)
-        if role == "assistant" then txn:set_var("txn.returning", "1") end
-        if content and not opened then
-            content = fields(text, children(text, content, ARRAY)(), "text") or content
-            opening = digest(txn, opening .. sub(text, content, value_end(text, content)))
-        end
-        opened = opened or role == "user"
-        if opened and role == "assistant" then break end
+        local is_answer = role == "assistant" or not role
+        if role == "user" and stage == "instructions" then stage = "question" end
+        if role ~= "user" and stage == "question" or count == MOST_PARTS then stage = "history" end
+        if content and stage ~= "history" then opening, count = with_content(txn, text, opening, content), count + 1 end
+        if is_answer then txn:set_var("txn.returning", "1") end
+        if is_answer and stage == "history" then break end
     end
     if opening ~= "" then txn:set_var("txn.conversation", sub(opening, 1, 40)) end
 end
@@ -129,7 +142,8 @@ core.register_action("read_request", { "http-req" }, function(txn)
     if boundary_at then
         model = model_in_form(text, kind:match('[^";]*', boundary_at + 1))
     else
-        local model_at, messages = fields(text, find(text, "{", 1, true), "model", "messages")
+        local turns = txn.f:path() == "/v1/responses" and "input" or "messages"
+        local model_at, messages = fields(text, find(text, "{", 1, true), "model", turns)
         model = name_at(text, model_at)
         read_conversation(txn, text, messages)
     end

@@ -16,6 +16,7 @@ PATCHES = (
     "teams",
     "error_text",
     "cohere_clients",
+    "parsers",
 )
 
 

@@ -18,6 +18,7 @@ SAME_VALUE = {
     "--max-model-len": "max_model_len",
     "--kv-cache-dtype": "kv_cache_dtype",
     "--tool-call-parser": "tool_parser",
+    "--reasoning-parser": "reasoning_parser",
     "--data-parallel-size": "replicas",
     "--shutdown-timeout": "drain_timeout",
 }

@@ -5,9 +5,9 @@ from __future__ import annotations
 from .....module_utils._base.errors import OperatorError
 from .....module_utils._contracts.raw import RawJson
 from .....module_utils._model.config import Config
-from .....module_utils._model.quantization import quantization_of, stated_section
 from .....module_utils._model.shape import describe_config, max_context
-from .....module_utils._model.weights import estimated_weights
+from .....module_utils._model.weights.quantization import quantization_of, stated_section
+from .....module_utils._model.weights.sizes import estimated_weights
 from ...._base.refusal import Refusal
 from ...._base.validation import validated
 from ...._settings.model import Model

@@ -27,6 +27,7 @@ VALUE_FLAGS: dict[str, Key] = {
     "--kv-cache-dtype": "kv_cache_dtype",
     "--tensor-parallel-size": "tensor_parallel_size",
     "--tool-call-parser": "tool_parser",
+    "--reasoning-parser": "reasoning_parser",
     "--served-model-name": "served_names",
     "--kv-cache-memory-bytes": "rank_kv_bytes",
     "--max-num-seqs": "max_num_seqs",

@@ -38,10 +38,6 @@ def format_in(dtype: str, chosen: WeightFormat, resolved: VllmSettings) -> Weigh
     return "native" if dtype == "float32" and not resolved.is_exact("weight_format") else chosen
 
 
-def offers_int8(resolved: VllmSettings) -> bool:
-    return not (_obstacle(resolved) or _rounding_obstacle(resolved))
-
-
 def environment(weight_format: WeightFormat, own_layers: list[str], resolved: VllmSettings) -> dict[str, str]:
     """Only a format that the planner chose may fall back."""
     formats = weight_format if resolved.is_exact("weight_format") else f"{weight_format},native"

@@ -70,7 +70,8 @@ def rank_weights(model: Model, host: Host, element: int, conversion: Conversion,
         second_copy, unconverted = max(second_copy, widest_matrix * packed.dense), max(0, as_loaded - serving)
     if conversion.layer_by_layer:
         # A layer may lie in two files, and then waits while those between its parts are read.
-        unconverted = min(unconverted, 2 * (linear + experts) * element / model.layers)
+        waiting = 1 if sum(file.path.endswith(".safetensors") for file in model.files) == 1 else 2
+        unconverted = min(unconverted, waiting * (linear + experts) * element / model.layers)
     scratch = max(COMPILING, second_copy / parallel + PART_ELEMENTS * PACKING_BYTES) if second_copy else 0
     # Each group gets a byte for its zero, and its scale is loaded in four bytes, not two.
     loading = (unconverted + 2 * groups) / parallel + scratch

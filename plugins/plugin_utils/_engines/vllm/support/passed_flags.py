@@ -7,7 +7,9 @@ from pathlib import PurePosixPath
 
 from .....module_utils._base.downloads import without_credentials
 from ...._base.refusal import Refusal, closest, did_you_mean, every_refusal
+from ...._plan.engine import Parsers
 from ..arguments.flags import Passed, read_json
+from ..arguments.parsing import VALUE_FLAGS
 from ..settings import VllmSettings
 from .quantization import GPU_ONLY_METHODS
 
@@ -21,12 +23,12 @@ NEEDS = {"--lora-modules": "--enable-lora", "--enable-log-outputs": "--enable-lo
 GPU_ONLY = ("--enable-sleep-mode", "--enable-cumem-allocator", "--enable-eplb", "--enable-elastic-ep")
 
 
-def check_passed_flags(resolved: VllmSettings) -> None:
+def check_passed_flags(resolved: VllmSettings, parsers: Parsers) -> None:
     with every_refusal() as checking:
         for flag, place in _places(resolved.other_args):
             with checking():
                 _check_place(resolved, flag, place)
-        for problem in _problems(resolved):
+        for problem in _problems(resolved, parsers):
             with checking():
                 raise Refusal("invalid_setting", problem)
         for flag in filter(resolved.other_args.is_on, GPU_ONLY if resolved.release.is_known else ()):
@@ -84,7 +86,7 @@ def _check_place(resolved: VllmSettings, flag: str, place: str) -> None:
     raise Refusal("invalid_setting", f"{text} {fix}")
 
 
-def _problems(resolved: VllmSettings) -> Iterator[str]:
+def _problems(resolved: VllmSettings, parsers: Parsers) -> Iterator[str]:
     flags = resolved.other_args
     if resolved.model.latent and resolved.other_env.get("VLLM_MLA_DISABLE", "0").strip("0 "):
         yield "VLLM_MLA_DISABLE makes each token's cache many times the planned size. Remove it from vllm_extra_env."
@@ -93,7 +95,7 @@ def _problems(resolved: VllmSettings) -> Iterator[str]:
     for flag, needed in NEEDS.items():
         if flags.is_on(flag) and not flags.is_on(needed):
             yield f"{flag} needs {needed}. Add it to vllm_extra_args."
-    if flags.is_on("--enable-auto-tool-choice") and not resolved.requested.tool_parser:
+    if flags.is_on("--enable-auto-tool-choice") and not parsers.tools:
         yield "--enable-auto-tool-choice needs a parser. Set vllm_tool_parser, such as to hermes."
     if flags.is_on("--enable-expert-parallel") and not resolved.model.experts and resolved.model.cache_exact:
         yield f"--enable-expert-parallel needs a model with experts, and {resolved.model.name} has none. Remove it."
@@ -105,17 +107,16 @@ def _problems(resolved: VllmSettings) -> Iterator[str]:
     speculation = _speculation(flags)
     if speculation.get("method") in WITHOUT_LENGTH and not speculation.get("num_speculative_tokens"):
         yield "--speculative-config lacks num_speculative_tokens. Add it, with a value such as 3."
-    yield from _unregistered_names(resolved)
+    yield from _unregistered_names(resolved, parsers)
 
 
-def _unregistered_names(resolved: VllmSettings) -> Iterator[str]:
-    flags = resolved.other_args
+def _unregistered_names(resolved: VllmSettings, parsers: Parsers) -> Iterator[str]:
+    flags, chosen = resolved.other_args, dict(zip(PLUGIN_FLAGS, parsers, strict=True))
     for flag, names in resolved.release.table.registered.items():
-        value, subject = flags.value(flag), flag
-        if flag == "--tool-call-parser" and resolved.task == "generate" and resolved.requested.tool_parser:
-            value, subject = resolved.requested.tool_parser, resolved.origin("tool_parser")
+        value = chosen.get(flag) or flags.value(flag)
         if not value or value.lower() in (*map(str.lower, names), "none") or PLUGIN_FLAGS.get(flag) in flags:
             continue
+        subject = resolved.origin(VALUE_FLAGS[flag]) if flag in chosen else flag
         text = f"{subject} is {value!r:.60}, which {resolved.release} does not have."
         if flag in PLUGIN_FLAGS or value in GPU_ONLY_METHODS or closest(value, names, cutoff=0.8):
             yield f"{text} {did_you_mean(value, names)}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .._base.errors import OperatorError
-from .._contracts.model import Quantization, Scheme
-from .._contracts.raw import RawJson
-from .config import Config, is_count
-from .documents import Documents
+from ..._base.errors import OperatorError
+from ..._contracts.model import Quantization, Scheme
+from ..._contracts.raw import RawJson
+from ..config import Config, is_count
+from ..documents import Documents
 
 MODELOPT_FILE = "hf_quant_config.json"
 # Older GPTQ and AWQ tools write only these, and an engine opens them only when it is told the method.

@@ -9,11 +9,11 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from .._base.errors import OperatorError
-from .._contracts.model import Quantization, Weights
-from .config import Config
-from .documents import Documents
-from .estimate import estimate_parameters
+from ..._base.errors import OperatorError
+from ..._contracts.model import Quantization, Weights
+from ..config import Config
+from ..documents import Documents
+from ..estimate import estimate_parameters
 from .quantization import read_quantization
 
 LARGEST_HEADER = 100_000_000  # the format's own limit
