@@ -19,7 +19,8 @@ FIGURES = ("MEMORY", "FIRST TOKEN", "PER TOKEN", "REQUESTS/MIN", "P95 FIRST TOKE
 HEADINGS = ("HOSTS", "MODEL", "RUNS AS", "LAYOUT", "TOOLS", *FIGURES)
 CAPTION = (
     "Each model has its best settings. The first two times are a lone request's. REQUESTS/MIN is the most that one "
-    "host serves within the targets, and P95 is the wait at that load. The order says nothing of quality."
+    "host serves within the targets for nine in ten, "
+    "and P95 is the wait at that load. The order says nothing of quality."
 )
 LOSSY = "changes answers, and deploy measures by how much."
 LEFT, RIGHT, ROW = 330, 940, 26

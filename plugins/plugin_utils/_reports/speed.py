@@ -178,6 +178,6 @@ def _plots(kind: Kind) -> list[Plot]:
         lines = {"95th percentile": [(percent, one.p95_ms / 1000) for percent, one in waits.items()]}
         lines["median"] = [(percent, one.median_ms / 1000) for percent, one in waits.items()]
         target = targets.get("first_token_ms", 0) / 1000
-        plot = line_plot("First token with random arrivals, s", lines, target)
+        plot = line_plot("First token at random, s", lines, target)
         plots.insert(0, replace(plot, across="percent of capacity"))
     return plots

@@ -72,7 +72,7 @@ def test_the_glossary_explains_each_column_of_the_plans_table():
 def test_each_example_of_variables_is_planned(example, tmp_path):
     # Certificates come from the reader's own files, and the Hub's models are stood in for by folders.
     given = {name.removeprefix("vllm_"): value for name, value in example.items() if "lookup(" not in str(value)}
-    given["model"] = "/srv/converted" if given.get("engine") == "ovms" else "/srv/small"
+    given["model"] = {"ovms": "/srv/converted", "llamacpp": "/srv/m.gguf"}.get(given.get("engine"), "/srv/small")
     for service in given.get("services", {}).values():
         service |= {"model": "/srv/encoder"} if "model" in service else {}
     found, change = (after(deploy()), "drain") if given.get("state") == "drained" else (None, "new")
