@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,7 +97,9 @@ class Deployable(Engine, Protocol):
 
 def guard_limits(setup: Setup, service: Allocation) -> dict[str, str]:
     """What the guard must know of the plan."""
-    return {"CPUSERVE_LENGTH": str(service.sizing.length), "CPUSERVE_TOOLS": "on" if setup.parsers.tools else "off"}
+    # Only vLLM's extra arguments are read into the plan.
+    calls_tools = setup.parsers.tools or re.search(r"--tool\S*parser\b", " ".join(setup.resolved.settings.extra_args))
+    return {"CPUSERVE_LENGTH": str(service.sizing.length), "CPUSERVE_TOOLS": "on" if calls_tools else "off"}
 
 
 def guard_file() -> dict[str, str]:

@@ -60,10 +60,13 @@ class Tally:
         return raw
 
     def passed_on(self, data: bytes) -> bytes:
-        """What the client is to get of this piece of the answer."""
+        """What the client is to get of this piece of the answer. An empty piece is its end."""
         self._unread += data
         if not self.streams:
             return data
+        if not data:
+            rest, self._unread = self._unread, b""
+            return rest
         *events, self._unread = self._unread.split(b"\n\n")
         return b"".join(event + b"\n\n" for event in events if self._is_for_the_client(event.partition(b"data:")[2]))
 

@@ -104,7 +104,7 @@ class _Request(BaseHTTPRequestHandler):
                 self._send(tally.passed_on(data))
             # Without its last chunk, an answer that the server broke off stays broken for the gateway.
             if not answer.length:
-                self._send(page() * (self.path == "/metrics"), is_last=True)
+                self._send(tally.passed_on(b"") + page() * (self.path == "/metrics"), is_last=True)
 
     def _cancel_at_hang_up(self, server: socket.socket) -> None:
         with suppress(OSError):

@@ -72,6 +72,10 @@ def test_each_engine_gets_its_own_names(engine, model, flags):
     assert instance(served=with_template("plain", model), engine=engine).env["CPUSERVE_TOOLS"] == "off"
 
 
+def test_a_parser_among_another_engines_own_flags_lets_tools_in():
+    assert instance(engine="sglang", extra_args=["--tool-call-parser pythonic"]).env["CPUSERVE_TOOLS"] == "on"
+
+
 def test_the_plan_says_which_parsers_there_are():
     remarks = [host_remarks({"plan": plan(served=with_template(text))}) for text in (THINKS, "plain")]
     assert remarks == [

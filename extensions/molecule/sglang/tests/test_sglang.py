@@ -4,9 +4,11 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.metrics import Metrics
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.team_usage import usage_in
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.sglang.interface import METRICS, ROUTES
 from lab.benches import SERVED, SIDE, TWO_ENGINES
 from support import isolation, traffic
+from support.local import wait_until
 
 HOST, SGLANG = "engines", {"vllm_engine": "sglang"}
 GATEWAY = Endpoint.local(TWO_ENGINES["vllm_port"])
@@ -75,6 +77,18 @@ def test_teams_share_no_cache_and_no_other_local_user_gets_an_answer(ops):
     teams = ({"x-cpuserve-team": name} for name in ("first", "second"))
     isolation.check_no_team_gets_anothers_hit(Endpoint.local(port).url, SERVED, *teams, counters)
     isolation.check_only_ours_may_call(ops.host(HOST), port, SERVED)
+
+
+def test_a_teams_tokens_are_counted_as_its_client_sees_them(ops):
+    def counted():
+        pages = [Metrics(Endpoint.local(one["port"]).request("/metrics")[1]) for one in ops.instances(HOST)]
+        return sum(row["prompt_tokens"] + row["answer_tokens"] for page in pages for row in usage_in(page))
+
+    before = counted()
+    whole = API.chat.completions.create(model=SERVED, messages=QUESTION, max_tokens=4, temperature=0)
+    assert traffic.stream(API, SERVED, QUESTION, 4, temperature=0)[0] == whole.choices[0].message.content
+    wait_until(lambda: counted() - before == 2 * whole.usage.total_tokens, 10)
+    assert "vllm_tool_parser" in GATEWAY.request(ROUTES[0], {"messages": QUESTION, "tools": [TOOL]})[1]
 
 
 def test_its_pool_is_the_plans_and_its_memory_is_under_it(ops):

@@ -117,7 +117,9 @@ class LlamacppSetup(PlainSetup):
         switches += ["--no-cache-prompt"] * (not self.prefix_caching)
         args = [*(f"{flag}={value}" for flag, value in flags.items()), *switches, *self.extra_words]
         silence = step_seconds(self.resolved.model, step, threads) * (1 + ceil_div(length, step))
-        return Launch(args, guard_limits(self, service) | self.resolved.settings.extra_env, 0, silence)
+        # Its weights then lie in huge pages, which many distributions give only on request.
+        env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **guard_limits(self, service)}
+        return Launch(args, env | self.resolved.settings.extra_env, 0, silence)
 
 
 def set_up(request: ServiceRequest, base: BaseEngine) -> LlamacppSetup:
