@@ -33,6 +33,8 @@ DEAD_PEER_SECONDS = 20
 STOP_SECONDS = 300
 # After a reload, the old worker keeps its memory until its last request has ended.
 WORKERS_AT_ONCE = 2
+# HAProxy refuses a line of over 64 words, so a list gets no more than this many of them.
+WORDS_ON_A_LINE = 32
 SCRIPTS = (files.REQUEST_SCRIPT, "admission.lua", "refusals.lua")
 
 
@@ -64,6 +66,7 @@ def gateway_files(
         "announce": ANNOUNCE,
         "memory": memory,
         "size_limit": memory.size_limit,
+        "words_on_a_line": WORDS_ON_A_LINE,
         "rewrite_room": REWRITE_ROOM,
         "upload_seconds": UPLOAD_SECONDS,
         "dead_peer_seconds": DEAD_PEER_SECONDS,

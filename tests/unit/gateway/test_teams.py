@@ -6,6 +6,7 @@ import re
 import socket
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -35,6 +36,7 @@ TEAMS = {
     "ops": "ops-key",
     "-search": {"keys": ["old-key", "new-key"], "models": ["embedder", ODD]},
     "slow": {"key": "slow-key", "requests_per_minute": 5},
+    "rare": {"key": "rare-key", "requests_per_minute": 1},
     "narrow": {"key": "narrow-key", "requests_at_once": 1},
     "jobs": {"key": "jobs-key", "priority": "Batch"},
 }
@@ -154,6 +156,22 @@ def test_a_team_gets_its_requests_a_minute_however_many_it_sends(unused_front):
     assert call(unused_front).status == 200
     # A large request is refused before it is read, and so with no model.
     assert usage(unused_front) == {("slow", "chat"): 22, ("slow", ""): 23}
+
+
+def test_a_limit_of_one_lets_a_request_in_again_in_the_next_minute(monkeypatch):
+    """Here a minute lasts two seconds."""
+    write = local.write_gateway
+
+    def with_short_minutes(gateway, folder):
+        write(gateway, folder)
+        config = folder / "haproxy.cfg"
+        config.write_text(config.read_text().replace("gpc0_rate(60s)", "gpc0_rate(2s)"))
+
+    monkeypatch.setattr(local, "write_gateway", with_short_minutes)
+    with both_levels() as levels:
+        assert call(levels["host"], "rare-key").status == 200
+        time.sleep(2.1)
+        assert call(levels["host"], "rare-key").status == 200
 
 
 def test_a_host_holds_a_team_to_its_limit_whichever_way_it_comes():
