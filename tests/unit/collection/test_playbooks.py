@@ -189,7 +189,9 @@ def test_each_example_inventory_plans(tmp_path, example):
     publish(tmp_path, "sentence-transformers/all-MiniLM-L6-v2", config=shapes.ENCODER)
     publish(tmp_path, "cross-encoder/ms-marco-MiniLM-L6-v2", config=shapes.ENCODER)
     keys = {f"{name}_KEY": name for name in ("SUPPORT_BOT", "OPS", "SUPPORT", "SEARCH", "REPORTS")}
-    overrides = {"vllm_bundle": None} | ({} if example in ("what-if", "buying") else {"vllm_host_facts": host()})
+    overrides = {"vllm_bundle": None} | (
+        {} if example in ("what-if", "buying", "choosing") else {"vllm_host_facts": host()}
+    )
     with serving(tmp_path) as mirror:
         command = [
             "ansible-playbook",
@@ -201,6 +203,10 @@ def test_each_example_inventory_plans(tmp_path, example):
         ]
         status, output = ansible(tmp_path, *command, HF_ENDPOINT=mirror.url, **keys)
     assert status == 0, output
+    if example == "choosing":
+        rankings = json.loads((tmp_path / "vllm-report/candidates.json").read_text())["rankings"]
+        assert [(len(one["candidates"]), "fit" in one["candidates"][0]) for one in rankings] == [(10, True)] * 4
+        return
     gateways = json.loads((tmp_path / "vllm-report/plan.json").read_text())["fleet_gateways"]
     assert list(gateways.values()) == (
         [{"address": "0.0.0.0", "port": 8000}] if example in ("mixed-fleet", "embedded") else []

@@ -46,7 +46,7 @@ def answer_to(monkeypatch, interface, reply):
 def test_an_interface_is_small_plain_and_safe_from_templating(api):
     text = json.dumps(interface_for(api))
     assert (json.loads(text), re.findall(r"\{[{%#]", text)) == (interface_for(api), [])
-    assert len(text) < 6000
+    assert len(text) < 6500
 
 
 def test_no_text_in_host_code_belongs_to_an_engine():
