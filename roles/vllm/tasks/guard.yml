@@ -7,6 +7,8 @@
   delegate_to: "{{ item }}"
   run_once: true
   ignore_unreachable: true
+  # Without this, run_once makes an unreachable host fatal all the same.
+  ignore_errors: true
   failed_when: false
   register: __vllm_healthy
 

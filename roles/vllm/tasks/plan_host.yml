@@ -13,6 +13,8 @@
   delegate_to: "{{ item }}"
   run_once: true
   ignore_unreachable: true
+  # Without this, run_once makes an unreachable host fatal all the same.
+  ignore_errors: true
   failed_when: false
   register: __vllm_peers
   when: __vllm_connects and __vllm_intent in ['deploy', 'plan'] and vllm_state == 'present'
@@ -23,6 +25,8 @@
   delegate_to: "{{ item }}"
   run_once: true
   ignore_unreachable: true
+  # Without this, run_once makes an unreachable host fatal all the same.
+  ignore_errors: true
   failed_when: false
   register: __vllm_fronts
 
