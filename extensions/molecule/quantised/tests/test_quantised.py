@@ -53,10 +53,10 @@ def test_an_ordinary_checkpoint_in_int8_with_a_draft_model(ops):
     print(f"\n{report[0]}")
     assert 0 < float(report[1]) < 0.02
     api = traffic.client(f"http://127.0.0.1:{ops.bench.variables['vllm_port']}")
+    # Asked as a question, this model is so near to declining that int8's rounding decides it.
+    request = traffic.say("Name the capital of France.")
     for sampling in ({"temperature": 0}, {"temperature": 0.7, "top_p": 0.01}):
-        assert "France is Paris" in traffic.ask(
-            api, model, traffic.say("What is the capital of France?"), 16, **sampling
-        )
+        assert "France is Paris" in traffic.ask(api, model, request, 16, **sampling)
     metrics = Endpoint.local(ops.instances("quantised")[0]["port"]).request("/metrics")[1]
     assert float(re.search(r"^vllm:spec_decode_num_accepted_tokens_total\S* (\S+)", metrics, re.M)[1]) > 0
     again = ops.play("deploy", **given)
