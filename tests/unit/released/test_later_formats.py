@@ -127,7 +127,9 @@ def test_the_disk_tiers_files_are_hits(release, tmp_path):
 @pytest.mark.parametrize(("name", "kind"), [(HOST, "gateway"), (GATEWAY, "fleet-gateway")])
 def test_a_team_keeps_its_rules_in_a_rebuilt_gateway(release, found, found_on_gateway, name, kind):
     def rules(config):
-        return [line for line in config.splitlines() if "reports" in line and not line.lstrip().startswith("#")]
+        # The rule's message states the limit. How HAProxy counts toward it is no part of what was stored.
+        lines = [line.partition("sc1_gpc0_rate")[0] for line in config.splitlines()]
+        return [line for line in lines if "reports" in line and not line.lstrip().startswith("#")]
 
     own = (
         released.host_gateway_files(release, found) if name == HOST else released.fleet_gateway_files(found_on_gateway)
