@@ -14,6 +14,7 @@ from .._base.refusal import Refusal, did_you_mean
 from .._base.run_cache import RunCache
 from .._settings.variables import Variables
 from .bundle import read_manifest
+from .gatherer import Gatherer
 from .model_gatherer import ModelGatherer
 from .platform_gatherer import PlatformGatherer
 from .source_gatherer import SourceGatherer
@@ -41,8 +42,8 @@ class BundleBuilder:
             raise Refusal("bundle", f"{self.root} holds vLLM {manifest['version']}. Name another folder for {version}.")
         shared = (self.root, manifest, self.variables, self.cache, self.progress)
         are_all_built = all(made.build for made in distributions_of(self.variables))
-        gatherers: list[PlatformGatherer | SourceGatherer | ModelGatherer] = [
-            *(PlatformGatherer(name, *shared) for name in platform_names if not are_all_built),
+        gatherers: list[Gatherer] = [
+            *(PlatformGatherer(*shared, name) for name in platform_names if not are_all_built),
             SourceGatherer(*shared),
             ModelGatherer(*shared),
         ]

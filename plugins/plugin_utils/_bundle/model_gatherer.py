@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils._base.downloads import environment
-from ...module_utils._base.job import Progress
 from ...module_utils._base.system import delete
 from ...module_utils._contracts.install import (
     BundledAdapter,
     BundledModel,
-    Manifest,
 )
 from ...module_utils._contracts.model import Stored
 from ...module_utils._install.model_files import download_model
 from ...module_utils._model.adapter import describe_adapter
 from ...module_utils._model.describe import describe
 from ...module_utils._model.sources import Hub, is_folder
-from .._base.run_cache import RunCache
-from .._settings.variables import ServiceChoice, Variables
+from .._settings.variables import ServiceChoice
 from .bundle import damaged_files, model_folder, write_manifest
+from .gatherer import Gatherer
 
 
-@dataclass(frozen=True)
-class ModelGatherer:
-    root: Path
-    manifest: Manifest
-    variables: Variables
-    cache: RunCache
-    progress: Progress
-
+class ModelGatherer(Gatherer):
     def is_due(self) -> bool:
         return bool(self._lacking_models() or self._lacking_adapters())
 

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from ...module_utils._base.job import Progress
 from ...module_utils._base.paths import fingerprint
 from ...module_utils._base.system import delete, write_text
 from ...module_utils._contracts.install import (
     BundledPlatform,
     InstallSource,
-    Manifest,
     Overlay,
     Wheel,
 )
@@ -25,25 +23,19 @@ from ...module_utils._install.requirements import Target, resolver_arguments
 from ...module_utils._service.survey import GATEWAY_PACKAGE
 from ...module_utils._system import platforms
 from .._base.refusal import Refusal
-from .._base.run_cache import RunCache
 from .._engines.hosting import Distribution
 from .._engines.registry import find_engine
-from .._settings.variables import Variables
 from .bundle import addon_folder, damaged_files, image_folder, wheel_folder, write_manifest
+from .gatherer import Gatherer
 from .registry import Registry
 from .sources import published_source, wheel_origin
 from .wheel_fetcher import GLIBC, WheelFetcher
 
 
 @dataclass(frozen=True)
-class PlatformGatherer:
+class PlatformGatherer(Gatherer):
     # As in debian-12-x86_64.
     name: str
-    root: Path
-    manifest: Manifest
-    variables: Variables
-    cache: RunCache
-    progress: Progress
 
     def is_due(self) -> bool:
         return bool(self._lacking_overlays()) or not self._is_whole()

@@ -2,29 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pathlib import Path
-
 from ...module_utils._base.downloads import environment
-from ...module_utils._base.job import Progress
 from ...module_utils._base.system import make_folder
-from ...module_utils._contracts.install import Manifest
 from ...module_utils._install.archive import download_archive
-from .._base.run_cache import RunCache
 from .._engines.hosting import ANY_SYSTEM, Distribution
-from .._settings.variables import Variables
 from .bundle import damaged_files, source_folder, write_manifest
+from .gatherer import Gatherer
 from .sources import distributions_of, release_origin
 
 
-@dataclass(frozen=True)
-class SourceGatherer:
-    root: Path
-    manifest: Manifest
-    variables: Variables
-    cache: RunCache
-    progress: Progress
-
+class SourceGatherer(Gatherer):
     def is_due(self) -> bool:
         return bool(self._lacking())
 
