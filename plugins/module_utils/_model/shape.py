@@ -26,7 +26,7 @@ def describe_config(config: Config) -> Shape:
         "model_type": config.model_type,
         "architecture": config.architecture,
         "encoder": config.is_encoder,
-        "kv_bytes_per_token": sum(_bytes_per_token(cache) for cache in caches),
+        "kv_bytes_per_token": sum(bytes_per_token(cache) for cache in caches),
         "caches": caches,
         "recurrent_state": layers.recurrent_state(config),
         "cache_exact": layers.is_sized_exactly(config),
@@ -61,6 +61,6 @@ def essentials(value: object, depth: int = DEEPEST) -> Any:
     return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else None
 
 
-def _bytes_per_token(cache: Cache) -> int:
+def bytes_per_token(cache: Cache) -> int:
     tensors = 1 if cache["kind"] == "latent" else 2
     return cache["layers"] * tensors * cache["kv_heads"] * cache["head_size"] * 2

@@ -14,7 +14,7 @@ from ..._contracts.raw import RawJson
 from ..config import Config
 from ..documents import Documents
 from ..formats import GGUF
-from ..shape import PLAIN_WORD, describe_config
+from ..shape import PLAIN_WORD, bytes_per_token, describe_config
 from ..template import marks_in
 from .header import Tensor, read_header
 from .selection import chosen_files
@@ -64,9 +64,7 @@ def describe_gguf(documents: Documents) -> ModelInfo:
         **describe_config(config),
         "model_type": family,
         "caches": caches,
-        "kv_bytes_per_token": sum(
-            one["layers"] * one["kv_heads"] * one["head_size"] * (2 if one["kind"] == "latent" else 4) for one in caches
-        ),
+        "kv_bytes_per_token": sum(map(bytes_per_token, caches)),
         "recurrent_state": _recurrent_state(Config(own | config.document, source.name), layers),
         "cache_exact": True,
         "task": "embed" if own.get("pooling_type") or own.get("attention.causal") is False else "generate",
