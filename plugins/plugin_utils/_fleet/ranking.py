@@ -60,9 +60,10 @@ def _changes(request: Request) -> Iterator[Change]:
     is_free = request.engine == DEFAULT_ENGINE and not request.extra_args
     chosen = {"weight_format": request.weight_format, "dtype": request.dtype, "goal": request.goal == "latency"}
     for engine in ENGINES.values() if is_free else [find_engine(request.engine)]:
-        for change in variants(engine, request.host):
-            own = {key: value for key, value in change.items() if not chosen[key]}
-            yield own | ({"engine": engine.name} if engine.name != DEFAULT_ENGINE else {})
+        free = [{key: one[key] for key in one if not chosen[key]} for one in variants(engine, request.host)]
+        # Those that differed only in what the operator has chosen are now alike.
+        for change in {repr(one): one for one in free}.values():
+            yield change | ({"engine": engine.name} if engine.name != DEFAULT_ENGINE else {})
 
 
 def _fit(service: Service, change: Change, per_minute: float) -> CandidateFit:
