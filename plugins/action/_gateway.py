@@ -33,6 +33,8 @@ class FleetProgress(TypedDict):
     plans: dict[str, HostPlan]
     # The hosts that the run has finished with -> whether it removed them.
     done: dict[str, dict[str, bool]]
+    # The hosts that the run has tried to connect to -> whether they were unreachable.
+    contacts: dict[str, dict[str, bool]]
 
 
 class Arguments(TypedDict, total=False):
@@ -99,6 +101,7 @@ class ActionModule(Action[Arguments]):
 
     def _fleet(self, args: Arguments, certifier: Certifier) -> Gateway:
         survey, plans, done = args["survey"], args["fleet"]["plans"], args["fleet"]["done"]
+        contacts = args["fleet"]["contacts"]
         pattern = args.get("hosts") or deployed_state(survey)["hosts"]
         # These steps come before any host is activated, and judge the hosts as they are planned to be.
         looking_ahead = args.get("step") in ("check", "credentials")
@@ -109,6 +112,7 @@ class ActionModule(Action[Arguments]):
             variables=args.get("variables"),
             keys=args.get("keys"),
             is_interim=args.get("step") == "interim",
+            missed=[host for host, contact in contacts.items() if contact.get("unreachable")],
             distrust={host: planned.get("distrusted_by", {}) for host, planned in plans.items()},
         )
         return fleet_gateway(certifier, survey, run)

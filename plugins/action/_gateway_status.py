@@ -12,7 +12,7 @@ from ..module_utils._contracts.reports import FleetGatewayReport
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._analysis.gateway_health import expiring, gateway_report
+    from ..plugin_utils._analysis.gateway_health import expiring, gateway_report, refusal_warnings
     from ..plugin_utils._reports.status import gateways_text
 
 
@@ -35,6 +35,6 @@ class ActionModule(Action[Arguments]):
         }
         if view:
             report = gateway_report(view, args["variables"], self.hosts_matching(args["hosts"]), not args["is_absent"])
-        soon = expiring(view["state"]) if view else []
+        soon = [*expiring(view["state"]), *refusal_warnings(view["harmful_requests"])] if view else []
         say(f"\n{gateways_text({self.host: report}, {self.host: soon})}\n")
         return {"report": report, "soon": soon}

@@ -19,7 +19,7 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
     from ..plugin_utils._analysis import health
-    from ..plugin_utils._analysis.gateway_health import expired, expiring
+    from ..plugin_utils._analysis.gateway_health import expired, expiring, refusal_warnings
     from ..plugin_utils._analysis.recommendation import recommend
     from ..plugin_utils._analysis.slowness import slowness
     from ..plugin_utils._base.refusal import Refusal
@@ -56,7 +56,8 @@ class ActionModule(Action[Arguments]):
             problems=[*health.problems(status, services), *health.damage(survey), *expired(gateway)],
             drift=list(health.drift(services, record, survey, planned["facts"], planned)),
         )
-        return {**report, "soon": [*expiring(gateway), *self._slowness(record, services, planned["facts"])]}
+        healed = [*health.incidents(status), *refusal_warnings(status["harmful_requests"])]
+        return {**report, "soon": [*expiring(gateway), *healed, *self._slowness(record, services, planned["facts"])]}
 
     def _slowness(self, record: Record, services: dict[str, ServiceReport], facts: HostFacts) -> list[str]:
         said: list[str] = []

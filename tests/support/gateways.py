@@ -31,3 +31,10 @@ def outcomes(members):
 def gateway(members, found=None, **settings):
     run = FleetRun("vllm", set(members), outcomes(members), OPEN | settings)
     return fleet_gateway(certifier(), found or survey(), run)
+
+
+def gateway_over(state, **settings):
+    """After a run that has reached none of its hosts."""
+    found = survey(gateways={"gateway": None, "fleet-gateway": state})
+    run = FleetRun("vllm", set(state["members"]), {}, OPEN | {"allow_downtime": True} | settings)
+    return fleet_gateway(certifier(), found, run)

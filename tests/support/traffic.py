@@ -45,14 +45,16 @@ def stream(api, model, messages=None, tokens=8, **options):
     return text, first
 
 
-def burst(api, model, count, tokens):
+def burst(api, model, count, tokens, **extra):
     """Each request's text, or its error."""
     start = threading.Barrier(count)
 
     def one(number):
         start.wait()
         try:
-            return ask(api, model, say(f"Request {number}: count to fifty."), tokens, extra_body={"ignore_eos": True})
+            return ask(
+                api, model, say(f"Request {number}: count to fifty."), tokens, extra_body={"ignore_eos": True, **extra}
+            )
         except openai.APIError as error:
             return error
 

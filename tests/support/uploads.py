@@ -1,10 +1,12 @@
 """Clients that start a request to our own gateway, and then take their time."""
 
 import asyncio
+import itertools
 import resource
+import socket
 import ssl
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 AT_ONCE = 50
 
@@ -17,19 +19,40 @@ def opening(key, declared, sent):
     return f"{head}Content-Length: {declared}\r\n\r\n".encode() + b'{"x": "'.ljust(sent, b"x")
 
 
+_soft, HARD_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (HARD_LIMIT, HARD_LIMIT))
+
+
+def unchecked_tls():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 @contextmanager
-def slow_uploads(address, port, count, first_bytes, tls=True):
+def idle_connections(address, port, count, tls=False):
+    """Each asks for /health once, and then never hangs up."""
+    context = unchecked_tls()
+    with ExitStack() as stack:
+        for _ in range(count):
+            channel = socket.create_connection((address, port), 10)
+            channel = stack.enter_context(context.wrap_socket(channel) if tls else channel)
+            channel.sendall(b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n")
+            assert channel.recv(4096).startswith(b"HTTP/1.1 200")
+        yield
+
+
+@contextmanager
+def slow_uploads(address, port, count, first_bytes, tls=True, sources=()):
     """Each sends ``first_bytes``, and then one byte a second. The block starts once all have connected."""
-    _soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if tls else None
-    if context:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context, origins = unchecked_tls() if tls else None, itertools.cycle([(source, 0) for source in sources] or [None])
     connected, done, writers = threading.Semaphore(0), threading.Event(), []
 
     async def upload(turns):
         async with turns:
-            _reader, writer = await asyncio.open_connection(address, port, ssl=context, limit=1024)
+            _reader, writer = await asyncio.open_connection(
+                address, port, ssl=context, limit=1024, local_addr=next(origins)
+            )
         writers.append(writer)
         connected.release()
         with suppress(OSError):

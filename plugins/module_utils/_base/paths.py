@@ -131,7 +131,7 @@ def own_children(folder: Path) -> list[Path]:
         OPT: r"runtimes|tools|pythons|uploads|wheels|uv-cache|__pycache__|tmp[a-z0-9_]{8}"
         r"|(watchdog|exporter|upgrade)\.py|assumed-interfaces\.json",
         CACHES: r"[a-z]+-[0-9a-f]{12}|.*\d\.\d.*(-[0-9a-f]{8}){2}|(scratch|self-test)-[a-z0-9_]{8}",
-        LOGS: r"hang-.*\.log",
+        LOGS: r"(hang|failure)-.*\.log",
     }
     return sorted(path for path in folder.glob("*") if re.fullmatch(names[folder], path.name))
 

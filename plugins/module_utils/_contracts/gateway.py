@@ -74,8 +74,8 @@ class Offer(TypedDict):
     api: Api
     routes: list[str]
     state: State
-    # What its vectors come from, if it embeds. None where an earlier release has recorded the host.
-    embeds_with: str | None
+    # With its revision. None where an earlier release has recorded the host, unless it embeds.
+    model: str | None
     # Whether requests may carry images or recordings.
     takes_media: bool
     max_model_len: int
@@ -84,7 +84,12 @@ class Offer(TypedDict):
     compute: int
 
 
-class Member(TypedDict):
+class _Missed(TypedDict, total=False):
+    # A run has found it unreachable since it was recorded, so it may lack a change that the others have.
+    missed_a_run: bool
+
+
+class Member(_Missed):
     """One host behind a fleet gateway."""
 
     address: str
@@ -196,6 +201,8 @@ class FleetGatewayView(TypedDict):
     # Host -> what a failed health check of it met.
     failures: dict[str, str]
     refusals: list[TeamUsage]
+    # How many of those had broken an engine.
+    harmful_requests: int
     problems: list[str]
 
 

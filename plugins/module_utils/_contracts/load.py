@@ -188,3 +188,6 @@ class HostStatus(TypedDict):
     strays: list[str]
     services: dict[str, ServiceStatus]
     usage: list[TeamUsage]
+    harmful_requests: int
+    # The journals that the watchdog has saved in the last day.
+    incidents: list[str]

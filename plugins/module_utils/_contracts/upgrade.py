@@ -69,8 +69,8 @@ def _offer(stored: RawJson) -> RawJson:
         "routes": _first_routes(stored["api"]),
         "state": "present",
         "takes_media": False,
-        "embeds_with": None,
-        **stored,
+        "model": stored.get("embeds_with"),
+        **{key: value for key, value in stored.items() if key != "embeds_with"},
     }
 
 

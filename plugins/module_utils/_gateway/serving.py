@@ -14,7 +14,7 @@ from .._contracts.record import Record, States
 from .._system import systemd
 from .._system.haproxy import ANNOUNCE, Haproxy, Row, backend_name, fleet_backend_name, identifier, is_up
 from .._system.metrics import Metrics
-from .._system.team_usage import usage_in
+from .._system.team_usage import harmful_requests, usage_in
 from . import files
 
 # A host that has just been put back is seen within two checks. The rest is for a busy machine.
@@ -73,6 +73,7 @@ def fleet_view() -> FleetGatewayView:
         "healthy": None,
         "failures": {},
         "refusals": [],
+        "harmful_requests": 0,
         "problems": [],
     }
     try:
@@ -80,7 +81,8 @@ def fleet_view() -> FleetGatewayView:
         if state:
             view["problems"] += stopped_units(name)
             view["healthy"], view["failures"] = _health(state, Haproxy(name).rows())
-            view["refusals"] = usage_in(Metrics(Haproxy(name).refusals()))
+            page = Metrics(Haproxy(name).refusals())
+            view["refusals"], view["harmful_requests"] = usage_in(page), harmful_requests(page)
     except OperatorError as error:
         view["problems"].append(error.text)
     except PermissionError:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import time
+
 from .._base import paths
 from .._base.diagnosis import diagnose
+from .._base.errors import OperatorError
 from .._contracts.interface import Interface
 from .._contracts.load import CapacityAge, HostStatus, ReplicaStatus, ServiceStatus, Traffic
 from .._contracts.plan import Instance
@@ -15,17 +18,19 @@ from .._system import systemd
 from .._system.endpoint import Endpoint
 from .._system.haproxy import Haproxy, Row, backend_name
 from .._system.metrics import Metrics
-from .._system.team_usage import added_up, usage_in
+from .._system.team_usage import added_up, harmful_requests, usage_in
 from .capacity import basis, read_capacity
+
+DAY = 86400
 
 
 def read_status() -> HostStatus:
     config = configs.linked(configs.CURRENT)
     record = configs.record_of(config)
     if not (config and record):
-        return HostStatus(gateway_running=False, proven=False, strays=[], services={}, gateway_problems=[], usage=[])
+        raise OperatorError("Its services were removed while their status was read. Run status again.")
     gateway = Haproxy(paths.HOST_GATEWAY)
-    rows = gateway.rows()
+    rows, refusals = gateway.rows(), Metrics(gateway.refusals())
     pages = {
         instance["name"]: Metrics.of(Endpoint.local(instance["port"]), service["interface"])
         for service in record["plan"]["services"].values()
@@ -37,7 +42,9 @@ def read_status() -> HostStatus:
         "proven": config == configs.linked(configs.LAST_GOOD),
         "strays": [name for name in instances.installed_instances() if name not in record["fingerprints"]],
         "services": {name: _service(config, record, name, rows, pages) for name in record["plan"]["services"]},
-        "usage": added_up(row for page in (*pages.values(), Metrics(gateway.refusals())) for row in usage_in(page)),
+        "usage": added_up(row for page in (*pages.values(), refusals) for row in usage_in(page)),
+        "harmful_requests": harmful_requests(refusals),
+        "incidents": [str(log) for log in paths.own_children(paths.LOGS) if time.time() - log.stat().st_mtime < DAY],
     }
 
 
@@ -79,7 +86,7 @@ def _replica(
     state, running = systemd.show(unit), instances.running_fingerprint(name)
     engine = Endpoint.local(instance["port"])
     answers = bool(running) and engine.request(interface["health_path"])[0] == 200
-    failed = not running and (state["ActiveState"] == "failed" or state["SubState"].startswith("auto-restart"))
+    failed = not running and state["SubState"].startswith(("failed", "auto-restart", "start-pre"))
     return {
         "running": bool(running),
         "answers": answers,

@@ -27,6 +27,11 @@ def usage_in(page: Metrics) -> list[TeamUsage]:
     ]
 
 
+def harmful_requests(page: Metrics) -> int:
+    """How many a gateway has refused because they had broken an engine."""
+    return int(page.total(REFUSALS, status="422"))
+
+
 def added_up(rows: Iterable[TeamUsage]) -> list[TeamUsage]:
     groups: dict[tuple[str, str], list[TeamUsage]] = {}
     for row in rows:

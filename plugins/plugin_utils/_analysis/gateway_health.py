@@ -12,6 +12,7 @@ from .._base.certificates import date_of, expiry_warnings
 from .._base.refusal import Refusal
 from .._gateway.fleet import read_fleet_variables
 from .._gateway.members import served_names
+from .._gateway.pools import fleet_pools, stale_hosts
 
 
 def gateway_report(
@@ -28,7 +29,9 @@ def gateway_report(
         for name in (name for name, its_state in served_names(member).items() if its_state == "present"):
             models.setdefault(name, {})[host] = name in healthy.get(host, ())
     problems += [f"No host is serving {name}." for name, hosts in models.items() if not any(hosts.values())]
-    problems += [f"{host} fails its health check ({reason})." for host, reason in view["failures"].items()]
+    stale = stale_hosts(fleet_pools("", state["listener"], state["members"]))
+    failing = {host: f"{host} fails its health check ({reason})." for host, reason in view["failures"].items()}
+    problems += (failing | stale).values()
     problems += expired(state)
     drift = (
         _drift(state, view["ca"], variables, assigned)
@@ -36,6 +39,11 @@ def gateway_report(
         else ["The inventory says absent; deploy would remove it."]
     )
     return {"models": models, "problems": problems, "drift": list(drift), "usage": view["refusals"]}
+
+
+def refusal_warnings(count: int) -> list[str]:
+    text = f"The gateway has refused {count} request(s) that had broken an engine. Its log has them, with status=422."
+    return [text] if count else []
 
 
 def expired(state: GatewayState | None) -> list[str]:

@@ -73,6 +73,12 @@ def problems(status: HostStatus, services: Services) -> Iterator[str]:
                 yield f"{name} uses {used}, over its planned {planned}. Run restart."
 
 
+def incidents(status: HostStatus) -> Iterator[str]:
+    for kind, cause in (("hang", "hung"), ("failure", "failed real requests")):
+        if logs := [path for path in status["incidents"] if path.startswith(f"{paths.LOGS}/{kind}-")]:
+            yield f"In the last day, the watchdog made {len(logs)} restart(s) of a replica that {cause}. See {logs[-1]}."
+
+
 def damage(survey: Survey) -> Iterator[str]:
     for path, is_replaced in survey["damaged"].items():
         state = "was damaged when the engines loaded it" if is_replaced else "does not match its checksum"

@@ -52,6 +52,7 @@ class Front:
             return bool(old) and host in self.outcomes
         return (
             host in self.former_names
+            or "missed_a_run" in old
             or way_to(old) != way_to(new)
             or served_names(old).keys() != served_names(new).keys()
         )

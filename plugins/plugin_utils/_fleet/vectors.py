@@ -19,7 +19,7 @@ def mixed_vectors(
         host: {
             name: model
             for offer in member["offers"]
-            if (model := offer["embeds_with"])
+            if offer["api"] == "embedding" and (model := offer["model"])
             for name in offer["served_names"]
         }
         for front in fronts

@@ -23,7 +23,7 @@ from .._settings.gateway import GatewaySettings
 from .catalogue import catalogue_files, entry_file, list_file, model_list
 from .extra_config import marked_blocks
 from .memory import MEDIA_TOKENS, REWRITE_ROOM, MemoryPlan, plan_memory
-from .pools import Pool, routes_of
+from .pools import Pool, routes_of, stale_hosts
 from .scrapes import CERTIFICATE_PATH, EXPIRY_METRIC, REFUSALS_PATH, host_scrapes
 
 # By default, this many requests may wait for each one that can be served at once.
@@ -35,7 +35,7 @@ STOP_SECONDS = 300
 WORKERS_AT_ONCE = 2
 # HAProxy refuses a line of over 64 words, so a list gets no more than this many of them.
 WORDS_ON_A_LINE = 32
-SCRIPTS = (files.REQUEST_SCRIPT, "admission.lua", "refusals.lua")
+SCRIPTS = (files.REQUEST_SCRIPT, "admission.lua", "failures.lua", "refusals.lua")
 
 
 def memory_for(listener: Listener, pools: list[Pool], budget: int) -> MemoryPlan:
@@ -63,6 +63,7 @@ def gateway_files(
         "routes": routes_of(pools),
         "extra": marked_blocks(extra),
         "scrapes": host_scrapes(pools) if name == paths.HOST_GATEWAY else [],
+        "stale_hosts": len(stale_hosts(pools)),
         "announce": ANNOUNCE,
         "memory": memory,
         "size_limit": memory.size_limit,
@@ -103,6 +104,12 @@ def _lookup_files(pools: list[Pool], listener: Listener) -> dict[str, str]:
         "names.map": sorted(f"{name_digest(name)} {quote(name)}" for pool in pools for name in pool.names),
         "team-models.list": [
             f"{label}/{name_digest(name)}" for label in teams for name in teams[label].get("models", ())
+        ],
+        "at-once.map": [
+            f"{label} {rules['requests_at_once']}" for label, rules in teams.items() if "requests_at_once" in rules
+        ],
+        "accepting.map": [
+            f"{label}/{pool.backend} {' '.join(servers)}" for pool in pools for label, servers in pool.accepting.items()
         ],
         "origins.list": listener.get("cors_origins", []),
     }

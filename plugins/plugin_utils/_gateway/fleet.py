@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Annotated
@@ -27,7 +27,7 @@ from .gateway import Gateway
 from .listener import trusted_by, url_at
 from .members import Membership, served_names, still_dismissed
 from .memory import memory_budget
-from .pools import Pool, address_from, fleet_pools
+from .pools import Pool, address_from, fleet_pools, stale_hosts
 from .proofs import Question, barred_models, opens, usable_key
 from .tls import Certifier
 
@@ -52,6 +52,8 @@ class FleetRun:
     keys: object = None
     # In the middle of a rollout, only what has just changed is proved, and the keys may be about to change.
     is_interim: bool = False
+    # The hosts that it could not reach.
+    missed: Collection[str] = ()
     # Host -> a digest of an authority -> why it does not vouch for the certificate that the host is to get.
     distrust: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
@@ -72,7 +74,7 @@ def fleet_gateway(certifier: Certifier, survey: Survey, run: FleetRun) -> Gatewa
     listener = secrets.listener() if secrets else deployed_state(survey)["listener"]
     recorded = deployed["members"] if deployed else {}
     dismissed = own.removed_hosts if secrets or not deployed else still_dismissed(deployed, run.outcomes)
-    membership = Membership(run.pattern, run.assigned, run.outcomes, dismissed)
+    membership = Membership(run.pattern, run.assigned, run.outcomes, dismissed, run.missed)
     members = membership.applied_to(recorded)
     updated = {name: member for name, member in members.items() if name in run.outcomes}
     if secrets:
@@ -90,7 +92,7 @@ def fleet_gateway(certifier: Certifier, survey: Survey, run: FleetRun) -> Gatewa
             _trust_problems(host, own.ca, updated, run),
         )
     )
-    pools = fleet_pools(host, members)
+    pools = fleet_pools(host, listener, members)
     if run.is_interim:
         updated = {name: member for name, member in updated.items() if member != recorded.get(name)}
     budget = memory_budget(paths.FLEET_GATEWAY, listener, survey["memory_bytes"], _has_engines(host, survey, run))
@@ -98,6 +100,8 @@ def fleet_gateway(certifier: Certifier, survey: Survey, run: FleetRun) -> Gatewa
     key = usable_key(keys, listener, (item["listener"] for item in members.values()))
     questions = _questions(host, pools, updated if run.is_interim else members, updated)
     has_new_ca = bool(own.ca) and own.ca != survey["gateway_ca"]
+    # A host that is down must not block a change of keys, so for those not reached this only warns.
+    notes = [*stale_hosts(pools).values(), *_notes(listener, state, membership, members, bool(secrets))]
     return Gateway(
         name=paths.FLEET_GATEWAY,
         address=address,
@@ -110,7 +114,7 @@ def fleet_gateway(certifier: Certifier, survey: Survey, run: FleetRun) -> Gatewa
         may_ask=all(opens(key, item) for item in (listener, *(member["listener"] for member in updated.values()))),
         secrets=secrets,
         extra_config=secrets.gateway_extra_config if secrets else {},
-        notes=[] if run.is_interim else _notes(listener, state, membership, members, bool(secrets)),
+        notes=[] if run.is_interim else notes,
         ca=own.ca,
         fleet_state={**state, "hosts": run.pattern, "members": members},
         planned_from=members_digest(deployed),
@@ -190,8 +194,7 @@ def _trust_problems(gateway: str, ca: str | None, updated: Mapping[str, Member],
 def _notes(
     listener: Listener, state: FleetState, membership: Membership, members: Mapping[str, Member], has_settings: bool
 ) -> list[str]:
-    # A host that is down must not block a change of keys, so for those not reached this only warns.
-    notes = [text for _code, text in checks.key_problems(listener, members)]
+    notes = []
     if unknown := sorted(set(membership.assigned) - {*members, *membership.outcomes, *membership.dismissed}):
         notes.append(f"It has no route to {', '.join(unknown)} yet. Deploy those hosts to add them.")
     if has_settings and (strangers := sorted(members.keys() - set(membership.assigned))):

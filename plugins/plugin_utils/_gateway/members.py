@@ -26,7 +26,7 @@ def member_of(host: str, address: str, listener: Listener, plan: Plan, states: S
             "max_model_len": service["max_model_len"],
             "max_requests": sum(instance["max_requests"] for instance in service["instances"]),
             "compute": rate * sum(len(instance["cpus"]) for instance in service["instances"]),
-            "embeds_with": model_label(service["model"]) if service["api"] == "embedding" else None,
+            "model": model_label(service["model"]),
             "takes_media": service["takes_media"],
             "state": (states or {}).get(name, "present"),
         }
@@ -109,6 +109,8 @@ class Membership:
     outcomes: Mapping[str, Outcome]
     # vllm_gateway_removed_hosts.
     dismissed: Collection[str] = ()
+    # Those that the run was to bring up to date, and could not reach.
+    missed: Collection[str] = ()
 
     @property
     def fresh(self) -> dict[str, Member | None]:
@@ -119,7 +121,11 @@ class Membership:
         """A host leaves only when the operator has said so. That this run did not see it says nothing."""
         renamed = former_names(recorded, self.outcomes)
         known = {*self.assigned, *recorded, *renamed}
-        merged = {**recorded, **{name: member for name, member in self.fresh.items() if name in known}}
+        merged: dict[str, Member | None] = {
+            name: {**member, "missed_a_run": True} if name in self.missed else member
+            for name, member in recorded.items()
+        }
+        merged |= {name: member for name, member in self.fresh.items() if name in known}
         leaving = {*self.dismissed, *renamed.values()}
         return {name: member for name, member in sorted(merged.items()) if member and name not in leaving}
 

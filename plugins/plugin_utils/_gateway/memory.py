@@ -47,6 +47,11 @@ class MemoryPlan:
         return self.buffer - BUFFER_OVERHEAD
 
     @property
+    def reserve(self) -> int:
+        """The connections that no source or key can take once it holds as many."""
+        return self.connections // 8
+
+    @property
     def reader_buffer(self) -> int:
         return self.size_limit + HEADER_ROOM
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ...module_utils._contracts.gateway import Member, Offer
+from ...module_utils._contracts.gateway import Listener, Member, Offer
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._system.haproxy import backend_name, fleet_backend_name, identifier, name_digest
 from .._engines.interfaces import default_routes
 from .._settings.service import DEFAULT_SERVICE
 from .listener import reachable_address, trusted_by
+from .stale import refused_keys, with_old_models
 
 # The largest weight that HAProxy allows a server.
 HEAVIEST = 256
@@ -52,6 +53,10 @@ class Pool:
     # Whether its health is the gateway's own.
     is_main: bool = True
     takes_media: bool = False
+    # The label of each key that only some of the servers accept -> those.
+    accepting: dict[str, list[str]] = field(default_factory=dict)
+    # Host -> what it lacks of the fleet's keys and model, in words.
+    stale: dict[str, str] = field(default_factory=dict)
 
     @property
     def capacity(self) -> int:
@@ -112,7 +117,7 @@ def host_pools(plan: Plan, states: Mapping[str, str]) -> list[Pool]:
     return pools
 
 
-def fleet_pools(gateway: str, members: Mapping[str, Member]) -> list[Pool]:
+def fleet_pools(gateway: str, listener: Listener, members: Mapping[str, Member]) -> list[Pool]:
     offers: dict[str, dict[str, Offer]] = {}
     for host, member in members.items():
         for offer in member["offers"]:
@@ -122,10 +127,18 @@ def fleet_pools(gateway: str, members: Mapping[str, Member]) -> list[Pool]:
     aliases: dict[tuple[tuple[str, int], ...], list[str]] = {}
     for name, by_host in sorted(offers.items()):
         aliases.setdefault(tuple((host, id(offer)) for host, offer in by_host.items()), []).append(name)
-    return [_fleet_pool(gateway, names, offers[names[0]], members) for names in aliases.values()]
+    return [_fleet_pool(gateway, listener, names, offers[names[0]], members) for names in aliases.values()]
 
 
-def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], members: Mapping[str, Member]) -> Pool:
+def _fleet_pool(
+    gateway: str, listener: Listener, names: list[str], offers: Mapping[str, Offer], members: Mapping[str, Member]
+) -> Pool:
+    outdated = with_old_models(offers, members)
+    refused = {host: refused_keys(listener, members[host]["listener"], names) for host in offers}
+    accepting = {
+        label: [identifier(host) for host in offers if label not in refused[host]]
+        for label in sorted(set().union(*refused.values()))
+    }
     most = max(offer["compute"] for offer in offers.values())
     servers = [
         Server(
@@ -135,6 +148,7 @@ def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], mem
             max_requests=offer["max_requests"],
             weight=_weight(offer["compute"], most),
             health_path=health_path(names[0]),
+            enabled=host not in outdated,
             certificate_name=members[host]["certificate_name"] if members[host]["listener"]["tls"] else None,
             trusted=trusted_by(members[host]["listener"]),
         )
@@ -142,8 +156,26 @@ def _fleet_pool(gateway: str, names: list[str], offers: Mapping[str, Offer], mem
     ]
     routes = [route for offer in offers.values() for route in offer["routes"]]
     shortest = min(offer["max_model_len"] for offer in offers.values())
-    media = any(offer["takes_media"] for offer in offers.values())
-    return Pool(fleet_backend_name(names[0]), names, shortest, servers, list(dict.fromkeys(routes)), takes_media=media)
+    stale = {host: f"the key {min(labels)}" for host, labels in refused.items() if labels}
+    return Pool(
+        fleet_backend_name(names[0]),
+        names,
+        shortest,
+        servers,
+        list(dict.fromkeys(routes)),
+        takes_media=any(offer["takes_media"] for offer in offers.values()),
+        accepting={label: hosts for label, hosts in accepting.items() if hosts},
+        stale=stale | dict.fromkeys(outdated, f"the model that the others serve as {names[0]}"),
+    )
+
+
+def stale_hosts(pools: list[Pool]) -> dict[str, str]:
+    """Host -> a sentence on what it lacks."""
+    return {
+        host: f"{host} lacks {what}, and gets no requests that need it. Deploy that host."
+        for pool in pools
+        for host, what in pool.stale.items()
+    }
 
 
 def address_from(gateway: str, host: str, member: Member) -> str:

@@ -7,7 +7,7 @@ from .._base.validation import Input
 
 class TaskVariables(Input):
     watchdog: bool = True
-    """Whether to run a watchdog that restarts replicas which hang."""
+    """Whether to run a watchdog that restarts replicas which hang, or which fail real requests."""
     verify_models: bool = False
     """Whether status and deploy read every downloaded model file in use, and hold it to its checksum."""
     remove_models: bool = False

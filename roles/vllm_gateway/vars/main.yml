@@ -31,6 +31,7 @@ __vllm_gateway_fleet_progress:
   plans: >-
     {{ lookup('cpuserve.llm._results', '__vllm_plan', hosts=__vllm_gateway_considered, keys=['outcome', 'distrusted_by']) }}
   done: "{{ lookup('cpuserve.llm._results', '__vllm_done', hosts=__vllm_gateway_considered) }}"
+  contacts: "{{ lookup('cpuserve.llm._results', '__vllm_observed', hosts=groups['all'], keys=['unreachable']) }}"
 
 __vllm_gateway_answer_timeout: "{{ vllm_start_timeout | default(1800) }}"
 

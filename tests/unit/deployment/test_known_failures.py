@@ -169,7 +169,7 @@ def test_heads_that_the_parallel_size_does_not_divide():
 
 
 def test_an_engine_that_dies_with_status_zero():
-    assert {"Restart=always", "StartLimitIntervalSec=3600"} <= set(files().splitlines())
+    assert {"Restart=always", "StartLimitIntervalSec=0"} <= set(files().splitlines())
 
 
 def test_orphans_that_hold_the_memory():

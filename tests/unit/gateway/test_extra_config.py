@@ -139,7 +139,7 @@ class OnHost(ActionModule):
 
     def update_routes(self):
         found = survey(gateways={"gateway": None, "fleet-gateway": json.loads(self.files["gateway.json"])})
-        self.act({"name": "fleet-gateway", "survey": found, "fleet": {"plans": {}, "done": {}}})
+        self.act({"name": "fleet-gateway", "survey": found, "fleet": {"plans": {}, "done": {}, "contacts": {}}})
 
 
 @pytest.mark.parametrize(("extra", "read"), [(EVERYWHERE, ["extra.json"]), (None, [])])

@@ -320,4 +320,4 @@ def test_the_engine_hears_whose_request_it_is_and_its_limit_whatever_the_client_
     forged = {"x_cpuserve_key_label": "ops", "x_cpuserve_at_once": "99"}
     replies = [call(front, key, **forged).json for key in ("narrow-key", "jobs-key")]
     told = [(reply["x-cpuserve-key-label"], reply.get("x-cpuserve-at-once")) for reply in replies]
-    assert told == [("narrow", "1"), ("jobs", None)]
+    assert told == [("narrow", "1"), ("jobs", "")]

@@ -37,6 +37,12 @@ STORIES = {
     "VllmGatewayDown": {f'up{{{AT},cpuserve="gateway"}}': gauge(1, 0)},
     "VllmUsageUnknown": {f'up{{{AT},cpuserve="usage"}}': gauge(1, 0), f'up{{{AT},cpuserve="gateway"}}': gauge(1, 1)},
     "VllmRestartLoop": {f"cpuserve_restarts_total{{{USAGE}}}": counter(0.04, 0.2)},
+    "VllmReplicaFailing": {
+        f"up{{{REPLICA}}}": gauge(1, 1),
+        f'haproxy_server_status{{{POOL},server="default-0",state="DOWN"}}': gauge(0, 1),
+    },
+    "VllmHarmfulRequests": {f'cpuserve_team_refusals_total{{{AT},team="app",status="422"}}': counter(0, 1)},
+    "VllmHostStale": {f"cpuserve_stale_hosts{{{AT}}}": gauge(0, 1)},
     "VllmCacheNearlyFull": {f"vllm:kv_cache_usage_perc{{{REPLICA}}}": gauge(0.9, 0.97)},
     "VllmPreemptions": {f"vllm:num_preemptions_total{{{REPLICA}}}": counter(0, 1)},
     "VllmQueueWait": {

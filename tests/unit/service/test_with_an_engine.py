@@ -54,13 +54,13 @@ def test_the_watchdog_tells_a_frozen_worker_from_one_that_answers(watchdog, serv
         (tmp_path / "proc" / pid / "stat").symlink_to(f"/proc/{pid}/stat")
     watchdog.Path, replica.start = lambda _proc: tmp_path / "proc", lambda: "the same start"
     before, watchdog.PATIENCE_SECONDS = replica.tokens(), 20
-    assert (list(replica.worker_seconds()), replica.is_hung("the same start")) == ([worker], False)
+    assert (list(replica.worker_seconds()), replica.status_for(replica.proof, "the same start")) == ([worker], 200)
     assert len(before) == 1
     assert replica.tokens() != before
     watchdog.PATIENCE_SECONDS = 1
     os.kill(int(worker), signal.SIGSTOP)
     try:
-        assert replica.is_hung("the same start")
+        assert replica.status_for(replica.cheapest, "the same start") is None
     finally:
         os.kill(int(worker), signal.SIGCONT)
 

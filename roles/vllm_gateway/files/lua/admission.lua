@@ -1,7 +1,7 @@
 -- Managed by cpuserve.llm. The next deploy undoes any edit.
 -- The decisions of a gateway that HAProxy's rules cannot make.
 
-local WAIT_SECONDS, MOST_WAITING, POLL_MS, GRACE_MS = 15, 128, 20, 200
+local WAIT_SECONDS, MOST_WAITING, POLL_MS = 15, 128, 20
 local waiting = {}
 
 -- Key label -> its number of large requests that the table tracks now.
@@ -41,8 +41,21 @@ core.register_action("admit", { "http-req" }, function(txn, places)
     if admitted then txn:set_var("txn.admitted", true) end
 end, 1)
 
--- A client can have its answer, and send the next request, before HAProxy has closed the books on the last one.
-core.register_action("let_requests_end", { "http-req" }, function() core.msleep(GRACE_MS) end)
+core.register_action("pause", { "http-req", "http-res" }, function(_, ms) core.msleep(tonumber(ms)) end, 1)
+
+-- Of the servers that accept the request's key: the one that has its conversation, or else the least loaded.
+core.register_action("choose_server", { "http-req" }, function(txn, backend)
+    local least = math.huge
+    for name in txn:get_var("txn.accepting"):gmatch("%S+") do
+        local stats = core.backends[backend].servers[name]:get_stats()
+        local is_home = txn:get_var("txn.returning") and stats.sid == txn:get_var("txn.home")
+        local load = is_home and 0 or (stats.scur + stats.qcur + 1) / stats.uweight
+        if stats.status:find("^UP") and load < least then
+            least = load
+            txn:set_var("txn.server", name)
+        end
+    end
+end, 1)
 
 -- A worker that a reload has replaced no longer checks health, and its keys and routes may be out of date.
 core.register_action("find_successor", { "http-req" }, function(txn, path)

@@ -24,7 +24,7 @@ local function page()
 end
 
 core.register_service("refusals", "http", function(applet)
-    local text = page()
+    local text = page() .. "cpuserve_stale_hosts " .. applet:get_var("txn.stale_hosts") .. "\n"
     applet:set_status(200)
     applet:add_header("content-type", "text/plain; version=0.0.4")
     applet:add_header("content-length", #text)

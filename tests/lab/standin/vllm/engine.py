@@ -4,18 +4,24 @@ import ctypes
 import json
 import mmap
 import os
+import signal
 import threading
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-TOKEN_SECONDS = 0.02
+
+class EngineError(Exception):
+    pass
 
 
 class Engine:
     def __init__(self, options):
         self.options = options
-        self.generated = 0
-        self.places = threading.Semaphore(options.max_num_seqs)
+        self.generated, self.running = 0, []
+        # A file in the working directory makes the sickness outlast a restart.
+        self.is_sick = Path(f"sick-{options.port}").exists()
+        self._places = threading.Semaphore(options.max_num_seqs)
         self._turn = threading.Lock()
         orders, self._orders = os.pipe()
         self._replies, replies = os.pipe()
@@ -24,14 +30,31 @@ class Engine:
             os.close(self._orders)
             work(orders, replies, cache_bytes(options))
         os.close(replies)
+        os.close(orders)
         if not os.read(self._replies, 1):
             raise RuntimeError("The worker died while it started.")
 
-    def step(self, busy_seconds=0, token_seconds=None):
-        time.sleep(token_seconds or TOKEN_SECONDS)
+    def suffer(self, fault):
+        """A sick engine fails every request while its health URL answers."""
+        self.is_sick |= fault == "sicken"
+        if fault == "crash":
+            os.kill(self.worker, signal.SIGKILL)
+
+    @contextmanager
+    def place(self):
+        with self._places:
+            self.running.append(None)
+            try:
+                yield
+            finally:
+                self.running.pop()
+
+    def step(self, busy_seconds=0):
         with self._turn:
-            os.write(self._orders, bytes([busy_seconds]))
-            os.read(self._replies, 1)
+            with suppress(BrokenPipeError):
+                os.write(self._orders, bytes([busy_seconds]))
+            if not os.read(self._replies, 1) or self.is_sick:
+                raise EngineError
             self.generated += 1
 
     def metrics(self):
@@ -43,6 +66,7 @@ class Engine:
         blocks = cache_bytes(options) // (token_bytes * options.block_size)
         return (
             f'vllm:cache_config_info{{block_size="{options.block_size}",num_gpu_blocks="{blocks}"}} 1.0\n'
+            f'vllm:num_requests_running{{engine="0"}} {len(self.running)}.0\n'
             f'vllm:generation_tokens_total{{engine="0"}} {self.generated}.0\n'
         )
 

@@ -3,17 +3,19 @@
 import argparse
 import json
 import os
+import select
 import socket
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from vllm.engine import Engine
+from vllm.engine import Engine, EngineError
 
 IGNORED = ("--max-num-batched-tokens", "--shutdown-timeout", "--disable-access-log-for-endpoints", "--chat-template")
 IGNORED += ("--max-loras", "--max-lora-rank", "--middleware")
-START_SECONDS = 1.5
+START_SECONDS, TOKEN_SECONDS, DYING_SECONDS = 1.5, 0.02, 0.5
+FAILURE = {"error": {"message": "EngineCore encountered an issue.", "type": "InternalServerError", "code": 500}}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -36,8 +38,12 @@ class Handler(BaseHTTPRequestHandler):
             return self.fail(404, "The model does not exist.")
         if len(json.dumps(request.get("messages") or request.get("prompt")).split()) > options.max_model_len:
             return self.fail(400, f"This model's maximum context length is {options.max_model_len} tokens.")
-        with self.server.engine.places:
-            return self.stream(request) if request.get("stream") else self.complete(request)
+        self.server.engine.suffer(request.get("fault"))
+        with self.server.engine.place():
+            try:
+                return self.stream(request) if request.get("stream") else self.complete(request)
+            except EngineError:
+                return self.break_off() if request.get("stream") else self.reply(500, json.dumps(FAILURE))
 
     def chunks(self):
         body = b""
@@ -49,7 +55,12 @@ class Handler(BaseHTTPRequestHandler):
     def tokens(self, request):
         options = self.server.engine.options
         for index in range(request.get("max_tokens", 16)):
-            self.server.engine.step(0 if index else request.get("busy_seconds", 0), request.get("token_seconds"))
+            # As in vLLM, a request ends at the first step after its client has hung up.
+            if select.select([self.connection], [], [], request.get("token_seconds") or TOKEN_SECONDS)[0]:
+                raise ConnectionResetError
+            if request.get("fault") == "its own":
+                raise EngineError
+            self.server.engine.step(0 if index else request.get("busy_seconds", 0))
             yield (
                 " word"
                 if index
@@ -70,6 +81,10 @@ class Handler(BaseHTTPRequestHandler):
         for word in self.tokens(request):
             self.event(json.dumps({"choices": [{"index": 0, "delta": {"content": word}, "finish_reason": None}]}))
         self.event(json.dumps({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]}))
+        self.event("[DONE]")
+
+    def break_off(self):
+        self.event(json.dumps(FAILURE))
         self.event("[DONE]")
 
     def event(self, data):
@@ -117,6 +132,7 @@ def main():
     threading.Thread(target=server.serve_forever, daemon=True).start()
     # Like vLLM, it exits with status 0 when its worker dies.
     os.waitpid(engine.worker, 0)
+    time.sleep(DYING_SECONDS)
 
 
 if __name__ == "__main__":
