@@ -13,7 +13,7 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
+.PHONY: test-healing test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
 .PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
 .PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms test-arm bench-sglang test-agents test-gguf
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
@@ -42,7 +42,7 @@ lint: tools
 	ruff check .
 	ruff format --check .
 	mypy -p ansible_collections.cpuserve.llm.plugins
-	mypy roles/vllm/files/*.py
+	mypy roles/*/files/*.py
 	vllm=$$(python -c '$(VLLM_SOURCE)' | tail -n 1) && test -d "$$vllm" \
 		&& MYPYPATH=$(PACKAGE)/src:$$vllm mypy --no-site-packages --cache-dir=$(BUILD)/mypy-package \
 		$(PACKAGE)/src $(PACKAGE)/*.py
@@ -71,6 +71,9 @@ test-faults: tools system ## That fleet under faults
 
 test-mistakes: tools system ## Operators' mistakes, a dead host and slow clients, each under streaming load
 	molecule test -s mistakes
+
+test-healing: tools system ## Sick replicas, harmful requests, overlapping runs and a dead gateway, each under streaming load
+	molecule test -s healing
 
 test-soak: tools system ## OPERATIONS random changes, faults and interruptions on a fleet under load. It takes hours
 	OPERATIONS=$(or $(OPERATIONS),200) SEED=$(or $(SEED),1) molecule test -s soak

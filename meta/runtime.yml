@@ -4,6 +4,8 @@ plugin_routing:
   modules:
     _removal:
       action_plugin: cpuserve.llm._job
+    _reservation:
+      action_plugin: cpuserve.llm._job
     _trial:
       action_plugin: cpuserve.llm._job
     _verify_models:

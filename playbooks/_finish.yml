@@ -35,3 +35,11 @@
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm
         tasks_from: report
+
+    - name: Fail if a fleet gateway was left out # noqa: run-once[task]
+      ansible.builtin.fail:
+        msg: >-
+          The hosts are done, but the fleet gateway {{ __vllm_gateways_missed | join(', ') }} could not be read.
+          It keeps its earlier keys and routes. Deploy it before it takes clients again.
+      run_once: true
+      when: __vllm_gateways_missed is defined

@@ -66,3 +66,15 @@
   ansible.builtin.import_playbook: _finish.yml
   vars:
     __vllm_gateways_are_set_up: true
+
+- name: Judge the fleet gateways
+  hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
+  strategy: linear
+  gather_facts: false
+  tasks:
+    - name: Fail a fleet gateway that was left out
+      ansible.builtin.fail:
+        msg: >-
+          The rest is done, but the fleet gateway {{ inventory_hostname }} is unreachable.
+          It keeps its earlier keys and routes. Deploy it before it takes clients again.
+      when: __vllm_gateway_found.unreachable is defined

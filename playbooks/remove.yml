@@ -15,6 +15,11 @@
         name: cpuserve.llm.vllm
         tasks_from: remove
 
+    - name: Release
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: release
+
 - name: Remove the fleet gateways that have no host left
   hosts: "{{ 'vllm_gateway' if 'vllm_gateway' in groups else '!all' }}"
   strategy: linear

@@ -32,5 +32,10 @@
       ansible.builtin.fail:
         msg: "{{ inventory_hostname }}: {{ __vllm_troubles | join(' ') }}"
       vars:
-        __vllm_troubles: "{{ __vllm_gateway_status.report.problems + __vllm_gateway_status.report.drift }}"
+        __vllm_holders: >-
+          {{ lookup('cpuserve.llm._results', '__vllm_gateway_status', hosts=ansible_play_hosts_all, keys=['holds']).values()
+             | select('eq', {'holds': __vllm_gateway_status.holds or 'nothing'}) | list | length }}
+        __vllm_troubles: >-
+          {{ __vllm_gateway_status.report.problems + __vllm_gateway_status.report.drift
+             + ['Another gateway holds the floating address too. Let VRRP pass between them.'] * (__vllm_holders | int > 1) }}
       when: __vllm_troubles | length > 0

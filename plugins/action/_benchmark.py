@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import TypedDict, cast
 
@@ -10,15 +12,17 @@ from ..module_utils._contracts.gateway import Listener
 from ..module_utils._contracts.host import HostFacts
 from ..module_utils._contracts.load import BenchmarkResult, CapacityResult
 from ..module_utils._contracts.raw import RawJson
-from ..module_utils._contracts.record import State
+from ..module_utils._contracts.record import Record, State
 from ..module_utils._contracts.reports import HostBenchmark
 from ..module_utils._contracts.survey import Survey
+from ..module_utils._load.benchmark import benchmark_loads
+from ..module_utils._load.capacity import capacity_steps
 from ..module_utils._load.meter import planned_requests
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
     from ..plugin_utils._analysis.conditions import benchmarked_service, describe_service
-    from ..plugin_utils._analysis.measurable import measurable_services
+    from ..plugin_utils._analysis.measurable import expected_seconds, measurable_services, served_now
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._deploy.installation.choice import require_todays_code
     from ..plugin_utils._deploy.speed import calibration_orders, conditions_of, predictor_of
@@ -29,7 +33,9 @@ if HAS_PYDANTIC:
     from ..plugin_utils._settings.variables import Variables, read_variables
 
 
-class Arguments(TypedDict):
+class Arguments(TypedDict, total=False):
+    # Whether only to say what it would take out, and for how long.
+    only_choose: bool
     variables: RawJson
     facts: HostFacts
     survey: Survey
@@ -46,6 +52,14 @@ class ActionModule(Action[Arguments]):
         record, names = measurable_services(survey, *states)
         if capacity and not self.claims(["capacity", kind_of(record["plan"])]):
             return {"skipped": True, "msg": "Another host of this kind is measured."}
+        seconds = {name: self._seconds(record, name, args["facts"], variables) for name in names}
+        if args.get("only_choose"):
+            running = Counter(paths.service_of(name) for name, one in survey["instances"].items() if one["running"])
+            alone = (name for name in names if running[name] < 2)
+            return {"interrupts": served_now(record, survey, alone), "seconds": sum(seconds.values())}
+        self.report(
+            f"is measured for about {math.ceil(sum(seconds.values()) / 60)} min, if it is as fast as predicted."
+        )
         if self._task.check_mode:
             return {"changed": capacity, "msg": f"It would measure {', '.join(names)}."}
         gateway = survey["gateways"][paths.HOST_GATEWAY]
@@ -56,7 +70,7 @@ class ActionModule(Action[Arguments]):
         for name in names:
             own = {"service": name, "targets": variables.targets(name)}
             once = {"conditions": conditions_of(record, name, args["facts"])}
-            result = self.run_job("_benchmark", options | own, once)
+            result = self.run_job("_benchmark", options | own, once, seconds[name])
             if result.get("failed"):
                 return result
             if capacity:
@@ -70,6 +84,13 @@ class ActionModule(Action[Arguments]):
                 predicted = predictor.speed(load["concurrency"] for load in loads if load["concurrency"] <= limit)
                 measured["services"][name] = benchmarked_service(describe_service(record, name), loads, predicted)
         return {"changed": capacity, **measured}
+
+    def _seconds(self, record: Record, name: str, facts: HostFacts, variables: Variables) -> float:
+        service, measuring = record["plan"]["services"][name], variables.measuring
+        loads = benchmark_loads(service, measuring.benchmark_concurrency)
+        if measuring.benchmark_mode == "capacity":
+            loads = [load for _ladder, load in capacity_steps(service)]
+        return expected_seconds(loads, service, predictor_of(record, name, facts).level)
 
     def _calibrate(self, survey: Survey, facts: HostFacts, variables: Variables) -> Mapping[str, object]:
         record = survey["record"]

@@ -12,7 +12,7 @@ from typing import Literal, TypedDict
 from ..module_utils._base import paths
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._contracts.deployment import HostPlan
-from ..module_utils._contracts.gateway import EXTRA_FILE, ExtraConfig
+from ..module_utils._contracts.gateway import EXTRA_FILE, ExtraConfig, Peer
 from ..module_utils._contracts.raw import RawJson
 from ..module_utils._contracts.survey import Survey
 from ..module_utils._gateway.files import CONFIG
@@ -35,6 +35,8 @@ class FleetProgress(TypedDict):
     done: dict[str, dict[str, bool]]
     # The hosts that the run has tried to connect to -> whether they were unreachable.
     contacts: dict[str, dict[str, bool]]
+    # The fleet gateways that the run has checked -> each as a peer.
+    checked: dict[str, dict[str, Peer | None]]
 
 
 class Arguments(TypedDict, total=False):
@@ -73,7 +75,7 @@ class ActionModule(Action[Arguments]):
             # A host's own are in the table of plans.
             if is_fleet:
                 self.cache.get(["key changes", self.host], lambda: self._name_key_changes(gateway, args["survey"]))
-            return {}
+            return {"peer": gateway.peer}
         result = self._set_up(gateway, args)
         if result.get("undone") and not is_fleet and args["planned"]["instance_changes"]:
             # The files that it went back to know nothing of the replicas as they are now.
@@ -101,7 +103,11 @@ class ActionModule(Action[Arguments]):
 
     def _fleet(self, args: Arguments, certifier: Certifier) -> Gateway:
         survey, plans, done = args["survey"], args["fleet"]["plans"], args["fleet"]["done"]
-        contacts = args["fleet"]["contacts"]
+        contacts, checked = args["fleet"]["contacts"], args["fleet"]["checked"]
+        others = [name for name in self.task_vars["groups"].get("vllm_gateway", []) if name != self.host]
+        absent = [
+            name for name in others if self.variables_of(name, ["gateway_state"]).get("gateway_state") == "absent"
+        ]
         pattern = args.get("hosts") or deployed_state(survey)["hosts"]
         # These steps come before any host is activated, and judge the hosts as they are planned to be.
         looking_ahead = args.get("step") in ("check", "credentials")
@@ -113,6 +119,8 @@ class ActionModule(Action[Arguments]):
             keys=args.get("keys"),
             is_interim=args.get("step") == "interim",
             missed=[host for host, contact in contacts.items() if contact.get("unreachable")],
+            other_gateways=others,
+            peers={name: checked[name]["peer"] for name in others if checked.get(name)} | dict.fromkeys(absent),
             distrust={host: planned.get("distrusted_by", {}) for host, planned in plans.items()},
         )
         return fleet_gateway(certifier, survey, run)

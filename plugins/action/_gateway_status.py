@@ -12,7 +12,8 @@ from ..module_utils._contracts.reports import FleetGatewayReport
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
-    from ..plugin_utils._analysis.gateway_health import expiring, gateway_report, refusal_warnings
+    from ..plugin_utils._analysis.gateway_health import gateway_report, gateway_warnings
+    from ..plugin_utils._gateway.peers import floating_address
     from ..plugin_utils._reports.status import gateways_text
 
 
@@ -35,6 +36,10 @@ class ActionModule(Action[Arguments]):
         }
         if view:
             report = gateway_report(view, args["variables"], self.hosts_matching(args["hosts"]), not args["is_absent"])
-        soon = [*expiring(view["state"]), *refusal_warnings(view["harmful_requests"])] if view else []
+        soon = gateway_warnings(view) if view else []
         say(f"\n{gateways_text({self.host: report}, {self.host: soon})}\n")
-        return {"report": report, "soon": soon}
+        floating = floating_address(view["state"]) if view else None
+        holds = bool(view and view["holds_floating_address"])
+        if floating:
+            say(f"{self.host} {'holds' if holds else 'stands by for'} {floating}.\n")
+        return {"report": report, "soon": soon, "holds": floating if holds else None}

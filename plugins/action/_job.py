@@ -1,4 +1,4 @@
-"""Runs a private module that takes long, printing its progress. meta/runtime.yml says which modules."""
+"""Runs a private module in the name of this run, printing its progress. meta/runtime.yml says which."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from ..plugin_utils._base.action import Action
 
 
 class ActionModule(Action[RawJson]):
-    """The arguments are the module's own, and the module checks them."""
+    """The arguments are the module's own, but for ``seconds``, which a measurement will take."""
 
     def act(self, args: RawJson) -> RawJson:
-        return self.run_job(self._task.action.rpartition(".")[2], args)
+        seconds = args.pop("seconds", None)
+        return self.run_job(self._task.action.rpartition(".")[2], args, seconds=seconds and float(seconds))

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypedDict
 
-from ansible.errors import AnsibleError
-
 from ..module_utils._base.errors import OperatorError
 from ..module_utils._contracts.deployment import GatewayIntent, HostPlan
 from ..module_utils._contracts.gateway import ServingAnswer
 from ..module_utils._contracts.record import State
 from ..module_utils._contracts.survey import Survey
-from ..plugin_utils._base.action import HAS_PYDANTIC, Action, native
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
     from ..plugin_utils._fleet.fronts import Front
@@ -80,11 +78,7 @@ class ActionModule(Action[Arguments]):
         return schedule
 
     def _names_in_inventory(self, host: str) -> Mapping[str, State]:
-        own = self.task_vars["hostvars"][host]
-        try:
-            return names_in_inventory({name: native(own.get(f"vllm_{name}")) for name in DECIDING_VARIABLES})
-        except AnsibleError:  # it depends on what only a play gives a host
-            return {}
+        return names_in_inventory(self.variables_of(host, DECIDING_VARIABLES))
 
     def _require_lockstep(self) -> None:
         strategy = self._task.get_play().strategy

@@ -58,7 +58,7 @@ def main() -> None:
         rollout = Rollout({}, {}, params["drain_timeout"], params["start_timeout"], progress)
         return record_capacity(record, name, gateway, seed, rollout)
 
-    finish(module, job.run_slice(params, work))
+    finish(module, job.run_slice(params, work, is_change=False))
 
 
 if __name__ == "__main__":

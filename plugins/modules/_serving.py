@@ -15,6 +15,7 @@ EXAMPLES = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._base import reservation
 from ..module_utils._base.outcome import Answer, finish, outcome
 from ..module_utils._gateway.serving import fleet_view, fleet_view_for, host_serving
 from ..module_utils._service import configs
@@ -31,7 +32,11 @@ def main() -> None:
     def work() -> Answer:
         record = configs.record_of(configs.linked(configs.CURRENT))
         fleet = fleet_view_for(leaving, module.params["dismissed"]) if leaving else fleet_view()
-        return {"fleet": fleet, "own": host_serving(record, configs.read_states())}
+        return {
+            "fleet": fleet,
+            "reservation": reservation.current(),
+            "own": host_serving(record, configs.read_states()),
+        }
 
     finish(module, outcome(work))
 

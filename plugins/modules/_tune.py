@@ -45,7 +45,7 @@ def main() -> None:
         tuner = Tuner(candidates, params["goal"], params["targets"], rollout, time.monotonic() + params["seconds"])
         return tuner.tune(configs.current_record(params["service"]), params["service"], params["axes"])
 
-    finish(module, job.run_slice(params, work))
+    finish(module, job.run_slice(params, work, is_change=False))
 
 
 if __name__ == "__main__":

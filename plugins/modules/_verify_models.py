@@ -22,7 +22,9 @@ from ..module_utils._service.models import verify_downloads
 
 def main() -> None:
     module = AnsibleModule(job.ARGUMENTS)
-    finish(module, job.run_slice(module.params, lambda progress: {"notes": verify_downloads(progress)}))
+    finish(
+        module, job.run_slice(module.params, lambda progress: {"notes": verify_downloads(progress)}, is_change=False)
+    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import yaml
 
 from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, ROOT, models, registry, released, vm, wheels
 from lab.containers import AUTHORITIES, KEY, NETWORK, SUBNET, Container, build_images, podman
-from support.certificates import pair
+from support.certificates import authority_of, pair
 
 API_KEY = "lab-key-7f3a 'quoted\" 100%,$HOME"
 HUB_TOKEN = "hf_labtoken5d41402abc"
@@ -208,8 +208,32 @@ class TwoModels(Fleet):
 
     def engines(self):
         both = {"vllm_services": {"default": {}, "side": {"model": "lab/other", "served_names": [SIDE]}}}
-        names = [container.name for container in self.containers[1:]]
+        names = [container.name for container in self.containers[1:4]]
         return super().engines()[0], dict(zip(names, (both, both, {}), strict=True))
+
+
+class TwoGateways(TwoModels):
+    """The last container is a second fleet gateway, and the two share a floating address."""
+
+    def groups(self):
+        groups, authority = super().groups(), authority_of(self)
+        groups["vllm_gateway"]["vars"]["vllm_gateway_floating_address"] = self.floating_address
+        groups["vllm_gateway"]["hosts"] = {
+            gate.name: pair(authority, gate.name, gate.address, self.floating_address, prefix="vllm_")
+            for gate in (self.containers[0], self.containers[-1])
+        }
+        return groups
+
+    @property
+    def floating_address(self):
+        return f"{SUBNET}.{int(self.containers[0].address.rpartition('.')[2]) + 9}"
+
+
+class Healing(TwoGateways):
+    """Four replicas of one model."""
+
+    def engines(self):
+        return super().engines()[0], {"host-12": {"vllm_replicas": 2}, "host-13": {}, "spare": {}}
 
 
 class Upgrade(Fleet):
@@ -340,7 +364,15 @@ MISHANDLED = [
 ]
 SOAKED = [
     Container("soak-gate", "1g", 12, f"{SUBNET}.70"),
-    *(Container(f"soak-{number}", "10g", 12, f"{SUBNET}.{70 + number}") for number in (1, 2, 3)),
+    *(Container(f"soak-{number}", "10g", 12 + number // 3, f"{SUBNET}.{70 + number}") for number in (1, 2, 3)),
+    Container("soak-gate-2", "1g", 13, f"{SUBNET}.74"),
+]
+HEALING = [
+    Container("gate-12", "1g", 12, f"{SUBNET}.20"),
+    Container("host-12", "12g", 12, f"{SUBNET}.21"),
+    Container("host-13", "12g", 13, f"{SUBNET}.22"),
+    Container("spare", "6g", 12, f"{SUBNET}.23"),
+    Container("gate-13", "1g", 13, f"{SUBNET}.24"),
 ]
 SPEED = {
     "vllm_port": 18002,
@@ -463,7 +495,8 @@ BENCHES = {
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
         Fleet("watching", [GATE, LARGE, MEDIUM, SMALL], 18090),
         TwoModels("mistakes", MISHANDLED, 18084),
-        TwoModels("soak", SOAKED, 18083),
+        TwoGateways("soak", SOAKED, 18083),
+        Healing("healing", HEALING, 18067),
         RealFleet("real_fleet", [GATE, LARGE, replace(MEDIUM, debian=13)], 18095),
         Machine("vm", [vm.Guest("numa", 22210, (18010, 19410, 18020), 18089, 18189)], 18089),
     )

@@ -66,6 +66,8 @@ class Container:
         if self.address and podman("network", "exists", NETWORK, check=False).returncode:
             podman("network", "create", "--internal", f"--subnet={SUBNET}.0/24", f"--gateway={SUBNET}.1", NETWORK)
         network = [f"--network={NETWORK}", f"--ip={self.address}", "--dns=none"] if self.address else ["--network=host"]
+        # For keepalived, and only in a network namespace of the container's own.
+        network += ["--cap-add=NET_ADMIN,NET_RAW"] if self.address else []
         podman(
             *("run", "--detach", f"--name={self.podman_name}", f"--hostname={self.name}", "--systemd=always", *network),
             *(f"--memory={self.memory}", "--shm-size=2g", "--cap-add=SYS_ADMIN,SYS_NICE", "--pids-limit=8192"),
@@ -123,6 +125,17 @@ class Container:
             for half in halves:
                 subprocess.run([*route, "delete", "blackhole", half], check=True)
 
+    @contextmanager
+    def unplugged(self):
+        """Its link dies, and then all of its processes. Afterwards it boots."""
+        podman("exec", self.podman_name, "ip", "link", "set", "eth0", "down")
+        podman("stop", "--time=0", self.podman_name)
+        try:
+            yield
+        finally:
+            podman("start", self.podman_name)
+            self.wait_for_ssh()
+
     def remove(self):
         podman("rm", "--force", "--ignore", "--volumes", "--time=0", self.podman_name)
 
@@ -167,7 +180,11 @@ def derived_image(base):
 def host_packages(debian, is_offline):
     """A host with no route out has what a deploy would install, for a virtual environment and for an image."""
     platform = describe_platform(f"debian-{debian}")
-    return BARE_PACKAGES + TOOLS + [*platform["packages"], *platform["image_packages"], "haproxy"] * is_offline
+    return (
+        BARE_PACKAGES
+        + TOOLS
+        + [*platform["packages"], *platform["image_packages"], "haproxy", "keepalived"] * is_offline
+    )
 
 
 def image(debian, is_offline):

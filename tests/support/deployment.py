@@ -50,6 +50,8 @@ def survey(system="debian-13", **changes):
         **{key: [] for key in ("missing_packages", "users", "listeners", "runtimes", "intact", "routed")},
         "serving": {"offered": {}, "healthy": []},
         "gateway_ca": "",
+        "addresses": [{"interface": "eth0", "address": "192.0.2.10", "prefix": 24}],
+        **dict.fromkeys(("has_peer_key", "has_keepalived", "is_busy"), False),
         "revoked": {"gateway": {}, "fleet-gateway": {}},
         "own_certificates": {"gateway": "", "fleet-gateway": ""},
         "checksums": {},

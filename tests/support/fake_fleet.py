@@ -18,7 +18,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._system.haproxy impor
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.activation import describe_restart
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.fronts import Front
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.guard import require_capacity
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.guard import awaited_runs
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.schedule import schedule_rollout
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import FleetRun, fleet_gateway
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import (
@@ -137,7 +137,15 @@ class FakeFleet:
 
     def view(self):
         healthy = {name: sorted(self._reachable(member["address"], name)) for name, member in self._members().items()}
-        return {"state": self.state, "ca": "", "routed": [*healthy], "healthy": healthy, "failures": {}, "problems": []}
+        return {
+            "state": self.state,
+            "ca": "",
+            "routed": [*healthy],
+            "healthy": healthy,
+            "failures": {},
+            "problems": [],
+            "reserved": {},
+        }
 
     def answer(self, address):
         with self.machines[address].entered() as machine:
@@ -270,7 +278,9 @@ class Run:
             host: self.fleet.answer(self.addresses[host]) for host in watch["witnesses"] if self._machine(host).is_on
         }
         view = narrowed(self.fleet.view(), watch["leaving"], watch["dismissed"].get(GATEWAY, []))
-        require_capacity(watch, answers | {GATEWAY: {"fleet": view}})
+        answers |= {GATEWAY: {"fleet": view}}
+        unreserved = {host: {"fleet": view, "reservation": None, **answer} for host, answer in answers.items()}
+        assert awaited_runs(watch, unreserved, self.stamp, {}) == {}
 
     def _activate(self, batch):
         """Its hosts work side by side, so one that fails does not stop the others."""

@@ -120,13 +120,22 @@ class Operator:
         podman("cp", str(path), f"{self.bench.container(name).podman_name}:{target}")
         host.check_output("chmod -R a+rX %s", str(Path(target).parent))
 
+    def ask_haproxy(self, name, command, gateway="gateway"):
+        script = "import socket,sys; s=socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); "
+        script += "s.sendall(sys.argv[2].encode() + b'\\n'); print(s.makefile().read())"
+        return self.host(name).check_output(
+            "python3 -c %s %s %s", script, f"/run/cpuserve-{gateway}/admin.sock", command
+        )
+
+    def holders(self):
+        """The fleet gateways that have the floating address."""
+        gates = (self.bench.containers[0], self.bench.containers[-1])
+        shown = {gate.name: podman("exec", gate.podman_name, "ip", "address", check=False).stdout for gate in gates}
+        return [name for name, text in shown.items() if f" {self.bench.floating_address}/" in text]
+
     def rotation(self, name, gateway="gateway"):
         """Server -> its status in HAProxy."""
-        script = "import socket,sys; s=socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); "
-        script += "s.sendall(b'show stat -1 4 -1\\n'); print(s.makefile().read())"
-        rows = (
-            self.host(name).check_output("python3 -c %s %s", script, f"/run/cpuserve-{gateway}/admin.sock").split("\n")
-        )
+        rows = self.ask_haproxy(name, "show stat -1 4 -1", gateway).split("\n")
         return {
             row[1]: row[17]
             for row in (line.split(",") for line in rows[1:] if line)

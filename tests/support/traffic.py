@@ -4,7 +4,8 @@ import random
 import ssl
 import threading
 import time
-from collections import Counter
+import uuid
+from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -16,6 +17,7 @@ WORDS = ["river", "stone", "market", "window", "garden", "letter", "summer", "en
 LONGEST_LOAD_SECONDS = 1500
 # For the stand-in. Each token costs the client, both gateways and the engine some CPU, which the playbooks need.
 HALF_A_SECOND = {"tokens": 5, "extra_body": {"token_seconds": 0.1}}
+End = namedtuple("End", "started ended error")
 
 
 def client(url, key="none", ca=None):
@@ -63,20 +65,26 @@ def burst(api, model, count, tokens, **extra):
 
 
 @contextmanager
-def steady_load(api, model, clients, tokens=8, at_least=1, **options):
-    """Streams while the block runs, and on to ``at_least`` requests. Yields counters of answers and failures."""
+def steady_load(api, model, clients, tokens=8, at_least=1, distinct=False, ends=None, **options):
+    """Streams while the block runs, and on to ``at_least`` requests. Yields counters of answers and failures.
+
+    The list ``ends`` gets each request's start, its end and its error, if any.
+    """
     answers, failures, done = Counter(), Counter(), threading.Event()
     deadline, counting = time.monotonic() + LONGEST_LOAD_SECONDS, threading.Lock()
 
     def keep_asking():
         while not done.is_set() and time.monotonic() < deadline:
+            started, messages = time.monotonic(), say(f"Count to fifty. {uuid.uuid4()}") if distinct else None
             try:
-                counter, outcome = answers, stream(api, model, tokens=tokens, **options)[0]
+                counter, outcome = answers, stream(api, model, messages, tokens, **options)[0]
             except Exception as error:
                 counter, outcome = failures, repr(error)
-                time.sleep(0.2)
             with counting:
                 counter[outcome] += 1
+                if ends is not None:
+                    ends.append(End(started, time.monotonic(), outcome if counter is failures else None))
+            time.sleep(0.2 if counter is failures else 0)
 
     with ThreadPoolExecutor(clients) as pool:
         for _ in range(clients):

@@ -13,6 +13,7 @@ USER = "cpuserve"
 GATEWAY_USER = "cpuserve-gateway"
 HOST_GATEWAY, FLEET_GATEWAY = "gateway", "fleet-gateway"
 GATEWAYS = (HOST_GATEWAY, FLEET_GATEWAY)
+FLOATING_UNIT = "cpuserve-floating-address.service"
 HELPERS = ("watchdog", "exporter")
 
 ETC = Path("/etc/cpuserve")
@@ -35,6 +36,8 @@ IMAGES = Path("/var/lib/containers/storage")
 LOGS = Path("/var/log/cpuserve")
 RUN = Path("/run/cpuserve")
 LOCK = RUN / "lock"
+# Names the run that has the lock.
+HOLDER = RUN / "holder"
 NEEDRESTART_RULE = Path("/etc/needrestart/conf.d/cpuserve.conf")
 # Written last, so a folder that has it is whole.
 COMPLETE = ".complete"
@@ -67,7 +70,8 @@ def relief_unit(process: str) -> str:
 
 
 def gateway_units(gateway: str) -> list[str]:
-    return [unit(process) for process in (gateway, reader_of(gateway)) for unit in (gateway_unit, relief_unit)]
+    units = [unit(process) for process in (gateway, reader_of(gateway)) for unit in (gateway_unit, relief_unit)]
+    return units + [FLOATING_UNIT] * (gateway == FLEET_GATEWAY)
 
 
 def gateway_sockets(process: str) -> Path:

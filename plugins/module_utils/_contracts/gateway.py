@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 from .interface import Api, Interface
 from .load import TeamUsage
-from .record import State
+from .record import Holder, State
 
 FORMAT_VERSION = 1
 FIREWALL_FORMAT_VERSION = 1
@@ -98,6 +98,24 @@ class Member(_Missed):
     offers: list[Offer]
 
 
+class Peer(TypedDict):
+    """A fleet gateway, as those know it that share their tables with it."""
+
+    name: str
+    address: str
+    port: int
+    # As PEM text. Each has signed its own, and trusts only those of its peers.
+    certificate: str
+    # Its vllm_gateway_hosts and vllm_gateway_floating_address. Gateways that agree in either are peers.
+    hosts: str
+    floating: str | None
+
+
+class Floating(TypedDict):
+    address: str
+    interface: str
+
+
 class FleetState(TypedDict, total=False):
     """Only a fleet gateway has these."""
 
@@ -109,6 +127,10 @@ class FleetState(TypedDict, total=False):
     members: dict[str, Member]
     # vllm_gateway_removed_hosts, where that is set.
     removed_hosts: list[str]
+    # Itself and the others, where it has any, or a floating address.
+    peer: Peer
+    peers: dict[str, Peer]
+    floating: Floating
 
 
 class GatewayState(FleetState):
@@ -203,6 +225,11 @@ class FleetGatewayView(TypedDict):
     refusals: list[TeamUsage]
     # How many of those had broken an engine.
     harmful_requests: int
+    # Host -> the run that has reserved it. They are asked only when hosts are about to leave.
+    reserved: dict[str, Holder]
+    holds_floating_address: bool
+    # The peers that it has no connection to.
+    lost_peers: list[str]
     problems: list[str]
 
 
@@ -218,6 +245,7 @@ class Serving(TypedDict):
 class ServingAnswer(TypedDict):
     fleet: FleetGatewayView
     own: Serving
+    reservation: Holder | None
 
 
 class OpenedPort(TypedDict):

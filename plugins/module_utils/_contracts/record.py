@@ -68,6 +68,18 @@ class StatesFile(TypedDict):
     services: States
 
 
+class Holder(TypedDict):
+    """A run that has a host's lock or its reservation. Times are in seconds since 1970."""
+
+    run: str
+    playbook: str
+    # A user at a controller.
+    by: str
+    since: int
+    # Only a measurement says when it should end.
+    ends: int | None
+
+
 class Probe(TypedDict):
     """One of the operator's own test requests."""
 

@@ -26,6 +26,12 @@ class Disk(TypedDict):
     size: int
 
 
+class OwnAddress(TypedDict):
+    interface: str
+    address: str
+    prefix: int
+
+
 class ListeningSocket(TypedDict):
     address: str
     port: int
@@ -100,6 +106,12 @@ class Survey(TypedDict):
     # The servers in a fleet gateway's haproxy.cfg, and the authorities that it trusts.
     routed: list[str]
     gateway_ca: str
+    # What a fleet gateway needs for its peers. The addresses of the default route's interface come first.
+    addresses: list[OwnAddress]
+    has_peer_key: bool
+    has_keepalived: bool
+    # Whether another run is at work on the host, so that a replica which is down may be about to serve again.
+    is_busy: bool
     serving: Serving
     memory_bytes: int | None
     # Model files that failed their checksum -> whether they have been fetched again since.

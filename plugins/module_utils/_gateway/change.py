@@ -11,14 +11,13 @@ from typing import Protocol
 
 from .._base import paths
 from .._base.errors import OperatorError
-from .._base.job import locked
-from .._base.system import delete, read_text, to_json, write_text
+from .._base.system import delete, locked, read_text, to_json, write_text
 from .._contracts.gateway import Amendment
 from .._contracts.results import Change
 from .._system import firewall, systemd
 from .._system.haproxy import Haproxy
-from . import files
-from .files import AUTHORITIES, CONFIG, KEYS, READER_STAMP, STAMP, STATE, Files
+from . import files, floating
+from .files import AUTHORITIES, CONFIG, KEEPALIVED, KEYS, READER_STAMP, STAMP, STATE, Files
 from .process import GatewayProcess
 from .revocations import REVOKED, labels_in, revocations_file
 from .rotation import Rotation
@@ -69,7 +68,8 @@ class GatewayChange:
         diff = files.differences(paths.ETC / self.name, before.files, wanted.files)
         diff += files.differences(paths.UNITS, before.units, units)
         due = self._due(wanted)
-        result: Change = {"changed": bool(diff or due), "diff": diff, "notes": []}
+        state = json.loads(wanted.files[STATE])
+        result: Change = {"changed": bool(diff or due) or floating.is_due(state), "diff": diff, "notes": []}
         if self.check_mode:
             return result
         with files.accepted_draft(self.name, wanted.files) as draft:
@@ -82,6 +82,8 @@ class GatewayChange:
         except (OperatorError, OSError) as error:
             failure = error if isinstance(error, OperatorError) else OperatorError(f"{error}.")
             raise self._undone(failure, before if diff else None) from None
+        if self.name == paths.FLEET_GATEWAY:
+            floating.converge(state, before.files.get(KEEPALIVED) != wanted.files.get(KEEPALIVED))
         return result
 
     def amend(self, amendment: Amendment) -> Change:
@@ -157,6 +159,8 @@ class GatewayChange:
 
 def remove(name: str) -> None:
     processes = (name, paths.reader_of(name))
+    if name == paths.FLEET_GATEWAY:
+        floating.remove()
     for process in processes:
         GatewayProcess(process).halt()
     for unit in paths.gateway_units(name):

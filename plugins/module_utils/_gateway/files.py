@@ -24,7 +24,10 @@ NAMES, MODELS = "names.json", "models.map"
 KEYS, CERTIFICATE, AUTHORITIES = "keys.map", "tls.pem", "ca.pem"
 # The certificate that the gateway has signed itself, and those of a fleet gateway's hosts.
 OWN_CERTIFICATE, PINNED = "certificate.pem", "pinned.pem"
-PRIVATE = (KEYS, CERTIFICATE)
+# What a fleet gateway shows its peers, with the key; and what they show.
+PEER_KEY, PEERS = "peer.pem", "peers.pem"
+KEEPALIVED = "keepalived.conf"
+PRIVATE = (KEYS, CERTIFICATE, PEER_KEY)
 # An operator's own HAProxy lines are in the last two, and may hold a password.
 UNREADABLE = (*PRIVATE, CONFIG, EXTRA_FILE)
 Files = Mapping[str, str]

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
 
 from .._base import paths
 from .._base.errors import OperatorError
+from .._base.reservation import URL_PATH
 from .._contracts.deployment import Leaver
-from .._contracts.gateway import FleetGatewayView, GatewayState, Serving
-from .._contracts.record import Record, States
+from .._contracts.gateway import FleetGatewayView, GatewayState, Member, Serving
+from .._contracts.record import Holder, Record, States
 from .._system import systemd
+from .._system.endpoint import Endpoint
 from .._system.haproxy import ANNOUNCE, Haproxy, Row, backend_name, fleet_backend_name, identifier, is_up
 from .._system.metrics import Metrics
 from .._system.team_usage import harmful_requests, usage_in
-from . import files
+from . import files, floating
 
 # A host that has just been put back is seen within two checks. The rest is for a busy machine.
 PATIENCE_SECONDS = 15
 # One more than a message names.
 HOSTS_OF_A_KIND = 6
+HOSTS_AT_ONCE = 16
 
 
 def host_serving(record: Record | None, states: States) -> Serving:
@@ -41,9 +47,29 @@ def host_serving(record: Record | None, states: States) -> Serving:
 def fleet_view_for(leaving: Mapping[str, Leaver], dismissed: Collection[str]) -> FleetGatewayView:
     """Waits a little for each model of the ``leaving`` hosts to be healthy on another."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while _lacks_a_relief(view := narrowed(fleet_view(), leaving, dismissed), leaving) and time.monotonic() < deadline:
+    while True:
+        view = narrowed(fleet_view(), leaving, dismissed)
+        members = view["state"]["members"] if view["state"] else {}
+        staying = {host: member for host, member in members.items() if host not in leaving}
+        with ThreadPoolExecutor(HOSTS_AT_ONCE) as pool:
+            holders = dict(zip(staying, pool.map(_reservation_of, staying.values())))
+        view["reserved"] = {host: holder for host, holder in holders.items() if holder}
+        if view["reserved"] or not _lacks_a_relief(view, leaving) or time.monotonic() > deadline:
+            return view
         time.sleep(0.5)
-    return view
+
+
+def _reservation_of(member: Member) -> Holder | None:
+    """Through its gateway, since the run's inventory may be a slice that lacks the host."""
+    listener = member["listener"]
+    address = member["address"] if ip_address(listener["bind_address"]).is_unspecified else listener["bind_address"]
+    trusted = paths.ETC / paths.FLEET_GATEWAY / (files.PINNED if "own_certificate" in listener else files.AUTHORITIES)
+    url = (
+        f"{'https' if listener['tls'] else 'http'}://{f'[{address}]' if ':' in address else address}:{listener['port']}"
+    )
+    status, text = Endpoint(url, None, str(trusted), member["certificate_name"]).request(URL_PATH, timeout=3)
+    holder: Holder | None = json.loads(text) if status == 200 else None
+    return holder
 
 
 def narrowed(view: FleetGatewayView, leaving: Mapping[str, Leaver], dismissed: Collection[str]) -> FleetGatewayView:
@@ -74,6 +100,9 @@ def fleet_view() -> FleetGatewayView:
         "failures": {},
         "refusals": [],
         "harmful_requests": 0,
+        "reserved": {},
+        "holds_floating_address": False,
+        "lost_peers": [],
         "problems": [],
     }
     try:
@@ -81,6 +110,10 @@ def fleet_view() -> FleetGatewayView:
         if state:
             view["problems"] += stopped_units(name)
             view["healthy"], view["failures"] = _health(state, Haproxy(name).rows())
+            if "peer" in state:
+                connected = Haproxy(name).connected_peers()
+                view["lost_peers"] = [peer for peer in state["peers"] if identifier(peer) not in connected]
+                view["holds_floating_address"] = floating.holds(state)
             page = Metrics(Haproxy(name).refusals())
             view["refusals"], view["harmful_requests"] = usage_in(page), harmful_requests(page)
     except OperatorError as error:
@@ -91,7 +124,7 @@ def fleet_view() -> FleetGatewayView:
 
 
 def stopped_units(gateway: str) -> list[str]:
-    units = map(paths.gateway_unit, (gateway, paths.reader_of(gateway)))
+    units = (unit for unit in paths.gateway_units(gateway) if not unit.endswith("-relief.service"))
     stopped = (unit for unit in units if (paths.UNITS / unit).exists() and not systemd.is_active(unit))
     return [f"{unit} is not running. Run deploy." for unit in stopped]
 

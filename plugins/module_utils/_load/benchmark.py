@@ -11,7 +11,7 @@ from .._contracts.load import BenchmarkResult, LatencyTargets, MeasuredLoad
 from .._contracts.plan import Service
 from .._contracts.record import Record
 from .._system.endpoint import Endpoint
-from .generator import load_generator
+from .generator import Load, load_generator
 from .meter import Meter, planned_requests, workload_load
 
 LEAST_REQUESTS = 4
@@ -19,8 +19,10 @@ LEAST_REQUESTS = 4
 WAVES = 2
 
 
-def default_levels(limit: int) -> list[int]:
-    return sorted({1, max(1, limit // 4), max(1, limit // 2), limit})
+def benchmark_loads(service: Service, levels: Sequence[int]) -> list[Load]:
+    limit = planned_requests(service)
+    levels = levels or sorted({1, max(1, limit // 4), max(1, limit // 2), limit})
+    return [workload_load(service, level, max(LEAST_REQUESTS, WAVES * level)) for level in levels]
 
 
 def benchmark(
@@ -38,8 +40,8 @@ def benchmark(
     with load_generator(service, interface, record["uses"][name], seed, gateway.api_key) as generator:
         meter = Meter(generator, gateway.url, service, interface, targets, progress)
         meter.warm_up()
-        for level in levels or default_levels(planned_requests(service)):
-            loads.append(meter.measure(workload_load(service, level, max(LEAST_REQUESTS, WAVES * level))))
+        for wanted in benchmark_loads(service, levels):
+            loads.append(meter.measure(wanted))
             if not any(load["completed"] for load in loads):
                 raise OperatorError(f"No request completed: {loads[0]['first_error']}. Run status to see why.")
     return {"loads": loads}

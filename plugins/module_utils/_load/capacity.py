@@ -70,7 +70,7 @@ def record_capacity(record: Record, name: str, front: Endpoint, seed: int, rollo
         idle_memory = meter.memory()
         meter.warm_up()
         ladders: dict[str, list[MeasuredLoad]] = {"prompts": [], "concurrency": []}
-        for ladder, load in _steps(service):
+        for ladder, load in capacity_steps(service):
             if has_survived():
                 ladders[ladder].append(meter.measure(load))
         progress("trying requests at and over the limits")
@@ -93,7 +93,7 @@ def record_capacity(record: Record, name: str, front: Endpoint, seed: int, rollo
     return {"changed": True, "capacity": found}
 
 
-def _steps(service: Service) -> Iterator[tuple[str, Load]]:
+def capacity_steps(service: Service) -> Iterator[tuple[str, Load]]:
     """Two ladders of loads: one request with ever longer prompts, and then ever more requests at once."""
     limit, typical = service["instances"][0]["max_requests"], workload_load(service, 1, 1)
     answer = min(SHORT_ANSWER, typical.output_tokens)

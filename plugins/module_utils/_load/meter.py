@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._base.job import Progress
+from .._base.reservation import give_way_if_asked
 from .._contracts.interface import Interface
 from .._contracts.load import ClientFigures, GeneratorReport, LatencyTargets, MeasuredLoad, Percentiles
 from .._contracts.plan import Service
@@ -77,6 +78,7 @@ class Meter:
         )
 
     def measure(self, load: Load) -> MeasuredLoad:
+        give_way_if_asked()
         self.progress(
             f"{load.requests} requests of {load.input_tokens}:{load.output_tokens}, {load.concurrency} at once"
         )
@@ -84,6 +86,7 @@ class Meter:
 
         def tick() -> None:
             memory.append(self.memory())
+            give_way_if_asked()
             if time.monotonic() > self.deadline:
                 raise OutOfTime
 

@@ -15,6 +15,7 @@ from typing import Callable
 
 from .._base import paths
 from .._base.errors import OperatorError
+from .._base.reservation import give_way_if_asked
 from .._base.system import SEARCH_PATH
 from .._contracts.interface import Interface
 from .._contracts.load import LatencyTargets
@@ -92,6 +93,7 @@ class Tuner:
         label = ", ".join(f"{name} {value}" for name, value in settings.items()) or "the planner's choice"
 
         def progress(text: str) -> None:
+            give_way_if_asked()
             if time.monotonic() > self.deadline:
                 raise OutOfTime
             self.rollout.progress(f"{label}: {text}")

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from .._base import paths
+from .._base import paths, reservation
 from .._base.errors import OperatorError
 from .._base.system import attempt, children, read_text
 from .._contracts.survey import AdapterAnswer, Disk, ListeningSocket, ModelAnswer, Platform, Survey
@@ -26,6 +26,7 @@ from .._model.adapter import describe_adapter
 from .._model.describe import describe
 from .._model.sources import Folder, is_folder
 from .._system import execution, platforms, selinux
+from .._system.network import own_addresses
 from . import configs, instances
 from .helpers import helper_state
 from .models import downloads_in
@@ -92,6 +93,10 @@ def survey(
         "own_certificates": {name: gateway_files.own_certificate(name) for name in paths.GATEWAYS},
         "routed": gateway_files.routed_hosts(),
         "gateway_ca": gateway_files.read_file(paths.FLEET_GATEWAY, gateway_files.AUTHORITIES),
+        "addresses": own_addresses(),
+        "has_peer_key": (paths.ETC / paths.FLEET_GATEWAY / gateway_files.PEER_KEY).exists(),
+        "has_keepalived": "keepalived" in installed,
+        "is_busy": paths.HOLDER.exists() or reservation.current() is not None,
         "serving": host_serving(record, states),
         "memory_bytes": read_host()["memory_bytes"],
         "damaged": damaged,

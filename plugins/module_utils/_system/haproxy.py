@@ -84,6 +84,9 @@ class Haproxy:
         """As a page of metrics. The gateway of release 0.1.0 answers with its help text, which has no samples."""
         return self._ask_newest("show refusals")
 
+    def connected_peers(self) -> list[str]:
+        return re.findall(r"id=(\S+)\(remote,active\) .*last_status=ESTA", self._ask_newest("show peers"))
+
     def server_states(self) -> str:
         """In the format of HAProxy's server-state-file."""
         return self._ask_newest("show servers state")

@@ -12,6 +12,7 @@ from .._base.certificates import date_of, expiry_warnings
 from .._base.refusal import Refusal
 from .._gateway.fleet import read_fleet_variables
 from .._gateway.members import served_names
+from .._gateway.peers import floating_address
 from .._gateway.pools import fleet_pools, stale_hosts
 
 
@@ -39,6 +40,15 @@ def gateway_report(
         else ["The inventory says absent; deploy would remove it."]
     )
     return {"models": models, "problems": problems, "drift": list(drift), "usage": view["refusals"]}
+
+
+def gateway_warnings(view: FleetGatewayView) -> list[str]:
+    lost = [
+        f"It shares no conversations or counts with {name}. Is that running, and its port {peer['port']} open?"
+        for name, peer in (view["state"].get("peers", {}) if view["state"] else {}).items()
+        if name in view["lost_peers"]
+    ]
+    return [*expiring(view["state"]), *refusal_warnings(view["harmful_requests"]), *lost]
 
 
 def refusal_warnings(count: int) -> list[str]:
@@ -74,6 +84,8 @@ def _drift(state: GatewayState, ca: str, variables: RawJson, assigned: Collectio
         settings = settings.model_copy(update={"tls_certificate": state["listener"].get("own_certificate")})
     if state["listener"] != settings.listener() or (own.ca or "") != ca:
         yield "deploy would change the gateway's settings or keys."
+    if floating_address(state) != own.floating_address:
+        yield "deploy would change the floating address."
     if dismissed := sorted(state["members"].keys() & set(own.removed_hosts)):
         yield f"deploy would take {', '.join(dismissed)} out."
     if strangers := sorted(state["members"].keys() - {*assigned, *own.removed_hosts}):

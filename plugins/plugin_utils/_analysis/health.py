@@ -76,7 +76,7 @@ def problems(status: HostStatus, services: Services) -> Iterator[str]:
 def incidents(status: HostStatus) -> Iterator[str]:
     for kind, cause in (("hang", "hung"), ("failure", "failed real requests")):
         if logs := [path for path in status["incidents"] if path.startswith(f"{paths.LOGS}/{kind}-")]:
-            yield f"In the last day, the watchdog made {len(logs)} restart(s) of a replica that {cause}. See {logs[-1]}."
+            yield f"In the last day, a replica {cause} {len(logs)} time(s), and was restarted. See {logs[-1]}."
 
 
 def damage(survey: Survey) -> Iterator[str]:

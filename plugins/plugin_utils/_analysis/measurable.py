@@ -1,10 +1,18 @@
-"""Which of a host's services benchmark and tune can put under load."""
+"""Which of a host's services benchmark and tune can put under load, and what that takes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
+from ...module_utils._contracts.plan import Level, Service
 from ...module_utils._contracts.record import Record, State
 from ...module_utils._contracts.survey import Survey
+from ...module_utils._load.generator import Load
+from ...module_utils._load.meter import planned_requests
 from .._base.refusal import Refusal
+
+# For the load generator to start, and the engine to warm up.
+STARTING_SECONDS = 30.0
 
 
 def measurable_services(survey: Survey, *states: State) -> tuple[Record, list[str]]:
@@ -20,3 +28,20 @@ def measurable_services(survey: Survey, *states: State) -> tuple[Record, list[st
         text = f"No text or embedding service is {' or '.join(states)} here. Deploy one, or leave it out with --limit."
         raise Refusal("nothing_to_measure", text)
     return record, names
+
+
+def served_now(record: Record, survey: Survey, services: Iterable[str]) -> list[str]:
+    """The names of those of them that take clients' requests."""
+    present = (name for name in services if survey["states"].get(name, "present") == "present")
+    return [served for name in present for served in record["plan"]["services"][name]["served_names"]]
+
+
+def expected_seconds(loads: Iterable[Load], service: Service, level: Callable[[int], Level]) -> float:
+    """Roughly, from the predicted speed of the planned workload with that many requests at once."""
+    seconds = STARTING_SECONDS
+    for load in loads:
+        at_once = min(load.concurrency, planned_requests(service))
+        alone, together = level(1), level(at_once)
+        reading = load.requests * alone["first_token_ms"] * load.input_tokens / service["traffic"]["input_tokens"]
+        seconds += (reading + load.requests / at_once * load.output_tokens * together["per_token_ms"]) / 1000
+    return seconds

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import socket
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ansible import constants
+from ansible import constants, context
+from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import lookup_loader
 from ansible.utils.display import Display
 
 from ...module_utils._base.errors import OperatorError
 from ...module_utils._contracts.raw import RawJson
+from ...module_utils._contracts.record import Holder
 from .controller import HAS_PYDANTIC, native, pydantic_problem
 from .run_cache import RunCache
 
@@ -78,6 +82,14 @@ class Action(ActionBase, Generic[Arguments]):
         lookup = lookup_loader.get("ansible.builtin.inventory_hostnames", loader=self._loader, templar=self._templar)
         return list(native(lookup.run([pattern], {"groups": self.task_vars["groups"]})))
 
+    def variables_of(self, host: str, names: Iterable[str]) -> RawJson:
+        """Those of another host's, less vllm_. There are none if they depend on what only a play gives it."""
+        own = self.task_vars["hostvars"][host]
+        try:
+            return {name: native(own.get(f"vllm_{name}")) for name in names}
+        except AnsibleError:
+            return {}
+
     def find_file(self, name: str) -> Path:
         """A file on the controller: absolute, or beside the inventory, the playbook or the working directory.
 
@@ -107,10 +119,27 @@ class Action(ActionBase, Generic[Arguments]):
         result: RawJson = self._execute_module(f"cpuserve.llm.{module}", dict(args), task_vars=self.task_vars)
         return result
 
-    def run_job(self, module: str, args: Mapping[str, object], once: Mapping[str, object] | None = None) -> RawJson:
+    def holder(self, seconds: float | None = None) -> Holder:
+        """This run, as a host names it to others. Only a measurement gives ``seconds``."""
+        run, since = self.cache.get(["run"], lambda: (uuid.uuid4().hex, int(time.time())))
+        return {
+            "run": run,
+            "playbook": Path(context.CLIARGS.get("args", ["a playbook"])[0]).name,
+            "by": f"{os.environ.get('USER', os.getuid())}@{socket.gethostname()}",
+            "since": since,
+            "ends": None if seconds is None else int(time.time() + seconds),
+        }
+
+    def run_job(
+        self,
+        module: str,
+        args: Mapping[str, object],
+        once: Mapping[str, object] | None = None,
+        seconds: float | None = None,
+    ) -> RawJson:
         """Run a module that answers in slices, and print a line for each. ``once`` is too large to send each time."""
         started = time.monotonic()
-        args = {**args, "job": uuid.uuid4().hex}
+        args = {**args, "job": uuid.uuid4().hex, "holder": self.holder(seconds)}
         while "pending" in (result := self.call(module, {**args, **(once or {})})):
             self.report(f"[{time.monotonic() - started:.0f} s] {result['pending']}")
             args["job_started"], once = True, None

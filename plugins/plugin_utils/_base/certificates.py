@@ -68,7 +68,7 @@ def self_signed(names: Iterable[str]) -> tuple[str, str]:
     for extension in (
         x509.SubjectAlternativeName([entry for name in dict.fromkeys([own, *names]) for entry in _as_entries(name)]),
         x509.BasicConstraints(ca=False, path_length=None),
-        x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH]),
+        x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH, x509.oid.ExtendedKeyUsageOID.CLIENT_AUTH]),
         x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
     ):
         builder = builder.add_extension(extension, critical=False)

@@ -29,6 +29,8 @@ def interrupted_names(
 ) -> list[str]:
     before = survey["record"]["plan"]["services"] if survey["record"] else {}
     after, gaps = record["plan"]["services"] if record else {}, services_with_a_gap(record, changes)
+    if survey["is_busy"]:
+        gaps += [paths.service_of(instance) for instance, change in changes.items() if change == "start"]
     return [
         name
         for service in before

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
-from ...module_utils._contracts.deployment import HostPlan, Watch
+from ...module_utils._contracts.deployment import HostPlan, Leaver, Watch
+from ...module_utils._contracts.record import State
 from ...module_utils._contracts.survey import Failure
 from .._gateway.members import served_names
 from .batches import rollout_batches
@@ -116,6 +117,25 @@ def _watch(batch: list[str], plans: Mapping[str, HostPlan], forecast: Forecast, 
             witnesses.setdefault(host, []).append(name)
     asked = sorted(filter(None, gateways))
     return {"leaving": leaving, "gateways": asked, "dismissed": {}, "witnesses": witnesses, "reroute": {}}
+
+
+def unscheduled_watch(
+    leaving: Mapping[str, list[str]], returns: bool, gateways: list[str], others: Mapping[str, Mapping[str, State]]
+) -> Watch:
+    """``leaving`` has the served names that each host will be without, and ``others`` those of the fleet's rest."""
+    witnesses: dict[str, list[str]] = {}
+    for name in () if gateways else {name: None for names in leaving.values() for name in names}:
+        staying = sorted(
+            (host for host in others if name in others[host]), key=lambda host: others[host][name] != "present"
+        )
+        going = [host for host in leaving if name in leaving[host]]
+        for host in (*staying[:MOST_WITNESSES], *going[:MOST_WITNESSES]) if staying else ():
+            witnesses.setdefault(host, []).append(name)
+    leavers: dict[str, Leaver] = {
+        host: {"names": names if returns else None, "returns_with": names if returns else [], "former_name": None}
+        for host, names in leaving.items()
+    }
+    return {"leaving": leavers, "gateways": gateways, "dismissed": {}, "witnesses": witnesses, "reroute": {}}
 
 
 def _distinct(hosts: Iterable[str]) -> Iterable[str]:

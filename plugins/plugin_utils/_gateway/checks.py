@@ -18,6 +18,7 @@ from .listener import is_loopback, ports, sockets, url_at
 
 # Each is a refusal's code and its text.
 Problems = Iterator[tuple[str, str]]
+MOST_NAMES = 500
 WILDCARDS = ("0.0.0.0", "::")
 
 
@@ -82,6 +83,19 @@ def listener_problems(
         )
     if deployed and "certificate" in deployed and "certificate" in listener and not settings.allow_downtime:
         yield from _replacement_problems(deployed, listener)
+
+
+def peer_port_problems(port: int, listener: Listener, survey: Survey) -> Problems:
+    own = survey["gateways"][paths.HOST_GATEWAY]
+    ours = ports(listener) | (ports(own["listener"]) if own else set())
+    if port in ours or any(_collides(listener["bind_address"], port, other) for other in survey["listeners"]):
+        yield "port_in_use", f"Port {port} is in use. Set vllm_gateway_peer_port to another."
+
+
+def size_problems(served_names: Iterable[str]) -> Problems:
+    if (count := len(set(served_names))) > MOST_NAMES:
+        text = f"The gateway would have {count} served names, and the limit is {MOST_NAMES}."
+        yield "too_many_names", f"{text} Give fewer in vllm_served_names and vllm_adapters."
 
 
 def _replacement_problems(deployed: Listener, wanted: Listener) -> Problems:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from ...module_utils._base import paths
+from ...module_utils._base import paths, reservation
 from ...module_utils._base.system import to_json
 from ...module_utils._contracts.gateway import (
     EXTRA_FILE,
@@ -23,6 +23,7 @@ from .._settings.gateway import GatewaySettings
 from .catalogue import catalogue_files, entry_file, list_file, model_list
 from .extra_config import marked_blocks
 from .memory import MEDIA_TOKENS, REWRITE_ROOM, MemoryPlan, plan_memory
+from .peers import peer_files, peer_section
 from .pools import Pool, routes_of, stale_hosts
 from .scrapes import CERTIFICATE_PATH, EXPIRY_METRIC, REFUSALS_PATH, host_scrapes
 
@@ -64,7 +65,9 @@ def gateway_files(
         "extra": marked_blocks(extra),
         "scrapes": host_scrapes(pools) if name == paths.HOST_GATEWAY else [],
         "stale_hosts": len(stale_hosts(pools)),
+        "peers": peer_section(fleet_state, listener),
         "announce": ANNOUNCE,
+        "reservation_path": reservation.URL_PATH,
         "memory": memory,
         "size_limit": memory.size_limit,
         "words_on_a_line": WORDS_ON_A_LINE,
@@ -92,6 +95,7 @@ def gateway_files(
         files.MODELS: "".join(routes),
         **_lookup_files(pools, listener),
         **_certificate_files(listener, fleet_state),
+        **peer_files(fleet_state),
         **catalogue_files(pools, listener),
         **{script: (ROLES / "vllm_gateway/files/lua" / script).read_text(encoding="utf-8") for script in SCRIPTS},
         **({EXTRA_FILE: to_json(extra)} if extra else {}),

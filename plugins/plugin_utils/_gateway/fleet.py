@@ -6,20 +6,21 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Annotated
+from typing import Annotated, cast
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import Outcome
-from ...module_utils._contracts.gateway import FleetState, GatewayState, Listener, Member, Route
+from ...module_utils._contracts.gateway import FleetState, GatewayState, Listener, Member, Peer, Route
 from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._gateway.files import members_digest
 from ...module_utils._system.haproxy import identifier
-from .._base.certificates import date_of, expiry_warnings, last_expiry
+from .._base.certificates import chain_facts, date_of, expiry_warnings, last_expiry
 from .._base.refusal import Refusal
 from .._base.validation import Input, Line, OneOrMany, validated
 from .._engines.interfaces import default_interface
-from .._settings.gateway import Certificate, GatewaySettings
+from .._settings.gateway import Address, Certificate, GatewaySettings
+from .._settings.service import Port
 from . import checks
 from .checks import Problems, refuse_first
 from .files import memory_for
@@ -27,6 +28,7 @@ from .gateway import Gateway
 from .listener import trusted_by, url_at
 from .members import Membership, served_names, still_dismissed
 from .memory import memory_budget
+from .peers import floating_address, peer_address, peers_of, place_of
 from .pools import Pool, address_from, fleet_pools, stale_hosts
 from .proofs import Question, barred_models, opens, usable_key
 from .tls import Certifier
@@ -37,6 +39,8 @@ class FleetSettings(Input):
 
     ca: Certificate | None = None
     removed_hosts: Annotated[list[Line], OneOrMany] = []
+    floating_address: Address | None = None
+    peer_port: Port = 10443
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class FleetRun:
     is_interim: bool = False
     # The hosts that it could not reach.
     missed: Collection[str] = ()
+    # The inventory's other fleet gateways; and each of those that the run has checked, or that is absent, as a peer.
+    other_gateways: Collection[str] = ()
+    peers: Mapping[str, Peer | None] = field(default_factory=dict)
     # Host -> a digest of an authority -> why it does not vouch for the certificate that the host is to get.
     distrust: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
@@ -69,9 +76,10 @@ def fleet_gateway(certifier: Certifier, survey: Survey, run: FleetRun) -> Gatewa
     deployed = survey["gateways"][paths.FLEET_GATEWAY]
     own, secrets = read_fleet_variables(run.variables) if run.variables else (FleetSettings(), None)
     if secrets:
-        secrets = certifier.completed(paths.FLEET_GATEWAY, secrets, survey["own_certificates"][paths.FLEET_GATEWAY])
+        secrets = _with_certificate(certifier, secrets, survey, own.floating_address)
     state = _kept_state(deployed) if secrets is None else _new_state(own)
     listener = secrets.listener() if secrets else deployed_state(survey)["listener"]
+    peer, peer_key = _join_peers(state, certifier, own, listener, survey, run) if secrets else (None, None)
     recorded = deployed["members"] if deployed else {}
     dismissed = own.removed_hosts if secrets or not deployed else still_dismissed(deployed, run.outcomes)
     membership = Membership(run.pattern, run.assigned, run.outcomes, dismissed, run.missed)
@@ -88,6 +96,7 @@ def fleet_gateway(certifier: Certifier, survey: Survey, run: FleetRun) -> Gatewa
                 if not run.is_interim or item[0] != "api_keys"
             ),
             checks.key_problems(listener, {} if run.is_interim else updated),
+            checks.size_problems(name for member in members.values() for name in served_names(member)),
             checks.lockout_problems(listener, members if secrets else {}),
             _trust_problems(host, own.ca, updated, run),
         )
@@ -117,6 +126,8 @@ def fleet_gateway(certifier: Certifier, survey: Survey, run: FleetRun) -> Gatewa
         notes=[] if run.is_interim else notes,
         ca=own.ca,
         fleet_state={**state, "hosts": run.pattern, "members": members},
+        peer=peer,
+        peer_key=peer_key,
         planned_from=members_digest(deployed),
         untried={
             name: _route(host, name, member)
@@ -144,12 +155,48 @@ def _new_state(own: FleetSettings) -> FleetState:
 
 
 def _kept_state(deployed: GatewayState | None) -> FleetState:
-    state: FleetState = {"has_ca": bool(deployed and deployed["has_ca"])}
-    if deployed and "ca_expires" in deployed:
-        state["ca_expires"] = deployed["ca_expires"]
-    if deployed and "removed_hosts" in deployed:
-        state["removed_hosts"] = deployed["removed_hosts"]
-    return state
+    kept = {key: value for key, value in (deployed or {}).items() if key in FleetState.__annotations__}
+    return cast(FleetState, {"has_ca": False, **kept})
+
+
+def _with_certificate(
+    certifier: Certifier, settings: GatewaySettings, survey: Survey, floating: str | None
+) -> GatewaySettings:
+    installed = survey["own_certificates"][paths.FLEET_GATEWAY]
+    if settings.needs_own_certificate and installed and floating and floating not in chain_facts(installed)["names"]:
+        if not settings.allow_downtime:
+            raise Refusal(
+                "tls",
+                f"The gateway's own certificate is not for {floating}, and its clients would not trust a new one. "
+                "Set vllm_tls_certificate; or set vllm_allow_downtime: true, and give them the new one.",
+            )
+        installed = ""
+    return certifier.completed(paths.FLEET_GATEWAY, settings, installed, floating)
+
+
+def _join_peers(
+    state: FleetState, certifier: Certifier, own: FleetSettings, listener: Listener, survey: Survey, run: FleetRun
+) -> tuple[Peer | None, str | None]:
+    """Adds them to ``state``. Returns the gateway as a peer, and the file with its key if that is new."""
+    before = _kept_state(survey["gateways"][paths.FLEET_GATEWAY])
+    address = peer_address(listener, certifier.address, survey["addresses"])
+    if own.floating_address:
+        state["floating"], address = place_of(own.floating_address, listener, survey["addresses"])
+    if not (address and (own.floating_address or run.other_gateways or before.get("peers"))):
+        return None, None
+    installed = before["peer"]["certificate"] if "peer" in before and survey["has_peer_key"] else None
+    certificate, key = certifier.for_peers(installed)
+    peer = Peer(
+        name=certifier.host,
+        address=address,
+        port=own.peer_port,
+        certificate=certificate,
+        hosts=run.pattern,
+        floating=own.floating_address,
+    )
+    if (peers := peers_of(peer, before.get("peers", {}), run.peers, own.removed_hosts)) or own.floating_address:
+        state["peer"], state["peers"] = peer, peers
+    return peer, key
 
 
 def _has_engines(host: str, survey: Survey, run: FleetRun) -> bool:
@@ -161,6 +208,11 @@ def _setting_problems(settings: GatewaySettings, state: FleetState, survey: Surv
     deployed = survey["gateways"][paths.FLEET_GATEWAY]
     if deployed and not settings.allow_downtime:
         yield from checks.move_problems(deployed["listener"], settings.listener())
+        if (old := floating_address(deployed)) not in (None, floating_address(state)):
+            text = f"The gateway would give up {old}, which cuts its clients off."
+            yield "downtime", f"{text} Keep that in vllm_gateway_floating_address, or set vllm_allow_downtime: true."
+    if "peer" in state:
+        yield from checks.peer_port_problems(state["peer"]["port"], settings.listener(), survey)
     if "ca_expires" in state and state["ca_expires"] < time.time():
         yield "tls", f"vllm_gateway_ca expired on {date_of(state['ca_expires'])}. Give a current one."
     if not run.assigned:
@@ -201,6 +253,10 @@ def _notes(
         notes.append(
             f"It keeps its routes to {', '.join(strangers)}, which vllm_gateway_hosts does not match in this "
             "inventory. Name any that should go in vllm_gateway_removed_hosts."
+        )
+    if "floating" in state and not state["peers"]:
+        notes.append(
+            "No other gateway can take its floating address. Gateways meet in a run that deploys them together."
         )
     if "certificate" in listener:
         notes += expiry_warnings("vllm_tls_certificate", listener["certificate"]["expires"], time.time())

@@ -9,16 +9,18 @@ from pathlib import Path
 
 from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import HostPlan
-from ...module_utils._contracts.gateway import Amendment, ExtraConfig, FleetState, Installation, Listener, Route
+from ...module_utils._contracts.gateway import Amendment, ExtraConfig, FleetState, Installation, Listener, Peer, Route
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.raw import RawJson
-from ...module_utils._gateway.files import AUTHORITIES, CERTIFICATE, KEYS
+from ...module_utils._gateway.files import AUTHORITIES, CERTIFICATE, KEYS, PEER_KEY
 from .._base.validation import validated
 from .._settings.gateway import GatewaySettings
 from .._settings.teams import SECOND_KEY
+from .checks import refuse_first, size_problems
 from .files import gateway_files, gateway_units, key_map, memory_for, secret_files
 from .listener import is_loopback, sockets, url_of
 from .memory import MemoryPlan, memory_budget
+from .peers import floating_address, floating_units
 from .pools import Pool, host_pools
 from .proofs import Question, barred_models, curl_line, opens, own_route, proofs_of, usable_key
 from .tls import Certifier
@@ -48,6 +50,9 @@ class Gateway:
     ca: str | None = None
     fleet_state: FleetState = field(default_factory=FleetState)
     planned_from: str | None = None
+    # Itself as a peer, also where it has found no other yet; and the key of that, unless the host has it.
+    peer: Peer | None = None
+    peer_key: str | None = field(default=None, repr=False)
     # Hosts outside this run whose certificates a new authority has yet to be tried on.
     untried: dict[str, Route] = field(default_factory=dict)
 
@@ -69,15 +74,17 @@ class Gateway:
     def files(self) -> dict[str, str | None]:
         public = gateway_files(self.name, self.listener, self.pools, self.memory, self.fleet_state, self.extra_config)
         kept: dict[str, str | None] = dict.fromkeys((KEYS, CERTIFICATE, AUTHORITIES))
+        kept |= {PEER_KEY: self.peer_key} if "peer" in self.fleet_state else {}
         return {**public, **kept, **(secret_files(self.secrets, self.ca) if self.secrets else {})}
 
     def installation(self) -> Installation:
         reachable = [port for address, port in sockets(self.listener).values() if not ip_address(address).is_loopback]
+        reachable += [self.fleet_state["peer"]["port"]] if "peer" in self.fleet_state else []
         unasked = self.barred if self.may_ask else {question.model for question in self.questions}
         return {
             "name": self.name,
             "files": self.files(),
-            "units": gateway_units(self.name, self.memory),
+            "units": gateway_units(self.name, self.memory) | floating_units(self.fleet_state),
             "firewall_ports": reachable if self.listener["open_firewall"] else [],
             "proofs": proofs_of(self.questions, own_route(self.listener, self.address), unasked, self.memory),
             "restored": self.restored,
@@ -103,7 +110,8 @@ class Gateway:
         return {"name": self.name, "files": files, "key_ids": key_ids, "fleet_state": state, "restored": self.restored}
 
     def examples(self, host: str, trusted: Path | None = None) -> list[str]:
-        url, keyed = url_of(self.listener, self.address), bool(self.listener["key_ids"])
+        address = floating_address(self.fleet_state) or self.address
+        url, keyed = url_of(self.listener, address), bool(self.listener["key_ids"])
         lines = [curl_line(url, question, keyed, trusted) for question in self.questions if not question.host]
         return [f"On {host}:" if is_loopback(self.listener) else "Try it:", *lines] if lines else []
 
@@ -120,6 +128,7 @@ def _early_keys(deployed: Listener, wanted: Listener) -> dict[str, str]:
 
 
 def host_memory(plan: Plan | None, listener: Listener, pools: list[Pool]) -> MemoryPlan:
+    refuse_first(size_problems(name for pool in pools for name in pool.names))
     machine = plan["host"]["memory_bytes"] if plan else None
     return memory_for(listener, pools, memory_budget(paths.HOST_GATEWAY, listener, machine, beside_engines=True))
 

@@ -1,4 +1,4 @@
-"""A host as a fleet gateway records it."""
+"""A host as a fleet gateway records it, and what that host may have missed."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ...module_utils._contracts.model import ModelName
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.record import State, States
 from ...module_utils._system.names import is_address
+from .._settings.teams import SECOND_KEY
 
 # How fast one core multiplies matrices with each instruction set, nominally and against AVX2. Native bf16 doubles it.
 CORE_RATE = {"amx": 4, "avx512": 2}
@@ -141,3 +142,28 @@ class Membership:
                 if outcome and kept.union(outcome["gives_up"]).isdisjoint(offer["served_names"]):
                     lost.setdefault(offer["served_names"][0], []).append(host)
         return lost
+
+
+def with_old_models(offers: Mapping[str, Offer], members: Mapping[str, Member]) -> list[str]:
+    """Of the hosts that offer one name, those that have missed a run, and whose model none of the others has."""
+    current = {offer["model"] for host, offer in offers.items() if "missed_a_run" not in members[host]}
+    if not current or None in current:
+        return []
+    return [host for host, offer in offers.items() if offer["model"] not in (None, *current)]
+
+
+def refused_keys(gateway: Listener, host: Listener, names: Collection[str]) -> set[str]:
+    """The labels of the keys that the gateway lets use one of those names, and the host does not."""
+
+    def allowed(listener: Listener, label: str) -> set[str]:
+        rules = listener.get("teams", {}).get(label.removesuffix(SECOND_KEY), {})
+        return set(names).intersection(rules.get("models", names))
+
+    if not host["key_ids"] or all(gateway.get(part) == host.get(part) for part in ("key_ids", "teams")):
+        return set()
+    theirs = {key_id: label for label, key_id in host["key_ids"].items()}
+    return {
+        label
+        for label, key_id in gateway["key_ids"].items()
+        if allowed(gateway, label) - (allowed(host, theirs[key_id]) if key_id in theirs else set())
+    }

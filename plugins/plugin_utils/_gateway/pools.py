@@ -12,7 +12,7 @@ from ...module_utils._system.haproxy import backend_name, fleet_backend_name, id
 from .._engines.interfaces import default_routes
 from .._settings.service import DEFAULT_SERVICE
 from .listener import reachable_address, trusted_by
-from .stale import refused_keys, with_old_models
+from .members import refused_keys, with_old_models
 
 # The largest weight that HAProxy allows a server.
 HEAVIEST = 256

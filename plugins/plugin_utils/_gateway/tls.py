@@ -32,6 +32,13 @@ class Certifier:
         key = self.cache.get(["key", certificate], lambda: None)
         return settings.model_copy(update={"tls_certificate": certificate, "tls_key": key})
 
+    def for_peers(self, installed: str | None) -> tuple[str, str | None]:
+        """The certificate; and if it is new, the text of the file that holds it with its key."""
+        if installed and chain_facts(installed)["expires"] > time.time():
+            return installed, None
+        certificate = self.cache.get(["certificate", self.host, "peers"], lambda: self._issue([]))
+        return certificate, certificate + self.cache.get(["key", certificate], str)
+
     def _issue(self, names: Sequence[str]) -> str:
         certificate, key = self_signed(names)
         self.cache.get(["key", certificate], lambda: key)

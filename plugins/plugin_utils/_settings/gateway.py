@@ -19,6 +19,7 @@ from .service import DEFAULT_PORT, Port
 from .teams import SECOND_KEY, Label, Team, key_digest, key_id
 
 EXTRA_CONFIG_ID_DIGITS = 8
+MOST_TEAMS = 1000
 SMALLEST_REQUEST_LIMIT, LARGEST_REQUEST_LIMIT = 16 * 1024, 64 * MIB
 
 
@@ -119,6 +120,10 @@ class GatewaySettings(Input):
     def _consistent(self) -> GatewaySettings:
         if bool(self.tls_certificate) != bool(self.tls_key):
             raise ValueError("vllm_tls_certificate and vllm_tls_key go together. Set both, or neither")
+        if len(self.api_keys) > MOST_TEAMS:
+            raise ValueError(
+                f"vllm_api_keys has {len(self.api_keys)} labels, and the limit is {MOST_TEAMS}. Merge some"
+            )
         keys = [key for team in self.api_keys.values() for key in set(team.keys)]
         if len(set(keys)) != len(keys):
             raise ValueError("two labels in vllm_api_keys have the same key, so the log could not tell them apart")

@@ -446,7 +446,7 @@ argument_specs:
         type: bool
         default: true
         description: >-
-          Whether to run a watchdog that restarts replicas which hang.
+          Whether to run a watchdog that restarts replicas which hang, or which fail real requests.
       vllm_verify_models:
         type: bool
         default: false

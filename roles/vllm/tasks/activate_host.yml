@@ -24,3 +24,6 @@
   loop_control:
     loop_var: __vllm_gateway_from
   run_once: true
+
+- name: Release
+  ansible.builtin.import_tasks: release.yml

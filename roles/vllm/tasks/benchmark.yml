@@ -2,14 +2,25 @@
 - name: Observe
   ansible.builtin.import_tasks: observe.yml
 
-- name: Measure the services
-  cpuserve.llm._benchmark:
-    variables: "{{ __vllm_variables }}"
-    facts: "{{ ansible_facts['cpuserve_host'] }}"
-    survey: "{{ __vllm_survey }}"
-  # A capacity record drains a replica, so hosts take turns.
-  throttle: "{{ 1 if vllm_benchmark_mode == 'capacity' else 0 }}"
-  register: __vllm_benchmark
+- name: Measure without taking anything out
+  ansible.builtin.import_tasks: benchmark_host.yml
+  when: vllm_benchmark_mode != 'capacity'
+
+- name: Record the capacity of a drained replica
+  when: vllm_benchmark_mode == 'capacity'
+  block:
+    - name: Choose one host of each kind
+      cpuserve.llm._benchmark:
+        only_choose: true
+        variables: "{{ __vllm_variables }}"
+        facts: "{{ ansible_facts['cpuserve_host'] }}"
+        survey: "{{ __vllm_survey }}"
+      register: __vllm_measurement
+
+    - name: Measure those
+      ansible.builtin.import_tasks: measure_in_turn.yml
+      vars:
+        __vllm_measuring: benchmark_host.yml
 
 - name: Show the results # noqa: run-once[task]
   cpuserve.llm._benchmark_report:

@@ -1,4 +1,14 @@
 ---
+# Returns once the hosts that __vllm_watch has as leaving are reserved, and every model can spare them.
+- name: Reserve the hosts that are to leave
+  cpuserve.llm._reservation:
+    state: held
+    seconds: "{{ __vllm_measured_seconds | default(omit) }}"
+    # Nothing renews it while the operator's own tasks run.
+    lease: "{{ vllm_start_timeout if __vllm_plan.hooks is defined else omit }}"
+  register: __vllm_reserved
+  when: inventory_hostname in __vllm_watch.leaving
+
 - name: Ask what is healthy # noqa: run-once[task]
   cpuserve.llm._serving:
     leaving: "{{ __vllm_watch.leaving if item in __vllm_watch.gateways else {} }}"
@@ -12,8 +22,14 @@
   failed_when: false
   register: __vllm_healthy
 
-- name: Go on only if every model keeps a healthy host # noqa: run-once[task]
+- name: Count whether every model keeps a healthy host # noqa: run-once[task]
   cpuserve.llm._guard:
     watch: "{{ __vllm_watch }}"
     answers: "{{ dict(__vllm_healthy.results | default([]) | map(attribute='item') | zip(__vllm_healthy.results | default([]))) }}"
+    reserved: "{{ lookup('cpuserve.llm._results', '__vllm_reserved', hosts=__vllm_watch.leaving | list, keys=['other']) }}"
   run_once: true
+  register: __vllm_verdict
+
+- name: Stop, or wait for another run
+  ansible.builtin.include_tasks: guard_again.yml
+  when: not __vllm_verdict.may_go

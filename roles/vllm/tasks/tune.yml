@@ -4,14 +4,19 @@
 
 - name: Tune
   block:
-    - name: Drain, try settings and restore, on one host of each kind in turn
+    - name: Choose one host of each kind
       cpuserve.llm._tune:
+        only_choose: true
         variables: "{{ __vllm_variables }}"
         facts: "{{ ansible_facts['cpuserve_host'] }}"
         survey: "{{ __vllm_survey }}"
         folder: "{{ vllm_report_dir }}"
-      throttle: 1
-      register: __vllm_tune
+      register: __vllm_measurement
+
+    - name: Tune those
+      ansible.builtin.import_tasks: measure_in_turn.yml
+      vars:
+        __vllm_measuring: tune_host.yml
   always:
     - name: Keep the results that there are # noqa: run-once[task]
       cpuserve.llm._tune_report:

@@ -13,7 +13,7 @@ argument_specs:
         type: list
         elements: str
         default: []
-        description: Hosts that this gateway must stop routing to, such as one that is gone before it could be removed.
+        description: Hosts and other gateways that this gateway must forget, such as one that is gone before it could be removed.
       vllm_gateway_bind_address:
         type: str
         default: "{{ vllm_bind_address | default('127.0.0.1') }}"
@@ -26,6 +26,13 @@ argument_specs:
         type: raw
         default: "{{ vllm_metrics_port | default(none) }}"
         description: The port of its metrics. On a host that runs vLLM too, it must differ from vllm_metrics_port.
+      vllm_gateway_floating_address:
+        type: str
+        description: A free IP address in the gateways' network. One of them holds it, and another takes it if that fails.
+      vllm_gateway_peer_port:
+        type: int
+        default: 10443
+        description: The port on which gateways of the same hosts share conversations and teams' counts, over TLS.
       vllm_gateway_ca:
         type: str
         description: As PEM text, the authority that signed the hosts' certificates.

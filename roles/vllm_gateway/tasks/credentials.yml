@@ -12,5 +12,5 @@
     survey: "{{ __vllm_gateway_found }}"
     hosts: "{{ vllm_gateway_hosts }}"
     fleet: "{{ __vllm_gateway_fleet_progress }}"
-  when: vllm_gateway_state == 'present'
+  when: vllm_gateway_state == 'present' and __vllm_gateway_found.unreachable is undefined
   tags: [vllm_gateway]

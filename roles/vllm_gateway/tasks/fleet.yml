@@ -2,19 +2,26 @@
 - name: Check the settings
   ansible.builtin.import_tasks: plan.yml
 
-- name: Install HAProxy
-  ansible.builtin.import_tasks: packages.yml
-  vars:
-    __vllm_gateway_packages: "{{ __vllm_gateway_found.missing_gateway_packages }}"
-    __vllm_gateway_survey: "{{ __vllm_gateway_found }}"
+- name: Set the gateway up
+  when: __vllm_gateway_found.unreachable is undefined
+  block:
+    - name: Install HAProxy and keepalived
+      ansible.builtin.import_tasks: packages.yml
+      vars:
+        __vllm_gateway_packages: >-
+          {{ __vllm_gateway_found.missing_gateway_packages
+             + (['keepalived'] if vllm_gateway_floating_address and not __vllm_gateway_found.has_keepalived else []) }}
+        __vllm_gateway_survey: "{{ __vllm_gateway_found }}"
 
-- name: Route to the hosts, and get an answer through the gateway
-  cpuserve.llm._gateway:
-    name: fleet-gateway
-    variables: "{{ __vllm_gateway_variables }}"
-    survey: "{{ __vllm_gateway_found }}"
-    hosts: "{{ vllm_gateway_hosts }}"
-    fleet: "{{ __vllm_gateway_fleet_progress }}"
-    answer_timeout: "{{ __vllm_gateway_answer_timeout }}"
-    folder: "{{ vllm_report_dir | default('vllm-report') }}"
-  register: __vllm_gateway_fleet
+    - name: Route to the hosts, and get an answer through the gateway
+      cpuserve.llm._gateway:
+        name: fleet-gateway
+        variables: "{{ __vllm_gateway_variables }}"
+        survey: "{{ __vllm_gateway_found }}"
+        hosts: "{{ vllm_gateway_hosts }}"
+        fleet: "{{ __vllm_gateway_fleet_progress }}"
+        answer_timeout: "{{ __vllm_gateway_answer_timeout }}"
+        folder: "{{ vllm_report_dir | default('vllm-report') }}"
+      # Also in a site's own play, which may have no serial.
+      throttle: 1
+      register: __vllm_gateway_fleet

@@ -2,6 +2,8 @@
 - name: Read what the gateway has
   cpuserve.llm._survey:
   register: __vllm_gateway_found
+  # The playbooks go on without it, and say so at their end.
+  ignore_unreachable: "{{ __vllm_gateway_intent is defined }}"
   when: vllm_gateway_state == 'present'
   tags: [vllm_gateway]
 
@@ -13,5 +15,6 @@
     hosts: "{{ vllm_gateway_hosts }}"
     fleet: "{{ __vllm_gateway_fleet_progress }}"
     step: check
-  when: vllm_gateway_state == 'present'
+  register: __vllm_gateway_checked
+  when: vllm_gateway_state == 'present' and __vllm_gateway_found.unreachable is undefined
   tags: [vllm_gateway]

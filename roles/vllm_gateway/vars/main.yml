@@ -23,6 +23,8 @@ __vllm_gateway_variables:
   gateway_extra_config: "{{ vllm_gateway_extra_config | default(none) }}"
   ca: "{{ vllm_gateway_ca }}"
   removed_hosts: "{{ vllm_gateway_removed_hosts }}"
+  floating_address: "{{ vllm_gateway_floating_address }}"
+  peer_port: "{{ vllm_gateway_peer_port }}"
   # End of what `make docs` writes.
 
 # What this run has done to each host. A fleet gateway keeps its routes to the hosts that the run did not reach.
@@ -32,6 +34,8 @@ __vllm_gateway_fleet_progress:
     {{ lookup('cpuserve.llm._results', '__vllm_plan', hosts=__vllm_gateway_considered, keys=['outcome', 'distrusted_by']) }}
   done: "{{ lookup('cpuserve.llm._results', '__vllm_done', hosts=__vllm_gateway_considered) }}"
   contacts: "{{ lookup('cpuserve.llm._results', '__vllm_observed', hosts=groups['all'], keys=['unreachable']) }}"
+  checked: >-
+    {{ lookup('cpuserve.llm._results', '__vllm_gateway_checked', hosts=groups['vllm_gateway'] | default([]), keys=['peer']) }}
 
 __vllm_gateway_answer_timeout: "{{ vllm_start_timeout | default(1800) }}"
 

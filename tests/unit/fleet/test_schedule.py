@@ -1,14 +1,20 @@
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.guard import require_capacity
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.guard import awaited_runs
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.schedule import unscheduled_watch
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.served_names import names_in_inventory
 from support.planning import host
 from support.schedules import CHANGE, planned, schedule
 
 RESTART, OTHER_KIND = planned(), planned(facts=host(isa="avx2"))
-UP = {"own": {"offered": {"m": "present"}, "healthy": ["m"]}}
-DOWN = {"own": {"offered": {"m": "present"}, "healthy": []}}
+UP = {"own": {"offered": {"m": "present"}, "healthy": ["m"]}, "fleet": {"reserved": {}}, "reservation": None}
+DOWN = UP | {"own": {"offered": {"m": "present"}, "healthy": []}}
+OURS, THEIRS = {"run": "ours"}, {"run": "theirs"}
+
+
+def awaited(watch, answers, **taken):
+    return awaited_runs(watch, answers, "ours", taken)
 
 
 def test_a_canary_of_each_kind_goes_before_the_rest():
@@ -33,7 +39,7 @@ def test_no_batch_holds_every_host_of_a_model():
 def test_a_lone_replicas_restart_is_announced_and_goes_ahead():
     alone = schedule({"a": RESTART})
     assert alone.notes["a"] == ["No other host serves m, so its clients will get errors while this one changes."]
-    require_capacity(alone.watches[0], {})
+    assert awaited(alone.watches[0], {}) == {}
     assert schedule({"a": RESTART, "b": RESTART}).notes == {"a": [], "b": []}
     assert schedule({"a": planned(replicas=2)}).notes == {"a": []}
 
@@ -41,10 +47,32 @@ def test_a_lone_replicas_restart_is_announced_and_goes_ahead():
 def test_without_a_fleet_gateway_the_other_hosts_are_asked():
     (watch,) = schedule({"a": RESTART}, unplanned={"b": {"m": "present"}, "c": {"other": "present"}}).watches
     assert list(watch["witnesses"]) == ["b", "a"]
-    require_capacity(watch, {"a": UP, "b": UP})
+    assert awaited(watch, {"a": UP, "b": UP}) == {}
     for silent_or_down in ({}, {"b": DOWN}):
         with pytest.raises(OperatorError, match="a is all that serves m now, and b is not serving it"):
-            require_capacity(watch, {"a": UP, **silent_or_down})
+            awaited(watch, {"a": UP, **silent_or_down})
+
+
+def test_a_run_waits_only_for_a_reservation_that_is_in_its_way():
+    (watch,) = schedule({"a": RESTART}, unplanned={name: {"m": "present"} for name in "bc"}).watches
+    answers = {"a": UP | {"reservation": OURS}, "b": UP | {"reservation": THEIRS}}
+    assert awaited(watch, answers | {"c": UP}) == {}
+    assert awaited(watch, answers | {"c": DOWN}) == {"b": THEIRS}
+    assert awaited(watch, answers | {"b": DOWN | {"reservation": THEIRS}, "c": DOWN}) == {"b": THEIRS}
+    assert awaited(watch, answers | {"c": UP}, a=THEIRS) == {"a": THEIRS}
+
+
+@pytest.mark.parametrize("returns", [True, False], ids=["a measurement", "a removal"])
+def test_a_run_with_no_schedule_is_held_to_the_same_count(returns):
+    watch = unscheduled_watch({"a": ["m"]}, returns, [], {"b": {"m": "present"}, "c": {"other": "present"}})
+    assert (list(watch["witnesses"]), awaited(watch, {"a": UP, "b": UP})) == (["b", "a"], {})
+    with pytest.raises(OperatorError, match="a is all that serves m now, and b is not serving it"):
+        awaited(watch, {"a": UP, "b": DOWN})
+
+
+def test_the_last_host_can_be_removed_after_the_others():
+    watch = unscheduled_watch({"a": ["m"]}, False, [], {"b": {"m": "present"}})
+    assert awaited(watch, {"a": UP, "b": UP | {"own": {"offered": {}, "healthy": []}}}) == {}
 
 
 def test_allowing_downtime_lifts_the_guard():

@@ -139,7 +139,13 @@ class OnHost(ActionModule):
 
     def update_routes(self):
         found = survey(gateways={"gateway": None, "fleet-gateway": json.loads(self.files["gateway.json"])})
-        self.act({"name": "fleet-gateway", "survey": found, "fleet": {"plans": {}, "done": {}, "contacts": {}}})
+        self.act(
+            {
+                "name": "fleet-gateway",
+                "survey": found,
+                "fleet": {"plans": {}, "done": {}, "contacts": {}, "checked": {}},
+            }
+        )
 
 
 @pytest.mark.parametrize(("extra", "read"), [(EVERYWHERE, ["extra.json"]), (None, [])])

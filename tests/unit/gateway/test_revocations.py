@@ -45,6 +45,7 @@ def change_keys(monkeypatch):
         for name, value in {
             "ETC": Path(root),
             "RUN": Path(root),
+            "HOLDER": Path(root, "holder"),
             "LOCK": Path(root, "lock"),
             "GATEWAY_USER": None,
         }.items():
@@ -60,7 +61,7 @@ def change_keys(monkeypatch):
 
 def test_a_revocation_waits_for_no_run_on_the_host_and_reloads_nothing(change_keys):
     workers = Haproxy(NAME).workers()
-    with host_lock(lambda _text: None):
+    with host_lock({"run": "another"}, lambda _text: None):
         assert change_keys(ONE) == [True, False, True]
     assert Haproxy(NAME).workers() == workers != []
 

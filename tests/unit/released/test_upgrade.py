@@ -107,7 +107,7 @@ def test_the_watchdog_watches_what_a_release_deployed(release, tmp_path):
     """It is started as its unit starts it, so that it finds nothing but its own files."""
     texts = helper_texts("watchdog")
     texts["script"] = texts["script"].replace('"/etc/cpuserve"', repr(str(stored(release, ""))))
-    report = "print(json.dumps([[one.name, one.cheapest.path, json.loads(one.cheapest.body)] for one in serving_replicas()]))"
+    report = "print(json.dumps([[r.name, r.cheapest.path, json.loads(r.cheapest.body)] for r in serving_replicas()]))"
     texts["script"] = texts["script"].replace("    main()", f"    {report}")
     for part, path in paths.helper_files("watchdog").items():
         (tmp_path / path.name).write_text(texts[part])

@@ -65,6 +65,15 @@ core.register_action("find_successor", { "http-req" }, function(txn, path)
     socket:close()
 end, 1)
 
+-- The run that has reserved this host, as JSON. The file is in memory, so reading it does not block.
+core.register_fetches("reservation", function(_, path)
+    local file = io.open(path)
+    if not file then return "null" end
+    local expires, holder = file:read("n", "a")
+    file:close()
+    return expires > core.now().sec and holder or "null"
+end)
+
 -- HAProxy has one page for all of these.
 core.register_fetches("why_unavailable", function(txn, queue_timeout)
     local message, code = "No replica of this model is serving.", "unavailable"
