@@ -7,7 +7,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 from ..module_utils._base import paths
 from ..module_utils._base.errors import OperatorError
@@ -77,6 +77,10 @@ class ActionModule(Action[Arguments]):
                 self.cache.get(["key changes", self.host], lambda: self._name_key_changes(gateway, args["survey"]))
             return {"peer": gateway.peer}
         result = self._set_up(gateway, args)
+        # Another run has changed its routes meanwhile. Each run brings only its own hosts, so both can be kept.
+        while result.get("outdated"):
+            gateway = self._fleet({**args, "survey": cast(Survey, self.call("_survey", {}))}, certifier)
+            result = self._set_up(gateway, args)
         if result.get("undone") and not is_fleet and args["planned"]["instance_changes"]:
             # The files that it went back to know nothing of the replicas as they are now.
             deployed = args["survey"]["gateways"][paths.HOST_GATEWAY]

@@ -1,11 +1,13 @@
 """Stand-in engines and real HAProxy as plain processes on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
@@ -65,3 +67,7 @@ def write_gateway(gateway, folder):
         (folder / sockets).mkdir(exist_ok=True)
     for name, text in gateway.files().items():
         (folder / name).write_text(text.replace(f"/run/cpuserve-{gateway.name}", str(folder / "run")))
+
+
+def peak_memory(process):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) << 10

@@ -51,7 +51,7 @@ class GatewayChange:
     check_mode: bool
 
     def alone(self) -> AbstractContextManager[None]:
-        """Around a change. It is not the host's lock, which tune holds for an hour while a revocation must get in."""
+        """Around a change. It is not the host's lock, which a rollout may hold while a revocation must get in."""
         return nullcontext() if self.check_mode else locked(paths.RUN / f"{self.name}-lock")
 
     def apply(

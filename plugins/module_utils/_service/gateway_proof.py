@@ -104,7 +104,7 @@ def set_up(wanted: Installation, change: GatewayChange, prover: GatewayProver) -
     name, ports = wanted["name"], wanted["firewall_ports"]
     with change.alone():
         if wanted["planned_from"] not in (None, files.members_digest(files.read_state(name))):
-            raise OperatorError("Another run changed its hosts after this one read them. Nothing was done: run again.")
+            raise OperatorError("Another run changed its hosts after this one read them.", outdated=True)
         loaded = change.apply(wanted["files"], wanted["units"], prover, wanted["moves"], wanted["restored"])
     opened = firewall.set_ports(name, ports, change.check_mode)
     changed = loaded["changed"] or opened["changed"]

@@ -9,7 +9,7 @@ from .._base import paths
 from .._base.job import Progress
 from .._base.system import children, delete
 from .._contracts.results import RemovalResult
-from .._gateway import change
+from .._gateway import change, floating
 from .._gateway.rotation import Rotation
 from .._install.kinds import uninstall
 from .._install.model_sharing import fetched_files, is_claimed_elsewhere
@@ -61,6 +61,8 @@ def remove(fleet: bool, with_models: bool, models_dir: Path, drain_timeout: int,
     targets, policy = _own_files(fleet), policy_is_doomed(fleet)
     downloads = models.own_downloads(models_dir) if with_models and not fleet else []
     rotation = Rotation(drain_timeout, progress)
+    if fleet and drain_timeout and (paths.UNITS / paths.FLOATING_UNIT).exists():
+        floating.wait_until_idle(drain_timeout, progress)
     if targets and not fleet:
         for helper in paths.HELPERS:
             systemd.retire(paths.helper_unit(helper))

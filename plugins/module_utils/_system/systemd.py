@@ -28,7 +28,7 @@ def control(*words: str) -> None:
 
 
 def start(unit: str) -> None:
-    # A unit that has used up its start limit stays down until this is cleared.
+    # An earlier release's unit has a start limit, and stays down until this is cleared.
     attempt(["systemctl", "reset-failed", unit])
     control("start", unit)
 

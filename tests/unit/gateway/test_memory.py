@@ -47,12 +47,8 @@ def front(**settings):
         built = gateway(behind, survey(memory_bytes=512 * MIB), **settings)
         with local.haproxy(built, Path(folder)) as process:
             yield built
-            assert peak(process.pid) <= built.memory.gateway_bytes
-            assert peak(process.reader.pid) <= built.memory.reader_bytes
-
-
-def peak(process):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) << 10
+            assert local.peak_memory(process.pid) <= built.memory.gateway_bytes
+            assert local.peak_memory(process.reader.pid) <= built.memory.reader_bytes
 
 
 def post(built, **body):

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -70,16 +69,8 @@ def test_a_frozen_engine_is_restarted_and_a_busy_one_is_not(ops):
     assert traffic.ask(on_small(ops), SERVED)
 
 
-def test_one_that_keeps_hanging_stays_down_until_the_next_deploy(ops, api):
+def test_the_watchdog_can_be_turned_off(ops):
     host = ops.host("small")
-    host.check_output(
-        "cd /var/log/cpuserve && touch hang-default-0-20000101T000001Z.log hang-default-0-20000101T000002Z.log"
-    )
-    host.check_output("kill -STOP %s", ops.worker("small"))
-    wait_until(lambda: "stays down" in host.check_output("journalctl -u cpuserve-watchdog"), 120)
-    time.sleep(8)  # longer than RestartSec
-    assert not host.service(UNIT).is_running
-    assert all(not traffic.ask(api, SERVED).startswith("small") for _ in range(8))
     ops.play("deploy", vllm_watchdog=False)
     assert not host.service("cpuserve-watchdog").is_running
     assert_in_order(ops)

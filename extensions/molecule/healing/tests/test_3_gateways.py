@@ -48,6 +48,17 @@ def test_planned_changes_fail_no_request_and_do_not_move_the_address(ops, load, 
     assert "shares no conversations" not in ops.play("status", **KEYS).output
 
 
+def test_the_holder_is_removed_only_when_it_is_idle(ops, load, url):
+    (holder,) = ops.holders()
+    absent = {"vllm_gateway_state": "absent", "vllm_drain_timeout": 3}
+    with load(url, clients=4):
+        ops.fail("Moving the address would cut", "deploy", "--limit", holder, **absent)
+    ops.play("deploy", "--limit", holder, **absent)
+    with load(url):
+        assert ops.holders() == [name for name in GATES if name != holder]
+        ops.play("deploy", **KEYS)
+
+
 @pytest.mark.parametrize("_turn", GATES)
 def test_the_active_gateway_loses_power(ops, load, url, _turn):
     (active,) = wait_until(ops.holders)
