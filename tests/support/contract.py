@@ -3,6 +3,7 @@
 import json
 import re
 
+import httpx2
 import pytest
 
 CHAT = "/v1/chat/completions"
@@ -36,6 +37,18 @@ def check_api(endpoint, model):
 
 def _generated(endpoint):
     return float(re.search(r"^vllm:generation_tokens_total\S* (\S+)", endpoint.request("/metrics")[1], re.M)[1])
+
+
+def first_answer(gateway, model, stream, **extra):
+    body = {"model": model, "messages": [{"role": "user", "content": "Is it the end?"}], "stream": stream, **extra}
+    return httpx2.post(gateway + CHAT, json=body, timeout=120, trust_env=False)
+
+
+def check_failure(whole, streamed):
+    """What a host's gateway makes of two requests whose engine dies before their first token."""
+    assert (whole.status_code, streamed.status_code) == (500, 200)
+    assert json.loads(streamed.text.partition("\n")[0].removeprefix("data: "))["error"]["code"] == 500
+    assert [answer.headers.get("x-should-retry") for answer in (whole, streamed)] == ["false", "false"]
 
 
 def check_benchmark(loads, output_tokens):

@@ -1,23 +1,28 @@
 """Stand-in engines and real HAProxy as plain processes on loopback."""
 
+import itertools
 import os
 import re
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from lab import ROOT
 
+# Below those that the kernel gives to outgoing connections, and a range for each of pytest's workers.
+FIRST_PORT = 23000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw6")[2:]) % 7)
+PORTS = itertools.islice(itertools.cycle(range(FIRST_PORT, FIRST_PORT + 1000)), os.getpid() % 1000, None)
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("", port)):
+            return port
 
 
 def wait_until(condition, seconds=30):

@@ -9,6 +9,7 @@
   # Without this, run_once makes an unreachable host fatal all the same.
   ignore_errors: true
   failed_when: false
+  register: __vllm_asked
 
 # Or two runs could each wait for the other.
 - name: Give the hosts back meanwhile

@@ -26,4 +26,4 @@ def test_no_task_that_runs_once_ignores_unreachable_hosts_in_vain():
     """Ansible makes any error of such a task fatal to all hosts, unless the task ignores errors too."""
     tasks = [task for path in ROOT.glob("roles/*/tasks/*.yml") for task in yaml.safe_load(path.read_text())]
     asking = [task for task in tasks if task.get("run_once") and task.get("ignore_unreachable")]
-    assert {task.get("ignore_errors") for task in asking} == {True}
+    assert [task.get("ignore_errors") for task in asking] == [task["ignore_unreachable"] for task in asking] != []

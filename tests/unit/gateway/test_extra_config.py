@@ -119,7 +119,7 @@ class OnHost(ActionModule):
 
     def __init__(self, files):
         self.files, self.read = files, []
-        self.task_vars, self._task = {}, SimpleNamespace(check_mode=False, diff=False)
+        self.task_vars, self._task = {"groups": {}}, SimpleNamespace(check_mode=False, diff=False)
 
     def hosts_matching(self, pattern):
         return ["a"]

@@ -5,7 +5,7 @@ import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.fleet import FleetRun, fleet_gateway
-from support import gateways, local, traffic, two_levels
+from support import contract, gateways, local, traffic, two_levels
 from support.deployment import survey
 
 LARGE = {"padding": "x" * 100_000}
@@ -37,6 +37,12 @@ def test_a_request_that_breaks_an_engine_is_not_retried_and_is_soon_refused(repl
         codes = [harm(api, send, **extra) for _ in range(13)]
         assert (codes[1:], alive(fleet) >= 2) == (["breaks_engine"] * 12, True)
         assert all(traffic.stream(fleet.front.api("other"), "m") for _ in range(8))
+
+
+def test_the_standin_fails_as_the_real_engine_does():
+    with two_levels.fleet(1, api_keys={}) as fleet:
+        answers = (contract.first_answer(fleet.hosts[0].url, "m", stream, fault="sicken") for stream in (False, True))
+        contract.check_failure(*answers)
 
 
 @pytest.mark.parametrize("replicas", [(2,), (1, 1)])

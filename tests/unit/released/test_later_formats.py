@@ -129,7 +129,7 @@ def test_a_team_keeps_its_rules_in_a_rebuilt_gateway(release, found, found_on_ga
     def rules(config):
         # The rule's message states the limit. How HAProxy counts toward it is no part of what was stored.
         lines = [line.partition("sc1_gpc0_rate")[0] for line in config.splitlines()]
-        return [line for line in lines if "reports" in line and not line.lstrip().startswith("#")]
+        return [line for line in lines if "reports" in line and re.match(r" +http-request (return|set-var)", line)]
 
     own = (
         released.host_gateway_files(release, found) if name == HOST else released.fleet_gateway_files(found_on_gateway)
@@ -137,3 +137,4 @@ def test_a_team_keeps_its_rules_in_a_rebuilt_gateway(release, found, found_on_ga
     assert (found if name == HOST else found_on_gateway)["gateways"][kind]["listener"]["teams"] == {"reports": TEAM}
     then = rules(stored(release, f"{kind}/haproxy.cfg", name).read_text())
     assert [rule for rule in rules(own["haproxy.cfg"]) if rule in then] == then != []
+    assert own["at-once.map"] == "reports 1\n"

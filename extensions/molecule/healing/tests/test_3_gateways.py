@@ -51,7 +51,8 @@ def test_planned_changes_fail_no_request_and_do_not_move_the_address(ops, load, 
 def test_the_holder_is_removed_only_when_it_is_idle(ops, load, url):
     (holder,) = ops.holders()
     absent = {"vllm_gateway_state": "absent", "vllm_drain_timeout": 3}
-    with load(url, clients=4):
+    request = {"model": SERVED, "messages": traffic.say("Hi"), "max_tokens": 10_000, "stream": True}
+    with load(url), traffic.client(url, API_KEY, ops.ca).chat.completions.create(**request):
         ops.fail("Moving the address would cut", "deploy", "--limit", holder, **absent)
     ops.play("deploy", "--limit", holder, **absent)
     with load(url):

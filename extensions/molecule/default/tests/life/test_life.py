@@ -1,6 +1,9 @@
 """After Molecule's idempotence run: changes and faults, on real vLLM."""
 
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -36,7 +39,13 @@ def test_a_killed_engine_comes_back_by_itself_and_compiles_nothing(ops):
     before, answer = ops.starts("host"), traffic.ask(api, CHAT_MODEL, question, 16, temperature=0)
     assert (COMPILED in latest_start(ops), LOADED in latest_start(ops)) == (True, False)
     ops.host("host").check_output("sh -c %s", NOTE_EACH_COMPILATION)
-    ops.host("host").check_output("kill -9 %s", ops.worker("host"))
+    worker = ops.worker("host")
+    ops.host("host").check_output("kill -STOP %s", worker)
+    with ThreadPoolExecutor() as pool:
+        failing = pool.map(partial(contract.first_answer, GATEWAY, CHAT_MODEL), (False, True))
+        time.sleep(3)
+        ops.host("host").check_output("kill -9 %s", worker)
+        contract.check_failure(*failing)
     wait_until(lambda: ops.starts("host") != before, 120)
     wait_until(lambda: Endpoint(GATEWAY).request("/health")[0] == 200, 600)
     assert traffic.ask(api, CHAT_MODEL, question, 16, temperature=0) == answer
