@@ -9,7 +9,7 @@
     - name: Monitoring
       ansible.builtin.include_role:
         name: cpuserve.llm.vllm_monitoring
-      when: vllm_monitoring_dir | default(none) is not none
+      when: vllm_monitoring_dir | default(none) is not none and __vllm_gateway_found.unreachable is undefined
 
 - name: Finish
   hosts: "{{ vllm_hosts | default('vllm') }}"

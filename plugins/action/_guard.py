@@ -40,8 +40,9 @@ class ActionModule(Action[Arguments]):
             pause = self._pause(list(args["watch"]["leaving"]), awaited) if awaited else 0
         except OperatorError as error:
             return {"may_go": False, "refusal": error.text, "pause": 0, "measured": []}
+        may_go = not awaited or self._task.check_mode
         measured = [host for host, holder in awaited.items() if holder["ends"]]
-        return {"may_go": not awaited, "refusal": None, "pause": pause, "measured": measured}
+        return {"may_go": may_go, "refusal": None, "pause": pause, "measured": measured}
 
     def _pause(self, leaving: list[str], awaited: Mapping[str, Holder]) -> int:
         """It grows, since each try nests the tasks deeper; and varies, so that two runs do not keep meeting."""

@@ -217,6 +217,9 @@ class TwoGateways(TwoModels):
 
     def groups(self):
         groups, authority = super().groups(), authority_of(self)
+        for group in groups.values():
+            # Or a shared connection to a machine that was unplugged would outlast its next boot.
+            group["vars"]["ansible_ssh_extra_args"] = "-o ServerAliveInterval=3"
         groups["vllm_gateway"]["vars"]["vllm_gateway_floating_address"] = self.floating_address
         groups["vllm_gateway"]["hosts"] = {
             gate.name: pair(authority, gate.name, gate.address, self.floating_address, prefix="vllm_")

@@ -23,6 +23,7 @@ def free_port():
     for port in PORTS:
         with suppress(OSError), socket.create_server(("", port)):
             return port
+    raise AssertionError("PORTS has no end")
 
 
 def wait_until(condition, seconds=30):

@@ -32,11 +32,13 @@ def load(ops):
     """Streams through each of those machines' gateways, and yields how every request ends."""
 
     @contextmanager
-    def streaming(*names, key=API_KEY, clients=2, may_fail=False):
+    def streaming(*names, key=API_KEY, clients=2, may_fail=False, timeout=60):
         ends = []
         with ExitStack() as stack:
             for name in names or GATES:
-                api = traffic.client(name if "://" in name else ops.url(name), key, ops.ca).with_options(timeout=60)
+                api = traffic.client(name if "://" in name else ops.url(name), key, ops.ca).with_options(
+                    timeout=timeout
+                )
                 stack.enter_context(
                     traffic.steady_load(api, SERVED, clients, distinct=True, ends=ends, **traffic.HALF_A_SECOND)
                 )

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from ipaddress import ip_address
 
 from .._base import paths
 from .._base.errors import OperatorError
@@ -62,11 +61,9 @@ def fleet_view_for(leaving: Mapping[str, Leaver], dismissed: Collection[str]) ->
 def _reservation_of(member: Member) -> Holder | None:
     """Through its gateway, since the run's inventory may be a slice that lacks the host."""
     listener = member["listener"]
-    address = member["address"] if ip_address(listener["bind_address"]).is_unspecified else listener["bind_address"]
+    address = f"[{member['address']}]" if ":" in member["address"] else member["address"]
     trusted = paths.ETC / paths.FLEET_GATEWAY / (files.PINNED if "own_certificate" in listener else files.AUTHORITIES)
-    url = (
-        f"{'https' if listener['tls'] else 'http'}://{f'[{address}]' if ':' in address else address}:{listener['port']}"
-    )
+    url = f"{'https' if listener['tls'] else 'http'}://{address}:{listener['port']}"
     status, text = Endpoint(url, None, str(trusted), member["certificate_name"]).request(URL_PATH, timeout=3)
     holder: Holder | None = json.loads(text) if status == 200 else None
     return holder

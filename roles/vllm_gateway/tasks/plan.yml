@@ -4,6 +4,8 @@
   register: __vllm_gateway_found
   # The playbooks go on without it, and say so at their end.
   ignore_unreachable: "{{ __vllm_gateway_intent is defined }}"
+  # Or Ansible would end the play all the same, and with exit status 0.
+  any_errors_fatal: false
   when: vllm_gateway_state == 'present'
   tags: [vllm_gateway]
 

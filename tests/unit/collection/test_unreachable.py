@@ -27,3 +27,9 @@ def test_no_task_that_runs_once_ignores_unreachable_hosts_in_vain():
     tasks = [task for path in ROOT.glob("roles/*/tasks/*.yml") for task in yaml.safe_load(path.read_text())]
     asking = [task for task in tasks if task.get("run_once") and task.get("ignore_unreachable")]
     assert [task.get("ignore_errors") for task in asking] == [task["ignore_unreachable"] for task in asking] != []
+
+
+def test_no_other_task_does_so_in_a_play_whose_errors_are_fatal():
+    tasks = [task for path in ROOT.glob("roles/*/tasks/*.yml") for task in yaml.safe_load(path.read_text())]
+    asking = [task for task in tasks if task.get("ignore_unreachable") and not task.get("ignore_errors")]
+    assert {task.get("any_errors_fatal") for task in asking} == {False}

@@ -1,5 +1,6 @@
 """The formats and keys that the first release did not have open whole, and are used as they were meant."""
 
+import re
 import runpy
 import shutil
 from pathlib import Path

@@ -28,8 +28,9 @@ def test_a_sick_replica_is_restarted(ops, load, settle, name):
         sicken(ops, name)
         time.sleep(20)
     early = [end.error is not None for end in ends if started < end.ended <= started + 15]
+    print(f" ({sum(early)} of {len(early)} in 15 s)", end="")
     assert 0 < sum(early) <= 0.05 * len(early)
-    assert [end for end in ends if end.error and end.ended > started + 15] == []
+    assert {end.error for end in ends if end.ended > started + 15} == {None}
     settle()
     assert ops.starts(name) != before
 
@@ -48,7 +49,7 @@ def test_one_that_stays_sick_stays_out_backs_off_and_returns_by_itself(ops, load
         assert "failed real requests" in run.output
         host.check_output("rm %s", flag)
         settle()
-    assert [end for end in ends if end.error and end.ended > started + 5] == []
+    assert {end.error for end in ends if end.ended > started + 5} == {None}
 
 
 def test_requests_that_fail_everywhere_restart_nothing(ops, load):

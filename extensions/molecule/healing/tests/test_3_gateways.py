@@ -6,6 +6,7 @@ import time
 import openai
 import pytest
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab.benches import API_KEY, SERVED
 from support import traffic
 from support.local import wait_until
@@ -48,7 +49,7 @@ def test_planned_changes_fail_no_request_and_do_not_move_the_address(ops, load, 
     assert "shares no conversations" not in ops.play("status", **KEYS).output
 
 
-def test_the_holder_is_removed_only_when_it_is_idle(ops, load, url):
+def test_the_holder_is_removed_only_when_idle_and_comes_back_only_if_vrrp_passes(ops, load, url):
     (holder,) = ops.holders()
     absent = {"vllm_gateway_state": "absent", "vllm_drain_timeout": 3}
     request = {"model": SERVED, "messages": traffic.say("Hi"), "max_tokens": 10_000, "stream": True}
@@ -57,6 +58,14 @@ def test_the_holder_is_removed_only_when_it_is_idle(ops, load, url):
     ops.play("deploy", "--limit", holder, **absent)
     with load(url):
         assert ops.holders() == [name for name in GATES if name != holder]
+        time.sleep(1)
+    other = ops.host(ops.holders()[0])
+    other.check_output("ip rule add ipproto 112 blackhole")
+    ops.fail("let VRRP .* pass between them", "deploy", **KEYS)
+    other.check_output("ip rule delete ipproto 112 blackhole")
+    assert holder not in ops.holders()
+    wait_until(lambda: Endpoint(url, validate_certs=False).request("/health", timeout=1)[0] == 200, 60)
+    with load(url):
         ops.play("deploy", **KEYS)
 
 
@@ -75,7 +84,7 @@ def test_the_active_gateway_loses_power(ops, load, url, _turn):
         except openai.APIError:
             return False
 
-    with load(url, may_fail=True) as ends:
+    with load(url, may_fail=True, timeout=2) as ends:
         time.sleep(1)
         started = time.monotonic()
         with ops.bench.container(active).unplugged():
@@ -89,7 +98,7 @@ def test_the_active_gateway_loses_power(ops, load, url, _turn):
             assert "status=429 to=clients/" in ops.host(ops.holders()[0]).check_output("journalctl -n 200")
         time.sleep(8)
     assert gap < 5
-    assert [end for end in ends if end.error and end.started > started + 5] == []
+    assert {end.error for end in ends if end.started > started + 5} == {None}
     assert ops.holders() == [name for name in GATES if name != active]
 
 
@@ -99,7 +108,7 @@ def test_a_gateway_that_is_killed(ops, load, name):
         ops.host(name).check_output("systemctl kill --signal=KILL cpuserve-fleet-gateway")
         killed = time.monotonic()
         time.sleep(4)
-    assert [end for end in ends if end.error and end.started > killed + 1.5] == []
+    assert {end.error for end in ends if end.started > killed + 1.5} == {None}
 
 
 @pytest.mark.parametrize("_turn", GATES)
@@ -117,7 +126,7 @@ def test_a_gateway_that_is_frozen_gives_the_address_up(ops, load, url, _turn):
 
 @pytest.mark.parametrize(("dead", "alive"), [GATES, GATES[::-1]])
 def test_a_revocation_is_made_while_a_gateway_and_a_host_are_unreachable(ops, load, dead, alive):
-    own = {"vllm_api_keys": {"app": API_KEY, "leaver": f"leaver-{dead}"}}
+    own = {"vllm_api_keys": {"app": API_KEY, "leaver": f"leaver-{time.time()}"}}
     ops.play("deploy", **own)
     with ops.bench.container(dead).unplugged(), ops.bench.container("spare").unplugged():
         wait_until(lambda: ops.rotation(alive, "fleet-gateway")["spare"] == "DOWN", 60)
@@ -128,5 +137,5 @@ def test_a_revocation_is_made_while_a_gateway_and_a_host_are_unreachable(ops, lo
                 )
         for name in (alive, "host-12", "host-13"):
             with pytest.raises(openai.AuthenticationError):
-                traffic.ask(traffic.client(ops.url(name), f"leaver-{dead}", ops.ca), SERVED)
+                traffic.ask(traffic.client(ops.url(name), own["vllm_api_keys"]["leaver"], ops.ca), SERVED)
     ops.play("deploy")

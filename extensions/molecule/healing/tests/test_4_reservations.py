@@ -92,11 +92,10 @@ def test_a_rollback_after_a_benchmark_that_was_killed(ops, load, name):
             time.sleep(2)
             os.killpg(benchmark.pid, 9)
         before = ops.starts(name)
-        ops.play("rollback", "--limit", name)
-    assert ops.starts(name) != before
-    assert "gave way to the run of cpuserve.llm.rollback" in ops.host(name).check_output(
-        "sh -c 'cat /run/cpuserve/job-*/result'"
-    )
+        assert "benchmark" in ops.host(name).file("/run/cpuserve/holder").content_string
+        output = ops.play("rollback", "--limit", name).output
+    # Its loads would have taken minutes, and a wait is first printed after 15 seconds.
+    assert (ops.starts(name) != before, "waiting for the run of" in output) == (True, False)
 
 
 def test_the_reservation_of_a_killed_run_lapses(ops, load):
