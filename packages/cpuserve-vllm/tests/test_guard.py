@@ -146,3 +146,23 @@ def test_no_response_is_stored(asked):
     with pytest.raises(ValueError, match="responses are not stored"):
         checked(asked, "/v1/responses")
     assert checked({"previous_response_id": None}, "/v1/responses")["store"] is False
+
+
+def test_a_stream_of_the_responses_api_begins_with_its_first_output_and_loses_nothing():
+    kinds = ("created", "in_progress", "output_item.added", "completed")
+    events = [
+        {"type": "http.response.body", "body": f"event: response.{kind}\ndata: {{}}\n\n".encode()} for kind in kinds
+    ]
+    messages, sent, counts = [{"type": "http.response.start"}, *events], [], []
+
+    async def note(message):
+        sent.append(message)
+
+    async def answer():
+        send = guard.after_a_token(note)
+        for message in messages:
+            await send(message)
+            counts.append(len(sent))
+
+    asyncio.run(answer())
+    assert (sent, counts) == (messages, [0, 0, 0, 4, 5])

@@ -28,6 +28,7 @@ TAKE_A_SALT = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/com
 ANSWER_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 # With these, a client asks the Responses API to keep a conversation, which would then lie in one replica's memory.
 STORING = ("store", "previous_response_id", "conversation", "background")
+OPENING_EVENTS = (b"event: response.created\n", b"event: response.in_progress\n")
 MEDIA = ("image_url", "input_image", "image_embeds", "audio_url", "input_audio", "audio_embeds", "video_url")
 # From linux/sock_diag.h and linux/inet_diag.h.
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST, OWNER_AT = 4, 20, 1, 80
@@ -68,7 +69,25 @@ class Guard:
                 return
             others = [pair for pair in scope["headers"] if pair[0] not in (b"content-length", b"transfer-encoding")]
             scope["headers"], receive = [*others, (b"content-length", b"%d" % len(body))], replaying(body, receive)
-        await self._app(scope, receive, send)
+        await self._app(scope, receive, after_a_token(send) if scope["path"] == "/v1/responses" else send)
+
+
+def after_a_token(send: Any) -> Any:
+    """Holds back the events that open a stream before any work, so that an engine which dies on it gives HTTP 500."""
+    held: list[Any] | None = []
+
+    async def send_later(message: Any) -> None:
+        nonlocal held
+        if held is None:
+            await send(message)
+            return
+        held.append(message)
+        if message["type"] != "http.response.start" and not message.get("body", b"").startswith(OPENING_EVENTS):
+            due, held = held, None
+            for earlier in due:
+                await send(earlier)
+
+    return send_later
 
 
 def allowed_users() -> set[int]:

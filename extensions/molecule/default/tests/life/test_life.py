@@ -43,9 +43,12 @@ def test_a_killed_engine_comes_back_by_itself_and_compiles_nothing(ops):
     ops.host("host").check_output("kill -STOP %s", worker)
     with ThreadPoolExecutor() as pool:
         failing = pool.map(partial(contract.first_answer, GATEWAY, CHAT_MODEL), (False, True))
+        body = {"model": CHAT_MODEL, "input": "Is it the end?", "stream": True}
+        response = pool.submit(isolation.post, f"{GATEWAY}/v1/responses", body, {})
         time.sleep(3)
         ops.host("host").check_output("kill -9 %s", worker)
         contract.check_failure(*failing)
+    assert (response.result().status_code, response.result().headers.get("x-should-retry")) == (500, "false")
     wait_until(lambda: ops.starts("host") != before, 120)
     wait_until(lambda: Endpoint(GATEWAY).request("/health")[0] == 200, 600)
     assert traffic.ask(api, CHAT_MODEL, question, 16, temperature=0) == answer
