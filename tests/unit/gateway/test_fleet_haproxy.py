@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import os
+import signal
 import socket
 import socketserver
 import ssl
@@ -15,6 +17,7 @@ import pytest
 import trustme
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system import names
+from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from support import local
 from support.gateways import KEY, gateway, member
 from support.servers import host, serving
@@ -71,6 +74,17 @@ def test_a_request_that_a_host_turns_away_is_sent_again():
     with serving(host()) as server, fleet({"h": member(address="127.0.0.1", port=server.server_port)}) as front:
         server.statuses.append(503)
         assert (post(front).status, server.statuses) == (200, [])
+
+
+def test_a_worker_that_is_being_replaced_still_reports_its_hosts_health():
+    with serving(host()) as server, fleet({"h": member(address="127.0.0.1", port=server.server_port)}) as front:
+        connection = http.client.HTTPConnection("127.0.0.1", front.port, timeout=30)
+        connection.request("GET", "/health")
+        assert connection.getresponse().read() == b"ok"
+        os.kill(front.pid, signal.SIGUSR1)
+        local.wait_until(lambda: not Endpoint.local(front.port).request("/health")[0])
+        connection.request("GET", "/health")
+        assert connection.getresponse().status == 200
 
 
 def test_a_failed_connection_is_not_called_a_queue_timeout():
