@@ -60,9 +60,10 @@ def test_the_holder_is_removed_only_when_idle_and_comes_back_only_if_vrrp_passes
         assert ops.holders() == [name for name in GATES if name != holder]
         time.sleep(1)
     other = ops.host(ops.holders()[0])
-    other.check_output("ip rule add ipproto 112 blackhole")
+    # It keeps the address, and its adverts stop.
+    other.check_output("systemctl kill --signal=STOP cpuserve-floating-address")
     ops.fail("let VRRP .* pass between them", "deploy", **KEYS)
-    other.check_output("ip rule delete ipproto 112 blackhole")
+    other.check_output("systemctl kill --signal=CONT cpuserve-floating-address")
     assert holder not in ops.holders()
     wait_until(lambda: Endpoint(url, validate_certs=False).request("/health", timeout=1)[0] == 200, 60)
     with load(url):

@@ -13,7 +13,7 @@ SHORT = {"vllm_custom_workloads": {"chat": {"osl": 8}}}
 
 def test_prometheus_reaches_every_replica_and_both_levels_of_gateway(ops, tmp_path):
     with prometheus(ops.bench.folder / "monitoring", tmp_path) as server:
-        server.wait_for_targets(4 + 3 + 2 * (3 + 1))
+        server.wait_for_targets(4 + 3 + 3 * (3 + 1))
         assert len(server.query("cpuserve_memory_bytes > 1e6")) == 4
 
 
