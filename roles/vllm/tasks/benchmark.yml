@@ -15,6 +15,8 @@
         variables: "{{ __vllm_variables }}"
         facts: "{{ ansible_facts['cpuserve_host'] }}"
         survey: "{{ __vllm_survey }}"
+      # In order, so that the first of each kind is chosen.
+      throttle: 1
       register: __vllm_measurement
 
     - name: Measure those

@@ -11,6 +11,8 @@
         facts: "{{ ansible_facts['cpuserve_host'] }}"
         survey: "{{ __vllm_survey }}"
         folder: "{{ vllm_report_dir }}"
+      # In order, so that the first of each kind is chosen.
+      throttle: 1
       register: __vllm_measurement
 
     - name: Tune those
