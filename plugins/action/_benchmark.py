@@ -21,13 +21,13 @@ from ..module_utils._load.meter import planned_requests
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
+    from ..module_utils._gateway.listener import url_of
     from ..plugin_utils._analysis.conditions import benchmarked_service, describe_service
     from ..plugin_utils._analysis.measurable import expected_seconds, measurable_services, served_now
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._deploy.installation.choice import require_todays_code
     from ..plugin_utils._deploy.speed import calibration_orders, conditions_of, predictor_of
     from ..plugin_utils._fleet.batches import kind_of
-    from ..plugin_utils._gateway.listener import url_of
     from ..plugin_utils._gateway.proofs import rules_of, usable_key
     from ..plugin_utils._reports.runbook import runbook_page
     from ..plugin_utils._settings.variables import Variables, read_variables

@@ -16,6 +16,7 @@ from ..module_utils._contracts.survey import Survey
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 
 if HAS_PYDANTIC:
+    from ..module_utils._gateway.listener import is_loopback, is_wildcard
     from ..plugin_utils._base.certificates import distrust, server_context
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._bundle.bundle import open_bundle
@@ -23,7 +24,6 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.host_plan import HostPlanner
     from ..plugin_utils._deploy.models import ModelFinder
     from ..plugin_utils._deploy.rollback import describe_rollback
-    from ..plugin_utils._gateway.listener import is_loopback, is_wildcard
     from ..plugin_utils._gateway.members import certificate_name, outcome_of
     from ..plugin_utils._gateway.tls import Certifier
     from ..plugin_utils._settings.files.saved_facts import read_saved_facts

@@ -10,8 +10,8 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from lab import ROOT
 
 # Below those that the kernel gives to outgoing connections, and a range for each of pytest's workers.

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.metrics import Metrics
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import member_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings

@@ -20,13 +20,14 @@ SETTLING_SECONDS, PATIENCE_SECONDS = 6, 20
 
 
 def is_due(state: GatewayState) -> bool:
+    if "floating" not in state:
+        return False
     unit = systemd.show(paths.FLOATING_UNIT)
-    return "floating" in state and (unit["ActiveState"], unit["UnitFileState"]) != ("active", "enabled")
+    return (unit["ActiveState"], unit["UnitFileState"]) != ("active", "enabled")
 
 
 def holds(state: GatewayState) -> bool:
-    mine = {found["address"] for found in own_addresses()}
-    return "floating" in state and state["floating"]["address"] in mine
+    return "floating" in state and any(own["address"] == state["floating"]["address"] for own in own_addresses())
 
 
 def converge(state: GatewayState, has_new_config: bool) -> None:

@@ -20,6 +20,7 @@ from .._system.haproxy import ANNOUNCE, Haproxy, Row, backend_name, fleet_backen
 from .._system.metrics import Metrics
 from .._system.team_usage import harmful_requests, usage_in
 from . import files, floating
+from .listener import trusted_by, url_at
 
 # A host that has just been put back is seen within two checks. The rest is for a busy machine.
 PATIENCE_SECONDS = 15
@@ -61,9 +62,7 @@ def fleet_view_for(leaving: Mapping[str, Leaver], dismissed: Collection[str]) ->
 def _reservation_of(member: Member) -> Holder | None:
     """Through its gateway, since the run's inventory may be a slice that lacks the host."""
     listener = member["listener"]
-    address = f"[{member['address']}]" if ":" in member["address"] else member["address"]
-    trusted = paths.ETC / paths.FLEET_GATEWAY / (files.PINNED if "own_certificate" in listener else files.AUTHORITIES)
-    url = f"{'https' if listener['tls'] else 'http'}://{address}:{listener['port']}"
+    url, trusted = url_at(listener, member["address"]), paths.ETC / paths.FLEET_GATEWAY / trusted_by(listener)
     status, text = Endpoint(url, None, str(trusted), member["certificate_name"]).request(URL_PATH, timeout=3)
     holder: Holder | None = json.loads(text) if status == 200 else None
     return holder

@@ -10,11 +10,11 @@ from ...module_utils._base import paths
 from ...module_utils._contracts.deployment import HostPlan
 from ...module_utils._contracts.gateway import Listener, Member, Revocations
 from ...module_utils._contracts.survey import ListeningSocket, Survey
+from ...module_utils._gateway.listener import is_loopback, ports, sockets, url_at
 from .._base.certificates import date_of, server_context
 from .._base.refusal import Refusal, did_you_mean
 from .._settings.gateway import GatewaySettings
 from .keys import revival_problems
-from .listener import is_loopback, ports, sockets, url_at
 
 # Each is a refusal's code and its text.
 Problems = Iterator[tuple[str, str]]

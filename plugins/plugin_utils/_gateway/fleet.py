@@ -14,6 +14,7 @@ from ...module_utils._contracts.gateway import FleetState, GatewayState, Listene
 from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._gateway.files import members_digest
+from ...module_utils._gateway.listener import trusted_by, url_at
 from ...module_utils._system.haproxy import identifier
 from .._base.certificates import chain_facts, date_of, expiry_warnings, last_expiry
 from .._base.refusal import Refusal
@@ -25,7 +26,6 @@ from . import checks
 from .checks import Problems, refuse_first
 from .files import memory_for
 from .gateway import Gateway
-from .listener import trusted_by, url_at
 from .members import Membership, served_names, still_dismissed
 from .memory import memory_budget
 from .peers import floating_address, peer_address, peers_of, place_of

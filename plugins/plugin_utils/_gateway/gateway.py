@@ -13,12 +13,12 @@ from ...module_utils._contracts.gateway import Amendment, ExtraConfig, FleetStat
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.raw import RawJson
 from ...module_utils._gateway.files import AUTHORITIES, CERTIFICATE, KEYS, PEER_KEY
+from ...module_utils._gateway.listener import is_loopback, sockets, url_of
 from .._base.validation import validated
 from .._settings.gateway import GatewaySettings
 from .._settings.teams import SECOND_KEY
 from .checks import refuse_first, size_problems
 from .files import gateway_files, gateway_units, key_map, memory_for, secret_files
-from .listener import is_loopback, sockets, url_of
 from .memory import MemoryPlan, memory_budget
 from .peers import floating_address, floating_units
 from .pools import Pool, host_pools

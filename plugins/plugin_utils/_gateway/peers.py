@@ -10,10 +10,10 @@ from ...module_utils._base import paths
 from ...module_utils._contracts.gateway import FleetState, Floating, Listener, Peer
 from ...module_utils._contracts.survey import OwnAddress
 from ...module_utils._gateway import files
+from ...module_utils._gateway.listener import is_loopback, is_wildcard
 from ...module_utils._system.haproxy import identifier
 from .._base.refusal import Refusal
 from .._base.templates import ROLES, render
-from .listener import is_loopback, is_wildcard
 
 CHECK_SCRIPT = "answers.py"
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from ...module_utils._contracts.gateway import Listener, Member, Offer
 from ...module_utils._contracts.plan import Plan
+from ...module_utils._gateway.listener import reachable_address, trusted_by
 from ...module_utils._system.haproxy import backend_name, fleet_backend_name, identifier, name_digest
 from .._engines.interfaces import default_routes
 from .._settings.service import DEFAULT_SERVICE
-from .listener import reachable_address, trusted_by
 from .members import refused_keys, with_old_models
 
 # The largest weight that HAProxy allows a server.

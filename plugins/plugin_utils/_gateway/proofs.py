@@ -12,11 +12,11 @@ from pathlib import Path
 from ...module_utils._contracts.gateway import Listener, Proofs, Route, RouteProof, TeamRules
 from ...module_utils._contracts.interface import Interface
 from ...module_utils._gateway.files import CERTIFICATE
+from ...module_utils._gateway.listener import url_of
 from .._base.refusal import Refusal
 from .._base.validation import validated
 from .._settings.gateway import GatewaySettings
 from .._settings.teams import SECOND_KEY, key_id
-from .listener import url_of
 from .memory import MemoryPlan
 from .pools import health_path
 

@@ -9,9 +9,9 @@ from ...module_utils._base import paths
 from ...module_utils._contracts.gateway import GatewayState, Listener
 from ...module_utils._contracts.plan import Instance, Service
 from ...module_utils._contracts.record import Record, States
+from ...module_utils._gateway.listener import host_and_port, reachable_address, sockets
 from ...module_utils._service import configs
 from .._base.units import ceil_div
-from .._gateway.listener import host_and_port, reachable_address, sockets
 from .._gateway.scrapes import CERTIFICATE_PATH, GATEWAY_PATH, REFUSALS_PATH, USAGE_PATH, replica_path
 
 # The cache is nearly full when it lacks room for one more typical request, within these bounds.

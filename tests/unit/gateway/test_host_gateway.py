@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import OperatorError
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import Endpoint, Expected, prove
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.interface import interface_for
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from lab.models import TINY, write_model
 from support import contract, local, planning, traffic

@@ -10,8 +10,8 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.memory import plan_memory
 from support import local
 from support.certificates import pair

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.gateway import host_gateway
-from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.listener import url_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._gateway.members import member_of
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.gateway import GatewaySettings
 from support import gateways, local

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ipaddress import ip_address
 
-from ...module_utils._contracts.gateway import Listener
-from ...module_utils._gateway.files import AUTHORITIES, PINNED
+from .._contracts.gateway import Listener
+from .files import AUTHORITIES, PINNED
 
 
 def is_loopback(listener: Listener) -> bool:
