@@ -13,7 +13,7 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-healing test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
+.PHONY: test-changes test-swap test-cases test-maintenance test-healing test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
 .PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
 .PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms test-arm bench-sglang test-agents test-gguf
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
@@ -74,6 +74,18 @@ test-mistakes: tools system ## Operators' mistakes, a dead host and slow clients
 
 test-healing: tools system ## Sick replicas, harmful requests, overlapping runs and a dead gateway, each under streaming load
 	molecule test -s healing
+
+test-changes: tools system ## A share of traffic, a history of changes and a gap on one host, under load
+	molecule test -s changes
+
+test-swap: tools system ## A model swap and its rollback on one replica of real vLLM, under load
+	molecule test -s swap
+
+test-cases: tools system ## A file of cases against a better and a worse model, and lm-eval, on real vLLM
+	molecule test -s cases
+
+test-maintenance: tools system ## Package upgrades and reboots of every host and gateway, under load
+	molecule test -s maintenance
 
 test-soak: tools system ## OPERATIONS random changes, faults and interruptions on a fleet under load. It takes hours
 	OPERATIONS=$(or $(OPERATIONS),200) SEED=$(or $(SEED),1) molecule test -s soak

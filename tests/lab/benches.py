@@ -377,6 +377,15 @@ HEALING = [
     Container("spare", "6g", 12, f"{SUBNET}.23"),
     Container("gate-13", "1g", 13, f"{SUBNET}.24"),
 ]
+MAINTAINED = [
+    Container("yard-gate-12", "1g", 12, f"{SUBNET}.130"),
+    *(Container(f"yard-{number}", "10g", 12 + number % 2, f"{SUBNET}.{130 + number}") for number in (1, 2, 3)),
+    Container("yard-gate-13", "1g", 13, f"{SUBNET}.134"),
+]
+CHANGED = [
+    Container("porter", "1g", 12, f"{SUBNET}.140"),
+    *(Container(f"day-{number}", "10g", 11 + number, f"{SUBNET}.{140 + number}") for number in (1, 2)),
+]
 SPEED = {
     "vllm_port": 18002,
     "vllm_kv_cache_space": None,
@@ -500,6 +509,10 @@ BENCHES = {
         TwoModels("mistakes", MISHANDLED, 18084),
         TwoGateways("soak", SOAKED, 18083),
         Healing("healing", HEALING, 18067),
+        TwoGateways("maintenance", MAINTAINED, 18066),
+        Crowd("changes", CHANGED, 18065),
+        Bench("cases", [Container("examined", "10g", ssh_port=22218)], 18064, {"vllm_port": 18018}),
+        Bench("swap", [Container("lone", "12g", ssh_port=22219)], 18063, {"vllm_port": 18019}),
         RealFleet("real_fleet", [GATE, LARGE, replace(MEDIUM, debian=13)], 18095),
         Machine("vm", [vm.Guest("numa", 22210, (18010, 19410, 18020), 18089, 18189)], 18089),
     )
