@@ -1,5 +1,5 @@
 ---
-- name: Find the configuration before the last change
+- name: Find the configuration to go back to
   hosts: "{{ lookup('cpuserve.llm._hosts', vllm_hosts | default('vllm')) }}"
   strategy: linear
   gather_facts: false
@@ -13,6 +13,19 @@
       ansible.builtin.import_role:
         name: cpuserve.llm.vllm
         tasks_from: plan
+
+- name: Fetch what has been pruned since
+  hosts: "{{ vllm_hosts | default('vllm') }}"
+  strategy: linear
+  gather_facts: false
+  become: true
+  any_errors_fatal: true
+  tags: [always]
+  tasks:
+    - name: Stage
+      ansible.builtin.import_role:
+        name: cpuserve.llm.vllm
+        tasks_from: stage
 
 - name: Activate, in batches
   ansible.builtin.import_playbook: _activate.yml

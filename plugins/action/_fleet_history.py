@@ -35,10 +35,12 @@ class ActionModule(Action[Arguments]):
         authorities = [answer["fleet"]["ca"] for answer in args["fronts"] if "fleet" in answer]
         authorities += [intent["ca"] or "" for intent in args["intents"].values()]
         known = [survey for survey in (*args["peers"], *surveys) if "revoked" in survey]
+        undoable = surveys if args["for_rollback"] else []
         return {
             "revoked": {key: entry for survey in known for key, entry in survey["revoked"][HOST_GATEWAY].items()},
             "checksums": commonest(pair for survey in known for pair in survey["checksums"].items()),
             "authorities": sorted({tidy_pem(ca) for ca in authorities if ca and isinstance(ca, str)}),
             "revisions": commonest_revisions(survey.get("record") for survey in (*args["peers"], *surveys)),
-            "newest_change": newest_change(surveys if args["for_rollback"] else []),
+            "changes": sorted({event["name"] for survey in undoable for event in survey.get("history", ())}),
+            "newest_change": newest_change(undoable),
         }

@@ -91,7 +91,8 @@ class ActionModule(Action[Arguments]):
         survey = args["survey"] if "links" in args["survey"] else None
         if survey and args["intent"] == "restart":
             return describe_restart(survey, variables)
-        if survey and args["intent"] == "rollback":
+        change = variables.operation.rollback_to if args["intent"] == "rollback" else None
+        if survey and args["intent"] == "rollback" and not change:
             return describe_rollback(survey, variables, args["history"]["newest_change"])
         planning = any(choice.state == "present" for choice in variables.choices.values()) or not survey
         operation, folder = variables.operation, variables.install.bundle
@@ -100,6 +101,8 @@ class ActionModule(Action[Arguments]):
         catalogue = load_catalogue(self.optional_file(operation.workloads_file) if planning else None)
         tuning = load_tuning(self.find_file(operation.tuning_file)) if operation.tuning_file and planning else None
         planner = HostPlanner(variables, facts, catalogue, finder, bundle, tuning, args["history"]["revoked"])
+        if survey and change:
+            return planner.for_return(survey, change, args["history"]["changes"])
         return planner.for_deployment(survey, args["intent"] != "deploy") if survey else planner.from_saved_facts()
 
     def _hooks(self, variables: Variables) -> Hooks:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypedDict
 
-from ..module_utils._contracts.deployment import HostPlan
+from ..module_utils._contracts.deployment import Cover, HostPlan
+from ..module_utils._service.history import name_at
 from ..plugin_utils._base.action import Action
 
 CHANGED_HOSTS = "hosts that the rollout changed"
@@ -13,6 +14,7 @@ CHANGED_HOSTS = "hosts that the rollout changed"
 
 class Arguments(TypedDict):
     planned: HostPlan
+    cover: Cover
     # Whether to touch only the replicas that are not serving.
     only_repair: bool
     drain_timeout: int
@@ -36,6 +38,8 @@ class ActionModule(Action[Arguments]):
             "restart": planned["restart"],
             "only_repair": args["only_repair"],
             "last_change": planned["last_change"],
+            "event": {"name": name_at(self.holder()["since"]), "config": planned["config"], "text": planned["summary"]},
+            "cover": args["cover"],
             "drain_timeout": args["drain_timeout"],
             "start_timeout": args["start_timeout"],
         }

@@ -15,6 +15,7 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 if HAS_PYDANTIC:
     from ..plugin_utils._fleet.fronts import Front
     from ..plugin_utils._fleet.schedule import Schedule, schedule_rollout
+    from ..plugin_utils._fleet.shares import accidental_splits, share_problems
     from ..plugin_utils._fleet.vectors import mixed_vectors
     from ..plugin_utils._reports.table import planned_hosts
     from ..plugin_utils._settings.served_names import DECIDING_VARIABLES, names_in_inventory
@@ -55,6 +56,7 @@ class ActionModule(Action[Arguments]):
             "verdict": f"Nothing was changed, because of {', '.join(blocking)}. The table above says why. "
             "Put that right, or use --limit.",
             "repair_first": schedule.repair_first,
+            "covers": schedule.covers,
             "batches": schedule.batches,
             "watches": schedule.watches,
             "batch_of": {name: number for number, batch in enumerate(schedule.batches) for name in batch},
@@ -75,6 +77,15 @@ class ActionModule(Action[Arguments]):
         imagined = {name: host for name, host in hosts.items() if host["change"] == "unknown"}
         for host, text in mixed_vectors(plans | imagined, fronts, peers):
             schedule.refusals[host] = {"code": "embedding_change", "text": text}
+
+        def is_served_elsewhere(name: str) -> bool:
+            return any(name in self._names_in_inventory(host) for host in unplanned)
+
+        has_gateway = bool(self.task_vars["groups"].get("vllm_gateway"))
+        for host, text in share_problems(plans | imagined, fronts, has_gateway, is_served_elsewhere):
+            schedule.refusals[host] = {"code": "traffic_share", "text": text}
+        for host, text in accidental_splits(plans | imagined) if has_gateway else ():
+            schedule.notes.setdefault(host, []).append(text)
         return schedule
 
     def _names_in_inventory(self, host: str) -> Mapping[str, State]:

@@ -27,6 +27,8 @@ def main() -> None:
             "config": {"type": "str", "required": True},
             "planned_from": {"type": "str"},
             "last_change": {"type": "dict"},
+            "event": {"type": "dict", "required": True},
+            "cover": {"type": "dict", "required": True},
             "states": {"type": "dict", "default": {}},
             "probes": {"type": "dict", "default": {}},
             "restart": {"type": "bool", "default": False},
@@ -40,11 +42,18 @@ def main() -> None:
 
     def work(progress: job.Progress) -> Answer:
         rollout = Rollout(
-            params["states"], params["probes"], params["drain_timeout"], params["start_timeout"], progress
+            params["states"],
+            params["probes"],
+            params["drain_timeout"],
+            params["start_timeout"],
+            progress,
+            params["cover"],
         )
         if params["only_repair"]:
             return rollout.repair(params["config"], params["planned_from"])
-        return rollout.activate(params["config"], params["planned_from"], params["restart"], params["last_change"])
+        return rollout.activate(
+            params["config"], params["planned_from"], params["restart"], params["last_change"], params["event"]
+        )
 
     finish(module, job.run_slice(params, work))
 

@@ -30,7 +30,7 @@ def main() -> None:
             "models_dir": {"type": "path"},
             "existing_path": {"type": "str"},
             "disk_cache_dirs": {"type": "list", "elements": "raw", "default": []},
-            "history": {"type": "bool", "default": False},
+            "rollback_to": {"type": "str"},
         },
         supports_check_mode=True,
     )
@@ -40,7 +40,9 @@ def main() -> None:
     caches = list(map(str, params["disk_cache_dirs"]))
     finish(
         module,
-        outcome(lambda: survey(params["models"], params["adapters"], models_dir, programs, params["history"], caches)),
+        outcome(
+            lambda: survey(params["models"], params["adapters"], models_dir, programs, params["rollback_to"], caches)
+        ),
     )
 
 

@@ -105,6 +105,11 @@ options:
     description: >-
       The busiest hour's traffic on the whole fleet, as requests_per_minute, or as people and the requests_per_hour
       of each. plan then says whether the fleet meets it, and how many hosts of each kind would.
+  traffic_share:
+    type: raw
+    description: >-
+      The percentage of its served names' conversations that this service takes, from 0 to 100. The services that
+      have those names and no share take the rest. A change to it restarts nothing.
   cores:
     type: raw
     description: >-

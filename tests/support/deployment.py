@@ -56,7 +56,8 @@ def survey(system="debian-13", **changes):
         "own_certificates": {"gateway": "", "fleet-gateway": ""},
         "checksums": {},
         "memory_bytes": 4 * GIB,
-        **{key: {} for key in ("models", "states", "instances", "damaged")},
+        **{key: {} for key in ("models", "states", "instances", "damaged", "records")},
+        "history": [],
         "record": None,
         "existing_problems": {"vllm": None},
     } | changes

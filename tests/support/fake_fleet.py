@@ -13,7 +13,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._base.errors import O
 from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.files import MODELS
 from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.rotation import Rotation
 from ansible_collections.cpuserve.llm.plugins.module_utils._gateway.serving import host_serving, narrowed
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, instances
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, history, instances
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.haproxy import backend_name, name_digest
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.activation import describe_restart
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.rollback import describe_rollback, newest_change
@@ -66,6 +66,7 @@ class Machine(FakeHost):
             record=record,
             records={config: configs.record_of(config) for config in links.values() if config},
             last_change=configs.read_last_change(),
+            history=history.read_history(),
             states=states,
             serving=host_serving(record, states),
             instances={name: instances.observe(name) for name in instances.installed_instances()},
@@ -82,7 +83,7 @@ class Machine(FakeHost):
             self._load_routes(None, {}, {})
         elif planned["config"]:
             activation = (planned[key] for key in ("config", "planned_from", "restart", "last_change"))
-            self.rollout(planned["states"]).activate(*activation)
+            self.rollout(planned["states"]).activate(*activation, self.event(planned["config"]))
             if planned["moves"]:
                 rotation.withdraw_host()
             self._step("reload the gateway")
@@ -96,6 +97,7 @@ class Machine(FakeHost):
     def _load_routes(self, listener, services, states):
         self.listener, self.names = listener, {name: service["served_names"] for name, service in services.items()}
         self.routed = [instance["name"] for service in services.values() for instance in service["instances"]]
+        self.ports = {item["name"]: item["port"] for service in services.values() for item in service["instances"]}
         self.disabled = [name for name in self.routed if states[service_of(name)] != "present"]
         self.resting = dict.fromkeys(self.disabled, 0)
         rows = (f"{name_digest(name)} {backend_name(own)}\n" for own in services for name in self.names[own])

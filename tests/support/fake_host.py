@@ -1,6 +1,6 @@
 """A host in memory, for the real rollout code: its systemd, its gateway, its engines and its clock.
 
-Only the three ways out of that code are replaced: running a command, asking HAProxy, and an HTTP request.
+Only the ways out of that code are replaced: running a command, asking HAProxy or the kernel, and an HTTP request.
 """
 
 import json
@@ -12,9 +12,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._base import paths, system
-from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, proof
+from ansible_collections.cpuserve.llm.plugins.module_utils._service import configs, history, proof, rollout
 from ansible_collections.cpuserve.llm.plugins.module_utils._service.rollout import Rollout
-from ansible_collections.cpuserve.llm.plugins.module_utils._system import haproxy
+from ansible_collections.cpuserve.llm.plugins.module_utils._system import haproxy, network
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._deploy.replica_files import SECRETS_HEADER
 from support.deployment import after, deploy
 
@@ -58,6 +58,10 @@ class FakeHost:
     fewest_serving: int | None = None
     routed: list = field(default_factory=list)
     planned: dict | None = None
+    # Replica -> the port that the gateway sends its requests to; and port -> when its last request will end.
+    ports: dict = field(default_factory=dict)
+    busy_until: dict = field(default_factory=dict)
+    available_memory: int = 1 << 40
 
     def take_over(self, monkeypatch):
         for name, value in list(vars(paths).items()):
@@ -68,6 +72,8 @@ class FakeHost:
         monkeypatch.setattr(system.os, "fsync", lambda _descriptor: None)
         monkeypatch.setattr(haproxy.Haproxy, "_ask", lambda _self, *asked: self._ask_gateway(*asked))
         monkeypatch.setattr(proof.Endpoint, "request", lambda endpoint, path, *_a, **_o: self._http(endpoint, path))
+        monkeypatch.setattr(network, "connections_to", lambda port: int(self.now < self.busy_until.get(port, 0)))
+        monkeypatch.setattr(rollout, "available_memory", lambda _tree: self.available_memory)
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
         monkeypatch.setattr(time, "sleep", self._sleep)
         return self
@@ -91,18 +97,28 @@ class FakeHost:
         self.planned = planned
         return wanted["id"]
 
-    def activate(self, config, states=None, restart=False, probes=None, planned_from=...):
+    def activate(self, config, states=None, restart=False, probes=None, planned_from=..., cover=None):
         planned_from = configs.linked(configs.CURRENT) if planned_from is ... else planned_from
-        rollout = self.rollout(states or {"default": "present"}, probes)
-        result = rollout.activate(config, planned_from, restart, {"stamp": config, "undone": False})
+        activation = self.rollout(states or {"default": "present"}, probes, cover)
+        result = activation.activate(
+            config, planned_from, restart, {"stamp": config, "undone": False}, self.event(config)
+        )
         # The role's next task gives the gateway the new routes.
-        self.routed = list(configs.record_of(config)["fingerprints"])
+        self.routed, self.ports = (
+            list(configs.record_of(config)["fingerprints"]),
+            configs.ports_of(configs.record_of(config)),
+        )
         self.resting = {name: end for name, end in self.resting.items() if name in self._switches()}
         return result
 
     @staticmethod
-    def rollout(states, probes=None):
-        return Rollout(states, probes or {}, 300, 60, lambda _text: None)
+    def rollout(states, probes=None, cover=None):
+        return Rollout(
+            states, probes or {}, 300, 60, lambda _text: None, {"overlaps": {}, "holds": [], **(cover or {})}
+        )
+
+    def event(self, config):
+        return {"name": history.name_at(2_000_000_000 + self.now), "config": config, "text": f"to {config}"}
 
     def deploy(self, **variables):
         config = self.stage(**variables)
@@ -110,7 +126,7 @@ class FakeHost:
         return config
 
     def serving(self):
-        return [name for name in self.routed if name not in self.resting and self._is_ready(name)]
+        return [name for name in self.routed if name not in self.resting and self._is_ready(self._behind(name))]
 
     def runs(self, config):
         """Whether exactly that configuration's replicas run, serve and would start at boot."""
@@ -120,6 +136,11 @@ class FakeHost:
         }
         running = {name: engine.unit_text for name, engine in self.engines.items()}
         return running == wanted and set(self.serving()) == self.enabled == set(wanted) and not self.resting
+
+    def _behind(self, replica):
+        """The engine that gets its requests."""
+        spare = self.engines.get(paths.temporary(replica))
+        return paths.temporary(replica) if spare and spare.port == self.ports.get(replica) else replica
 
     def _switches(self):
         return {*self.routed, *map(service_of, self.routed)}
@@ -176,7 +197,12 @@ class FakeHost:
         if verb in ("enable", "disable"):
             (self.enabled.add if verb == "enable" else self.enabled.discard)(name)
         if verb in ("stop", "kill") or (verb == "disable" and now):
-            busy = name in self.serving() or (self._is_ready(name) and self.now < self.resting.get(name, 0))
+            ends = (
+                max(self.resting.get(name, 0), self.busy_until.get(self.engines[name].port, 0))
+                if self._is_ready(name)
+                else 0
+            )
+            busy = name in map(self._behind, self.serving()) or self.now < ends
             self.cut_requests += busy
             self.engines.pop(name, None)
         if verb == "start" and name not in self.engines:
@@ -199,16 +225,23 @@ class FakeHost:
                 self.resting.pop(name, None)
             self._note_capacity()
             return ""
+        if order := re.search(r"set server \S+/(\S+) addr \S+ port (\d+)", command):
+            name, port = order[1], int(order[2])
+            if self._step(f"redirect {name}"):
+                self.busy_until[self.ports[name]] = self.now + self.request_seconds * (name in self.serving())
+                self.ports[name] = port
+            self._note_capacity()
+            return ""
         rows = [(haproxy.backend_name(service_of(name)), name) for name in self.routed]
         rows += [(haproxy.ANNOUNCE, service) for service in dict.fromkeys(map(service_of, self.routed))]
-        return "# pxname,svname,status,scur,qcur\n" + "".join(
-            f"{row[0]},{row[1]},{self._row(row[1])},0\n" for row in rows
+        return "# pxname,svname,status,scur,qcur,addr\n" + "".join(
+            f"{row[0]},{row[1]},{self._row(row[1])},0,127.0.0.1:{self.ports.get(row[1], 1)}\n" for row in rows
         )
 
     def _row(self, name):
         if name in self.resting:
             return f"MAINT,{int(self.now < self.resting[name])}"
-        return "UP,1" if self._is_ready(name) else "DOWN,0"
+        return "UP,1" if self._is_ready(self._behind(name)) else "DOWN,0"
 
     def _http(self, endpoint, path):
         found = (item for item in self.engines.items() if endpoint.url.endswith(f":{item[1].port}"))
@@ -226,4 +259,5 @@ class FakeHost:
 
     @staticmethod
     def _planned_blocks(name):
-        return configs.instances_of(configs.record_of(configs.linked(configs.CURRENT)))[name][1]["kv_blocks"]
+        replica = name.removesuffix(paths.temporary(""))
+        return configs.instances_of(configs.record_of(configs.linked(configs.CURRENT)))[replica][1]["kv_blocks"]

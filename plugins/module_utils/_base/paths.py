@@ -20,6 +20,7 @@ ETC = Path("/etc/cpuserve")
 CONFIGS = ETC / "configs"
 INSTANCES = ETC / "instances"
 STATES = ETC / "states.json"
+HISTORY = ETC / "history.json"
 LAST_CHANGE = ETC / "last-change.json"
 DAMAGED = ETC / "damaged.json"
 CAPACITY = ETC / "capacity"
@@ -46,6 +47,11 @@ COMPLETE = ".complete"
 def service_of(instance: str) -> str:
     """A replica's name is its service's and a number."""
     return instance.rpartition("-")[0]
+
+
+def temporary(instance: str) -> str:
+    """The replica that serves in its place while it restarts."""
+    return f"{instance}.temp"
 
 
 def engine_unit(instance: str) -> str:
@@ -76,6 +82,11 @@ def gateway_units(gateway: str) -> list[str]:
 
 def gateway_sockets(process: str) -> Path:
     return RUN.with_name(f"cpuserve-{process}")
+
+
+def hold_lease(service: str) -> Path:
+    """Says until when the host's gateway is to hold that service's requests, if no replica is serving."""
+    return gateway_sockets(HOST_GATEWAY) / f"hold-{service}"
 
 
 def gateway_start_note(gateway: str) -> Path:
@@ -131,7 +142,7 @@ def own_children(folder: Path) -> list[Path]:
     """What any release has made in one of our four folders. The rest is the operator's, and is never deleted."""
     names = {
         ETC: r"configs|instances|capacity|gateway|current|last_good|previous|\..*\.new"
-        r"|(states|last-change|damaged|speed)\.json",
+        r"|(states|history|last-change|damaged|speed)\.json",
         OPT: r"runtimes|tools|pythons|uploads|wheels|uv-cache|__pycache__|tmp[a-z0-9_]{8}"
         r"|(watchdog|exporter|upgrade)\.py|assumed-interfaces\.json",
         CACHES: r"[a-z]+-[0-9a-f]{12}|.*\d\.\d.*(-[0-9a-f]{8}){2}|(scratch|self-test)-[a-z0-9_]{8}",

@@ -61,6 +61,15 @@ class Hooks(TypedDict):
     after: str | None
 
 
+class Cover(TypedDict):
+    """What becomes of a service's requests while its last replica restarts."""
+
+    # Service -> the configuration from which a temporary replica serves them.
+    overlaps: dict[str, str]
+    # The services whose requests the gateway holds, where no replica serves them.
+    holds: list[str]
+
+
 class NewestChange(TypedDict):
     stamp: str | None
     # For each host that it reached, the variables that it altered, with digests of their new values.
@@ -71,6 +80,8 @@ class FleetHistory(TypedDict):
     # Hub model -> the revision that most hosts serve; and an image's tag -> its digest there.
     revisions: dict[str, str]
     newest_change: NewestChange
+    # For a rollback: the names of the changes in any host's history.
+    changes: list[str]
     # The authorities that fleet gateways trust now, or are to trust, as PEM text.
     authorities: list[str]
     # The keys that any host's gateway has lost.
@@ -122,6 +133,11 @@ class HostPlan(_Planned, total=False):
     keeps_gateway: bool
     hooks: Hooks
     last_change: LastChange | None
+    # What it changes, in words for the host's history.
+    summary: str
+    # The services whose last replica restarts -> the configuration of a temporary replica that fits, or why none does.
+    overlaps: dict[str, str]
+    cannot_overlap: dict[str, str]
 
     # And these, what the activation means for the fleet.
     serving: Serving

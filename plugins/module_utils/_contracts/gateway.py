@@ -67,7 +67,11 @@ class Listener(_Optional):
     metrics_port: int | None
 
 
-class Offer(TypedDict):
+class _Shared(TypedDict, total=False):
+    traffic_share: int
+
+
+class Offer(_Shared):
     """One service of a host."""
 
     served_names: list[str]

@@ -136,7 +136,12 @@ class _Forecast(TypedDict, total=False):
     disk_cache: DiskForecast
 
 
-class Service(_Forecast):
+class _Shared(TypedDict, total=False):
+    # The percentage of its names' conversations that it takes from the services that have no share.
+    traffic_share: int
+
+
+class Service(_Forecast, _Shared):
     model: ModelName
     served_names: list[str]
     api: Api

@@ -1,4 +1,4 @@
-"""What a host stores about its deployment: record.json in each configuration, states.json and last-change.json."""
+"""What a host stores about its deployment: record.json in each configuration, and the files beside them."""
 
 from __future__ import annotations
 
@@ -61,6 +61,22 @@ class LastChange(TypedDict):
 class LastChangeFile(TypedDict):
     format_version: int
     change: LastChange | None
+
+
+class Event(TypedDict):
+    """One change in a host's history."""
+
+    # When its run began, in UTC, such as 20270131-140509. It is the same on every host that the run reached.
+    name: str
+    # What the host had after it.
+    config: str
+    text: str
+
+
+class HistoryFile(TypedDict):
+    format_version: int
+    # The oldest first.
+    events: list[Event]
 
 
 class StatesFile(TypedDict):

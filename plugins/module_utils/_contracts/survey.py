@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from .gateway import GatewayState, Revocations, Serving
 from .model import AdapterInfo, ModelInfo
-from .record import LastChange, Record, States
+from .record import Event, LastChange, Record, States
 
 
 class Platform(TypedDict):
@@ -96,6 +96,7 @@ class Survey(TypedDict):
     intact: list[str]
     records: dict[str, Record | None]
     last_change: LastChange | None
+    history: list[Event]
     states: States
     instances: dict[str, InstalledReplica]
     helpers: dict[str, str | None]

@@ -20,7 +20,7 @@ CONFIG, READER_CONFIG = "haproxy.cfg", "reader.cfg"
 # HAProxy reports the description in these, which tells what it has loaded as opposed to what is on disk.
 STAMP, READER_STAMP = "loaded.cfg", "reader-loaded.cfg"
 REQUEST_SCRIPT = "request.lua"
-NAMES, MODELS = "names.json", "models.map"
+NAMES, MODELS, SHARES = "names.json", "models.map", "shares.map"
 KEYS, CERTIFICATE, AUTHORITIES = "keys.map", "tls.pem", "ca.pem"
 # The certificate that the gateway has signed itself, and those of a fleet gateway's hosts.
 OWN_CERTIFICATE, PINNED = "certificate.pem", "pinned.pem"

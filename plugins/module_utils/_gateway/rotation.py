@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.job import Progress
-from .._system import systemd
+from .._base.system import delete, write_text
+from .._contracts.plan import Service
+from .._system import network, systemd
 from .._system.haproxy import ANNOUNCE, Haproxy, Row, backend_name, is_up, name_digest
 from . import files
 
@@ -22,6 +25,7 @@ class Rotation:
         self._haproxy = Haproxy(paths.HOST_GATEWAY)
         self._drain_timeout = drain_timeout
         self._progress = progress
+        self._held: list[str] = []
         self.warnings: list[str] = []
 
     def require_control(self) -> None:
@@ -42,29 +46,65 @@ class Rotation:
     def is_out(self, instance: str) -> bool:
         return self._status(_backend(instance), instance).startswith("MAINT")
 
-    def would_misroute(self, instance: str, served_names: Iterable[str]) -> bool:
-        """Whether the gateway sends that replica only requests for names that it no longer has."""
-        rows = map(str.split, files.read_file(paths.HOST_GATEWAY, files.MODELS).splitlines())
-        routed = {digest for digest, backend in rows if backend == _backend(instance)}
-        return bool(routed) and routed.isdisjoint(map(name_digest, served_names))
+    def is_last(self, instance: str) -> bool:
+        """Whether it serves, and no other replica of its service does."""
+        return [row["svname"] for row in self._servers() if row["pxname"] == _backend(instance) and is_up(row)] == [
+            instance
+        ]
+
+    def would_misroute(self, instance: str, service: Service) -> bool:
+        """Whether the gateway would send it only requests for names that it no longer has, or more than its share."""
+        routed, shared = (
+            {
+                key
+                for key, backend in map(str.split, files.read_file(paths.HOST_GATEWAY, file).splitlines())
+                if backend == _backend(instance)
+            }
+            for file in (files.MODELS, files.SHARES)
+        )
+        gets_too_much = "traffic_share" in service and not shared
+        return bool(routed) and (gets_too_much or not (shared or routed & {*map(name_digest, service["served_names"])}))
 
     def take_out(self, instance: str) -> bool:
         """Stops new requests to it, and waits for those that it has. Says whether it was serving."""
         self.require_control()
-        backend = _backend(instance)
-        serving = [row["svname"] for row in self._servers() if row["pxname"] == backend and is_up(row)]
-        if serving == [instance]:
-            self._withdraw([paths.service_of(instance)], instance)
+        service, was_serving = paths.service_of(instance), self.serves(instance)
+        if self.is_last(instance) and service not in self._held:
+            self._withdraw([service], instance)
         # Not "drain": in that state HAProxy goes on sending the conversations that stick to the server.
-        self._order(backend, instance, "maint")
-        deadline = time.monotonic() + self._drain_timeout
-        while busy := self._haproxy.in_flight(instance):
-            if time.monotonic() > deadline:
-                self.warnings.append(f"{instance} still had {busy} request(s) after vllm_drain_timeout.")
-                break
-            self._progress(f"{instance}: draining {busy} request(s)")
-            time.sleep(0.2)
-        return instance in serving
+        self._order(_backend(instance), instance, "maint")
+        self._drain(instance, lambda: self._haproxy.in_flight(instance))
+        return was_serving
+
+    def port_of(self, instance: str) -> int | None:
+        """To which the gateway sends that replica's requests now."""
+        rows = (row for row in self._servers() if (row["pxname"], row["svname"]) == (_backend(instance), instance))
+        return next((int(row["addr"].rpartition(":")[2]) for row in rows), None)
+
+    def redirect(self, instance: str, port: int) -> None:
+        """Sends its new requests to that port, until the gateway's next reload, and waits for those at the old one."""
+        old = self.port_of(instance)
+        if old is not None and old != port:
+            self._haproxy.set_server(_backend(instance), instance, f"addr 127.0.0.1 port {port}")
+            if self.port_of(instance) != port:
+                raise OperatorError(f"The gateway was told to send {instance}'s requests to port {port}, and does not.")
+            self._drain(instance, lambda: network.connections_to(old))
+
+    @contextmanager
+    def holding(self, services: Iterable[str], seconds: int) -> Iterator[None]:
+        """Their requests wait while no replica serves, and the health URLs do not fail.
+
+        It is a lease, so that a rollout which is killed does not leave the host looking healthy for good.
+        """
+        self._held = [service for service in services if paths.hold_lease(service).parent.is_dir()]
+        try:
+            for service in self._held:
+                write_text(paths.hold_lease(service), f"{int(time.time()) + seconds} true")
+            yield
+        finally:
+            for service in self._held:
+                delete(paths.hold_lease(service))
+            self._held = []
 
     def put_back(self, instance: str) -> bool:
         """Waits until the gateway sends it requests again. Says whether anything had to change."""
@@ -86,6 +126,15 @@ class Rotation:
         if services := [row["svname"] for row in self._servers() if row["pxname"] == ANNOUNCE]:
             self._withdraw(services, "gateway")
 
+    def _drain(self, instance: str, in_flight: Callable[[], int]) -> None:
+        deadline = time.monotonic() + self._drain_timeout
+        while busy := in_flight():
+            if time.monotonic() > deadline:
+                self.warnings.append(f"{instance} still had {busy} request(s) after vllm_drain_timeout.")
+                return
+            self._progress(f"{instance}: draining {busy} request(s)")
+            time.sleep(0.2)
+
     def _withdraw(self, services: list[str], subject: str) -> None:
         """They serve on for a moment with their health URLs failing, so that no request is sent only to be refused."""
         self._progress(f"{subject}: telling the gateways in front to go elsewhere")
@@ -95,7 +144,7 @@ class Rotation:
 
     def _order(self, backend: str, server: str, state: str) -> None:
         """HAProxy says nothing of an order that it has carried out, nor of one that was lost."""
-        self._haproxy.set_state(backend, server, state)
+        self._haproxy.set_server(backend, server, f"state {state}")
         status = self._status(backend, server)
         if status and status.startswith("MAINT") != (state == "maint"):
             raise OperatorError(f"The gateway was told to set {server} to {state}, but it is still {status}.")

@@ -16,7 +16,7 @@ from .._contracts.gateway import FleetGatewayView, GatewayState, Member, Serving
 from .._contracts.record import Holder, Record, States
 from .._system import systemd
 from .._system.endpoint import Endpoint
-from .._system.haproxy import ANNOUNCE, Haproxy, Row, backend_name, fleet_backend_name, identifier, is_up
+from .._system.haproxy import ANNOUNCE, Haproxy, Row, backend_name, fleet_backend_name, identifier, is_up, route_names
 from .._system.metrics import Metrics
 from .._system.team_usage import harmful_requests, usage_in
 from . import files, floating
@@ -31,9 +31,7 @@ HOSTS_AT_ONCE = 16
 
 def host_serving(record: Record | None, states: States) -> Serving:
     services = record["plan"]["services"] if record else {}
-    offered = {
-        name: states.get(service, "present") for service in services for name in services[service]["served_names"]
-    }
+    offered = {name: states.get(service, "present") for service in services for name in route_names(services[service])}
     try:
         rows = Haproxy(paths.HOST_GATEWAY).rows()
     except (OperatorError, OSError):
@@ -41,7 +39,7 @@ def host_serving(record: Record | None, states: States) -> Serving:
     up = {row["pxname"] for row in rows if row["svname"] != "BACKEND" and is_up(row)}
     withdrawn = {row["svname"] for row in rows if row["pxname"] == ANNOUNCE and row["status"].startswith("MAINT")}
     serving = (services[name] for name in services if backend_name(name) in up and name not in withdrawn)
-    return {"offered": offered, "healthy": [name for service in serving for name in service["served_names"]]}
+    return {"offered": offered, "healthy": [name for service in serving for name in route_names(service)]}
 
 
 def fleet_view_for(leaving: Mapping[str, Leaver], dismissed: Collection[str]) -> FleetGatewayView:
@@ -77,7 +75,7 @@ def narrowed(view: FleetGatewayView, leaving: Mapping[str, Leaver], dismissed: C
     seen: Counter[tuple[str, str, bool]] = Counter()
     members = {}
     for host, member in state["members"].items():
-        offered = ((name, offer["state"]) for offer in member["offers"] for name in offer["served_names"])
+        offered = ((name, offer["state"]) for offer in member["offers"] for name in route_names(offer))
         kinds = [] if host in going else [(name, its_state, name in healthy[host]) for name, its_state in offered]
         if host not in dismissed and (host in going or any(seen[kind] < HOSTS_OF_A_KIND for kind in kinds)):
             members[host] = member
@@ -131,10 +129,10 @@ def _health(state: GatewayState, rows: list[Row]) -> tuple[dict[str, list[str]],
     failures = {}
     for host, member in state["members"].items():
         for offer in member["offers"]:
-            places = ((fleet_backend_name(name), identifier(host)) for name in offer["served_names"])
+            places = ((fleet_backend_name(name), identifier(host)) for name in route_names(offer))
             row = next((by_place[place] for place in places if place in by_place), None)
             if row and is_up(row):
-                healthy[host] += offer["served_names"]
+                healthy[host] += route_names(offer)
             elif row and offer["state"] == "present":
                 failures[host] = row.get("last_chk") or row.get("check_desc") or row["status"]
     return healthy, failures
@@ -147,5 +145,5 @@ def _lacks_a_relief(view: FleetGatewayView, leaving: Mapping[str, Leaver]) -> bo
     members = view["state"]["members"]
     needed = {name for host in going.keys() & members for name in going[host]["names"] or view["healthy"][host]}
     staying = members.keys() - going.keys()
-    offered = {name for host in staying for offer in members[host]["offers"] for name in offer["served_names"]}
+    offered = {name for host in staying for offer in members[host]["offers"] for name in route_names(offer)}
     return bool((needed & offered) - {name for host in staying for name in view["healthy"][host]})

@@ -24,6 +24,11 @@ def host_memory(tree: Tree) -> Memory:
     return _memory(tree, "proc/meminfo", "sys/kernel/mm/hugepages")
 
 
+def available_memory(tree: Tree) -> int:
+    """What a new program could take now, without swapping."""
+    return _meminfo(tree, "proc/meminfo").get("MemAvailable", 0)
+
+
 def node_memory(tree: Tree, node: int) -> Memory:
     return _memory(tree, f"{NODE}/node{node}/meminfo", f"{NODE}/node{node}/hugepages")
 

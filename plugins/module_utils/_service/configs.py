@@ -15,6 +15,8 @@ from .._contracts.record import FORMAT_VERSION, LastChange, LastChangeFile, Reco
 from .._contracts.upgrade import upgrade_record
 
 RECORD = "record.json"
+# Marks a configuration that is kept for the history alone. What its record names is no longer its own.
+PRUNED = "pruned"
 # The configuration that is wanted, the last one that was proved, and the one that a rollback returns to.
 CURRENT, LAST_GOOD, PREVIOUS = "current", "last_good", "previous"
 LINKS = (CURRENT, LAST_GOOD, PREVIOUS)
@@ -71,9 +73,13 @@ def disk_caches_of(config: str | None) -> set[Path]:
     }
 
 
+def unpruned() -> list[str]:
+    return [folder.name for folder in children(paths.CONFIGS) if not (folder / PRUNED).exists()]
+
+
 def stored_disk_caches() -> list[Path]:
-    """The folders that any stored configuration names, and that exist."""
-    named = (disk_caches_of(config.name) for config in children(paths.CONFIGS))
+    """The folders that any of those names, and that exist."""
+    named = map(disk_caches_of, unpruned())
     return sorted({folder for folders in named for folder in folders if folder.exists()})
 
 

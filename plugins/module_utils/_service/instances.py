@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from .._base import paths
 from .._base.system import attempt, delete, read_text, write_text
 from .._contracts.survey import InstalledReplica
-from .._system import systemd
+from .._system import network, systemd
 from . import configs
 
 
@@ -58,6 +59,24 @@ def install(instance: str, files: Mapping[str, str]) -> bool:
     if any(written) or systemd.show(paths.engine_unit(instance))["NeedDaemonReload"] == "yes":
         systemd.control("daemon-reload")
     return any(written)
+
+
+def start_temporary(config: str, instance: str, port: int) -> int:
+    """Starts a copy of it from that configuration, under another name and on a free port, which it returns.
+
+    The copy is never enabled, and is in no configuration: a reboot or the next deploy clears it away.
+    """
+    name, records = paths.temporary(instance), (configs.record_of(configs.linked(link)) for link in configs.LINKS)
+    free = network.free_port(port, {taken for record in records for taken in configs.ports_of(record).values()})
+    # Each of its own files and folders is named after its unit, or lies with the other replicas' environments.
+    own_name = re.compile(rf"(cpuserve-vllm-|{re.escape(str(paths.INSTANCES))}/){re.escape(instance)}(?![\w-])")
+    texts = (
+        own_name.sub(rf"\g<1>{name}", re.sub(rf'(?<=port=){port}(?=")', str(free), text))
+        for text in configs.files_of(config, instance).values()
+    )
+    install(name, dict(zip(paths.instance_files(name), texts)))
+    systemd.start(paths.engine_unit(name))
+    return free
 
 
 def discard(instance: str) -> None:

@@ -132,10 +132,10 @@ def _delete_fetched(model: Path) -> list[str]:
 
 
 def _stored_records() -> Iterator[Record]:
-    for config in children(paths.CONFIGS):
+    for config in configs.unpruned():
         # A damaged record that no link names is about to be deleted, and must not stop that.
         with suppress(OperatorError):
-            yield from filter(None, [configs.record_of(config.name)])
+            yield from filter(None, [configs.record_of(config)])
 
 
 def _downloads_of(record: Record) -> dict[Path, list[File]]:

@@ -1,7 +1,8 @@
 """Moves a host to a configuration one replica at a time, and back again if the proof fails.
 
 A replica is one running copy of a service's engine, and the plan calls it an instance. Each is taken out of the
-gateway's rotation, restarted, asked a real question, and put back before the next one is touched.
+gateway's rotation, restarted, asked a real question, and put back before the next one is touched. While a service's
+last replica restarts, a temporary one may serve in its place, or else the gateway may hold its requests.
 """
 
 from __future__ import annotations
@@ -13,14 +14,18 @@ from dataclasses import dataclass, field
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.job import Progress
+from .._base.system import delete
+from .._contracts.deployment import Cover
 from .._contracts.plan import Instance
-from .._contracts.record import LastChange, Probe, Record, State, States
+from .._contracts.record import Event, LastChange, Probe, Record, State, States
 from .._contracts.results import RolloutResult
 from .._gateway.rotation import Rotation
+from .._host.memory import available_memory
+from .._host.tree import Tree
 from .._install import damage
 from .._system import systemd
 from .._system.endpoint import Endpoint
-from . import configs, instances, models
+from . import configs, history, instances, models
 from .configs import CURRENT, LAST_GOOD, PREVIOUS
 from .proof import Expected, prove
 from .prune import prune
@@ -33,6 +38,7 @@ class Rollout:
     drain_timeout: int
     start_timeout: int
     progress: Progress
+    cover: Cover = field(default_factory=lambda: Cover(overlaps={}, holds=[]))
     changed: bool = False
     restarted: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
@@ -42,13 +48,15 @@ class Rollout:
         self._notes: list[str] = []
 
     def activate(
-        self, config: str, planned_from: str | None, restart: bool, change: LastChange | None
+        self, config: str, planned_from: str | None, restart: bool, change: LastChange | None, event: Event
     ) -> RolloutResult:
-        """``change`` is recorded for the rollback playbook, if the engines come to differ from the last good ones."""
+        """``change`` and ``event`` are recorded for a rollback, if the services differ from the last good ones."""
         last_good = configs.linked(LAST_GOOD)
-        with self._trying(config, planned_from):
+        # Long enough for the change, and for going back.
+        longest = 2 * (self.drain_timeout + self.start_timeout) * max(1, len(instances.installed_instances()))
+        with self._rotation.holding(self.cover["holds"], longest), self._trying(config, planned_from):
             self._converge(config, self.states, restart, proven=config == last_good)
-        self._accept(config, last_good, change)
+        self._accept(config, last_good, change, event)
         if restart:
             damage.forget_replaced()
         return self._result()
@@ -91,6 +99,7 @@ class Rollout:
             raise OperatorError(f"{paths.CONFIGS / config} is missing or was edited. Run deploy to write it again.")
         self._rotation.require_control()
         last_good, states_before = configs.linked(LAST_GOOD), configs.read_states()
+        delete(paths.CONFIGS / config / configs.PRUNED)
         self.changed |= configs.point(CURRENT, config)
         try:
             yield
@@ -103,16 +112,20 @@ class Rollout:
         notes = [*self._rotation.warnings, *self._notes]
         return {"changed": self.changed, "restarted": self.restarted, "removed": self.removed, "notes": notes}
 
-    def _accept(self, config: str, last_good: str | None, change: LastChange | None) -> None:
-        old, new = configs.record_of(last_good), configs.record_of(config)
-        # Rollback can take only one step back, so a record that differs while every replica's files stay the same
-        # must not count as that step.
-        if old and new and old["fingerprints"] != new["fingerprints"]:
+    def _accept(self, config: str, last_good: str | None, change: LastChange | None, event: Event) -> None:
+        if config == last_good:
+            return
+        old, events = configs.record_of(last_good), history.read_history()
+        # A record that differs while every replica's files and share stay the same must not use up a step back.
+        if old and _essence(old) == _essence(_record_of(config)):
+            event = {**events.pop(), "config": config}
+        elif old:
             configs.point(PREVIOUS, last_good)
             configs.write_last_change(change)
-        if configs.point(LAST_GOOD, config):
-            self.changed = True
-            self._notes += prune()
+        configs.point(LAST_GOOD, config)
+        history.write_history([*events, event])
+        self.changed = True
+        self._notes += prune()
 
     def _fall_back(self, config: str, last_good: str | None, states: States) -> str:
         """Undoes a failed activation, and returns a sentence on what the host was left with."""
@@ -138,9 +151,11 @@ class Rollout:
         wanted = configs.instances_of(record)
         recorded = configs.read_states()
         states = {name: states.get(name) or recorded.get(name, "present") for name in record["plan"]["services"]}
+        # One that is left from a failed or interrupted start serves on, until its replica is back.
+        in_use = [paths.temporary(name) for name, (_service, planned) in wanted.items() if self._is_covered(planned)]
         # Dropped replicas go first: the new plan may have given their cores and memory to others.
         for instance in instances.installed_instances():
-            if instance not in wanted:
+            if instance not in wanted and instance not in in_use:
                 self._rotation.take_out(instance)
                 instances.uninstall(instance)
                 self.removed.append(instance)
@@ -151,6 +166,7 @@ class Rollout:
                 self._stop(config, instance)
             else:
                 self._run(config, record, instance, states[service], restart, proven)
+            self._end_overlap(wanted[instance][1])
         self.changed |= configs.write_states(states)
 
     def _stop(self, config: str, instance: str) -> None:
@@ -172,9 +188,11 @@ class Rollout:
             if not restart and (proven or not stale):
                 return  # a host is drained to be looked at, so it is left as it was found
         stale = stale or not self._answers(record, instance)
+        name, planned = configs.instances_of(record)[instance]
         if stale:
-            self._rotation.take_out(instance)
             self.changed = True
+            if not (self._is_covered(planned) or self._begin_overlap(instance, config)):
+                self._rotation.take_out(instance)
             if instance in instances.installed_instances():
                 self.progress(f"{instance}: stopping")
                 instances.stop(instance)
@@ -188,10 +206,42 @@ class Rollout:
             if not systemd.is_active(cache):
                 systemd.start(cache)
                 self.changed = True
-        names = record["plan"]["services"][configs.instances_of(record)[instance][0]]["served_names"]
+        self._end_overlap(planned)
         # One with new names stays out until the gateway has loaded its new routes.
-        if state == "present" and not self._rotation.would_misroute(instance, names):
+        if state == "present" and not self._rotation.would_misroute(instance, record["plan"]["services"][name]):
             self.changed |= self._rotation.put_back(instance)
+
+    def _is_covered(self, planned: Instance) -> bool:
+        """Whether a temporary replica has its requests."""
+        is_running = systemd.is_active(paths.engine_unit(paths.temporary(planned["name"])))
+        return is_running and self._rotation.port_of(planned["name"]) not in (None, planned["port"])
+
+    def _begin_overlap(self, instance: str, config: str) -> bool:
+        """Moves its requests to a temporary replica, if it is its service's last and the plan has room for one."""
+        source, temporary = self.cover["overlaps"].get(paths.service_of(instance)), paths.temporary(instance)
+        if not (source and self._rotation.is_last(instance)):
+            return False
+        record = _record_of(source)
+        if instance not in record["fingerprints"]:
+            return False
+        planned = configs.instances_of(record)[instance][1]
+        if available_memory(Tree("/")) < planned["memory_bytes"]:
+            self._notes.append(f"Other software has the memory for a temporary replica, so {instance} had none.")
+            return False
+        try:
+            port = instances.start_temporary(source, instance, planned["port"])
+            self._prove(record, instance, port, with_probes=source == config)
+        except OperatorError:
+            instances.discard(temporary)
+            raise
+        self._rotation.redirect(instance, port)
+        return True
+
+    def _end_overlap(self, planned: Instance) -> None:
+        self._rotation.redirect(planned["name"], planned["port"])
+        if (temporary := paths.temporary(planned["name"])) in instances.installed_instances():
+            instances.uninstall(temporary)
+            self.changed = True
 
     def _answers(self, record: Record, instance: str) -> bool:
         """False if it is silent, which a restart may cure. A wrong answer would only come again, so that raises."""
@@ -203,7 +253,9 @@ class Rollout:
             return False
         return True
 
-    def _prove(self, record: Record, instance: str) -> None:
+    def _prove(
+        self, record: Record, instance: str, temporary_port: int | None = None, with_probes: bool = True
+    ) -> None:
         name, planned = configs.instances_of(record)[instance]
         service = record["plan"]["services"][name]
         exact = service["kv_exact"] and planned["kv_blocks"]
@@ -212,11 +264,12 @@ class Rollout:
             interface=service["interface"],
             kv_blocks=planned["kv_blocks"] if exact else None,
             block_size=service["block_size"] if exact else None,
-            probes=self.probes.get(name, ()),
+            probes=self.probes.get(name, ()) if with_probes else (),
             adapters=list(service["adapters"]),
             answer_timeout=self.start_timeout,
         )
-        endpoint, unit = Endpoint.local(planned["port"]), paths.engine_unit(instance)
+        instance = paths.temporary(instance) if temporary_port else instance
+        endpoint, unit = Endpoint.local(temporary_port or planned["port"]), paths.engine_unit(instance)
         proof = prove(endpoint, expected, unit, self.start_timeout, lambda text: self.progress(f"{instance}: {text}"))
         self._notes += [f"{instance}: {note}" for note in proof["notes"]]
 
@@ -226,6 +279,10 @@ def _record_of(config: str) -> Record:
     if record is None:
         raise OperatorError(f"{paths.CONFIGS / config} has lost its record. Run deploy to write it again.")
     return record
+
+
+def _essence(record: Record) -> object:
+    return record["fingerprints"], [service.get("traffic_share") for service in record["plan"]["services"].values()]
 
 
 def _restart_order(wanted: Mapping[str, tuple[str, Instance]], rotation: Rotation) -> list[str]:

@@ -29,6 +29,7 @@ from .._system import execution, platforms, selinux
 from .._system.network import own_addresses
 from . import configs, instances
 from .helpers import helper_state
+from .history import event_at, read_history
 from .models import downloads_in
 
 GATEWAY_PACKAGE = "haproxy"
@@ -42,16 +43,24 @@ def survey(
     adapters: Sequence[object],
     models_dir: Path,
     existing_programs: Sequence[Path],
-    history: bool,
+    rollback_to: str | None,
     disk_cache_dirs: Sequence[str] = (),
 ) -> Survey:
-    """Models and adapters that name a folder are read. With ``history``, so are the records for a rollback."""
+    """Models and adapters that name a folder are read. So is the record of the change ``rollback_to``."""
     release = dict(re.findall(r'^(\w+)="?([^"\n]*)', read_text(Path("/etc/os-release")) or "", re.MULTILINE))
     system = _platform(release)
     installed = _installed_packages(system["family"])
     gateway_packages = [GATEWAY_PACKAGE, *([SELINUX_PACKAGE] if selinux.is_enabled() else [])]
     links = {link: configs.linked(link) for link in configs.LINKS}
     record, states, damaged = configs.record_of(links[configs.CURRENT]), configs.read_states(), marked_files()
+    events = read_history()
+    target = event_at(events, rollback_to or "")
+    # Each record is large, and most runs need only the current one.
+    wanted = (
+        {*links.values(), target and target["config"]}
+        if rollback_to is not None
+        else {links[configs.LAST_GOOD]} - {links[configs.CURRENT]}
+    )
     return {
         "platform": system,
         "os_version": release.get("VERSION_ID", ""),
@@ -82,8 +91,9 @@ def survey(
         "links": links,
         "record": record,
         # A login without root cannot read the secrets, and so never finds a configuration intact.
-        "intact": [config for config in set(links.values()) if config and configs.is_intact(config)],
-        "records": {config: configs.record_of(config) for config in links.values() if config and history},
+        "intact": [config for config in {*links.values(), *wanted} if config and configs.is_intact(config)],
+        "records": {config: configs.record_of(config) for config in wanted if config},
+        "history": events,
         "last_change": configs.read_last_change(),
         "states": states,
         "instances": {name: instances.observe(name) for name in instances.installed_instances()},

@@ -12,9 +12,12 @@ from pathlib import Path
 
 from .._base import paths
 from .._base.errors import OperatorError
+from .._contracts.gateway import Offer
+from .._contracts.plan import Service
 
 # A backend that is never routed to. Its servers are switches, one for each service, that the health URLs read.
 ANNOUNCE = "announce"
+SHARE_MARK = " (traffic share)"
 ANSWER_SECONDS = 10
 # For a moment during a reload, the master or its newest worker hangs up without a word.
 TRIES, PAUSE_SECONDS = 30, 0.1
@@ -27,6 +30,11 @@ def backend_name(service: str) -> str:
 
 def fleet_backend_name(served_name: str) -> str:
     return f"model-{identifier(served_name)}"
+
+
+def route_names(service: Service | Offer) -> list[str]:
+    """Its served names. With a traffic share they are marked, since gateways route to the two sides of a name apart."""
+    return [f"{name}{SHARE_MARK * ('traffic_share' in service)}" for name in service["served_names"]]
 
 
 def identifier(text: str) -> str:
@@ -55,9 +63,9 @@ class Haproxy:
         found = re.search(r"^description: (\w+)", self._ask_newest("show info"), re.MULTILINE | re.IGNORECASE)
         return found[1] if found else None
 
-    def set_state(self, backend: str, server: str, state: str) -> None:
+    def set_server(self, backend: str, server: str, setting: str) -> None:
         for master, worker in self._workers():
-            self._ask(master, f"@!{worker} set server {backend}/{server} state {state}")
+            self._ask(master, f"@!{worker} set server {backend}/{server} {setting}")
 
     def set_map(self, file: str, wanted: Mapping[str, str]) -> None:
         """In the newest worker, to which older ones pass their new requests."""
@@ -83,6 +91,12 @@ class Haproxy:
     def refusals(self) -> str:
         """As a page of metrics. The gateway of release 0.1.0 answers with its help text, which has no samples."""
         return self._ask_newest("show refusals")
+
+    def failures(self) -> dict[str, int]:
+        """Server -> how many requests it has failed."""
+        return {
+            name: int(count) for name, count in re.findall(r"^(\S+) (\d+)$", self._ask_newest("show failures"), re.M)
+        }
 
     def connected_peers(self) -> list[str]:
         return re.findall(r"id=(\S+)\(remote,active\) .*last_status=ESTA", self._ask_newest("show peers"))

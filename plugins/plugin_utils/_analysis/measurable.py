@@ -9,6 +9,7 @@ from ...module_utils._contracts.record import Record, State
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._load.generator import Load
 from ...module_utils._load.meter import planned_requests
+from ...module_utils._system.haproxy import route_names
 from .._base.refusal import Refusal
 
 # For the load generator to start, and the engine to warm up.
@@ -33,7 +34,7 @@ def measurable_services(survey: Survey, *states: State) -> tuple[Record, list[st
 def served_now(record: Record, survey: Survey, services: Iterable[str]) -> list[str]:
     """The names of those of them that take clients' requests."""
     present = (name for name in services if survey["states"].get(name, "present") == "present")
-    return [served for name in present for served in record["plan"]["services"][name]["served_names"]]
+    return [served for name in present for served in route_names(record["plan"]["services"][name])]
 
 
 def expected_seconds(loads: Iterable[Load], service: Service, level: Callable[[int], Level]) -> float:

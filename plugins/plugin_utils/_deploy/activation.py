@@ -13,6 +13,7 @@ from .._gateway.keys import key_changes
 from .._gateway.members import model_label
 from .._settings.variables import Variables
 from . import changes, interruptions
+from .overlap import plan_overlaps
 
 
 def describe_activation(
@@ -35,7 +36,12 @@ def describe_activation(
     if record and survey["record"] and files is not None and not variables.operation.allow_embedding_change:
         _refuse_mixed_vectors(survey["record"]["plan"]["services"], services)
     moves, allowed = interruptions.moves(recorded, listener), variables.gateway.allow_downtime
-    is_current = recorded == listener
+    is_current = recorded == listener and changes.shares_of(survey["record"]) == changes.shares_of(record)
+    gaps = [name for name in changes.services_with_a_gap(record, changed) if states[name] == "present"]
+    overlaps, cannot_overlap = plan_overlaps(gaps, config, record, survey) if config and record else ({}, {})
+    if allowed:
+        overlaps, cannot_overlap = {}, dict.fromkeys(gaps, "vllm_allow_downtime is set")
+    proven = survey["records"].get(survey["links"][configs.LAST_GOOD] or "") or survey["record"]
     return {
         "plan": record["plan"] if record else None,
         "config": config,
@@ -56,16 +62,15 @@ def describe_activation(
         "keeps_gateway": keeps_gateway,
         "serving": survey["serving"],
         "interrupts": interruptions.interrupted_names(survey, record, states, changed, moves),
-        "gives_up": interruptions.names_of(survey["record"], None if allowed else absent),
+        "gives_up": interruptions.given_up(survey["record"], record, None if allowed else absent),
         "allow_downtime": allowed,
         "may_mix_vectors": variables.operation.allow_embedding_change,
         "deployed_port": interruptions.deployed_port(survey),
         "moves": moves,
-        "notes": key_changes(recorded, listener) * bool(record)
-        + [
-            f"The service {name} has one running replica here, so there will be a gap on this host while it restarts."
-            for name in changes.services_with_a_gap(record, changed)
-        ],
+        "overlaps": overlaps,
+        "cannot_overlap": cannot_overlap,
+        "summary": changes.summary(proven if survey["links"][configs.LAST_GOOD] else None, record),
+        "notes": key_changes(recorded, listener) * bool(record),
     }
 
 

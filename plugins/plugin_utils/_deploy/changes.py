@@ -85,12 +85,25 @@ def setting_changes(before: Record, after: Record, states_before: States, states
     for name in sorted({*before["plan"]["services"], *after["plan"]["services"]}):
         now, then = (_settings(record, name) for record in (before, after))
         if not (now and then):
-            yield f"{'remove' if now else 'add'} the service {name}"
+            yield f"remove the service {name}" if now else f"add the service {name}, with {then['model']}"
             continue
         now["state"], then["state"] = states_before.get(name, "present"), states_after[name]
         changes = [f"{key} from {now[key]} to {then[key]}" for key in now if now[key] != then[key] and key != "files"]
         if now != then:
             yield f"change {name}: {', '.join(changes) or 'its arguments, environment or unit'}"
+
+
+def summary(before: Record | None, after: Record | None) -> str:
+    """For a host's history."""
+    services = after["plan"]["services"] if after else {}
+    if not (before and after):
+        return f"deploy {', '.join(model_label(service['model']) for service in services.values())}"
+    return "; ".join(setting_changes(before, after, {}, dict.fromkeys(services, "present")))
+
+
+def shares_of(record: Record | None) -> dict[str, int]:
+    services = record["plan"]["services"] if record else {}
+    return {name: service["traffic_share"] for name, service in services.items() if "traffic_share" in service}
 
 
 def _settings(record: Record, name: str) -> dict[str, object]:
@@ -102,6 +115,9 @@ def _settings(record: Record, name: str) -> dict[str, object]:
     return {
         "model": model_label(model),
         "served_names": service["served_names"],
+        "traffic_share": service.get("traffic_share", "none"),
+        "tool_parser": service["tool_parser"] or "off",
+        "reasoning_parser": service["reasoning_parser"] or "off",
         "dtype": service["dtype"],
         "weight_format": service["weight_format"],
         "speculation": draft["name"] if (draft := service["draft"]) else service["speculation"],

@@ -17,9 +17,9 @@ def folder_on_host(model: ModelName, models_dir: str) -> str:
     return str(folder if model["source"] == "folder" else Path(models_dir, folder.name))
 
 
-def due_downloads(survey: Survey, models: Iterable[Stored], models_dir: str) -> list[Download]:
-    """Each once, though several services may share it."""
-    by_folder = {folder_on_host(model, models_dir): model for model in models if model["source"] == "hub"}
+def due_downloads(survey: Survey, models: Iterable[tuple[str, Stored]]) -> list[Download]:
+    """``models`` come with their folders. Each is fetched once, though several services may share it."""
+    by_folder = {folder: model for folder, model in models if model["source"] == "hub"}
     downloads = (
         Download(
             model={"name": model["name"], "source": model["source"], "revision": model["revision"]},

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...module_utils._base import paths
@@ -13,7 +14,7 @@ from ...module_utils._contracts.host import HostFacts
 from ...module_utils._contracts.install import Installation
 from ...module_utils._contracts.model import ModelInfo
 from ...module_utils._contracts.plan import Plan
-from ...module_utils._contracts.record import States
+from ...module_utils._contracts.record import Record, States
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._service import configs
 from ...module_utils._service.models import models_in
@@ -33,12 +34,13 @@ from .._settings.workloads import Catalogue
 from . import preflight
 from .activation import describe_activation
 from .configuration import build_configuration
-from .downloads import due_downloads
+from .downloads import due_downloads, folder_on_host
 from .installation.checks import missing_os_packages, release_notes
 from .installation.choice import InstallationFinder, due_installations, installation_notes
 from .installation.images import ImageFinder
 from .interruptions import deployed_port, interrupted_names
 from .models import ModelFinder
+from .rollback import describe_return
 from .trials import due_trials
 
 
@@ -105,7 +107,8 @@ class HostPlanner:
         )
         record, needed = configuration["record"], [*models.values(), *self._drafts(models).values()]
         adapters = [adapter for own in self._adapters(models).values() for adapter in own.values()]
-        downloads = due_downloads(survey, [*needed, *adapters], variables.neighbours.models_dir)
+        folder = variables.neighbours.models_dir
+        downloads = due_downloads(survey, ((folder_on_host(model, folder), model) for model in [*needed, *adapters]))
         problems = list(listener_problems(paths.HOST_GATEWAY, variables.gateway, survey, self.revoked))
         if models:
             problems[:0] = preflight.host_problems(
@@ -138,6 +141,47 @@ class HostPlanner:
         result["notes"] += release_notes(installations.values(), variables.install, plan["host"]["arch"])
         result["stage"] = self._staging(survey, installations, downloads, configuration)
         return result
+
+    def for_return(self, survey: Survey, change: str, known: Sequence[str]) -> HostPlan:
+        """To a change in the host's history, with what has been pruned since."""
+        result = describe_return(survey, self.variables, change, known)
+        config = str(result["config"])
+        record = survey["records"][config]
+        if record is None or config == survey["links"][configs.CURRENT]:
+            return result
+        pruned = (name for name, uses in record["uses"].items() if uses["runtime"] not in survey["runtimes"])
+        installations = {name: self._as_recorded(record, name, survey) for name in pruned}
+        downloads = due_downloads(survey, ((str(folder), model) for folder, model in models_in(record)))
+        due = due_installations(installations.values(), survey)
+        refuse_first(preflight.return_problems(self.facts, survey, config, record, due, downloads))
+        result["notes"] += [
+            f"{download['model']['name']} has been pruned, and is fetched again." for download in downloads
+        ]
+        result["notes"] += [f"{wanted['title']} has been pruned, and is installed again." for wanted in due]
+        stored: Configuration = {"id": config, "record": record, "files": {}, "services": []}
+        # It has passed them on this host.
+        result["stage"] = {**self._staging(survey, installations, downloads, stored), "trials": []}
+        return result
+
+    def _as_recorded(self, record: Record, name: str, survey: Survey) -> Installation:
+        """A runtime is named by its contents, so the same name shows that it would come out the same."""
+        uses, install = record["uses"][name], self.variables.install
+        source = install.install_source
+        if source != "bundle" and ("image" in uses or source == "image"):
+            source = "image" if "image" in uses else "auto"
+        as_then = install.model_copy(
+            update={"version": uses["version"], "image": uses.get("image"), "install_source": source}
+        )
+        planner = replace(self, variables=replace(self.variables, install=as_then))
+        wanted = planner._installations(record["plan"], {name: record["models"][name]}, survey)[name]
+        if wanted["runtime"] != uses["runtime"] or uses["overlay"] not in (wanted["overlay"], *survey["runtimes"]):
+            raise Refusal(
+                "pruned",
+                f"The service {name} then ran on {uses['runtime']}, which has been pruned, and today's variables give "
+                "other packages. Set vllm_install_source, vllm_pip_packages and vllm_extra_packages as they were then; "
+                "or put the inventory back, and run deploy.",
+            )
+        return wanted
 
     def _models(self, *states: str) -> dict[str, ModelInfo]:
         return {

@@ -8,6 +8,7 @@ from ...module_utils._base import paths
 from ...module_utils._contracts.gateway import Listener
 from ...module_utils._contracts.record import Record, States
 from ...module_utils._contracts.survey import Survey
+from ...module_utils._system.haproxy import SHARE_MARK, route_names
 from .changes import services_with_a_gap
 
 
@@ -35,15 +36,19 @@ def interrupted_names(
         name
         for service in before
         if survey["states"].get(service, "present") == "present"
-        for name in before[service]["served_names"]
-        if is_moving
-        or service in gaps
-        or states.get(service) != "present"
-        or name not in after[service]["served_names"]
+        for name in route_names(before[service])
+        if is_moving or service in gaps or states.get(service) != "present" or name not in route_names(after[service])
     ]
 
 
 def names_of(record: Record | None, services: Mapping[str, object] | None = None) -> list[str]:
     """Of all its services, or of those that are given."""
     planned = record["plan"]["services"] if record else {}
-    return [name for own in planned if services is None or own in services for name in planned[own]["served_names"]]
+    return [name for own in planned if services is None or own in services for name in route_names(planned[own])]
+
+
+def given_up(before: Record | None, after: Record | None, removed: Mapping[str, object] | None) -> list[str]:
+    """Those of the ``removed`` services. A name also keeps a route when its share ends, or becomes the whole."""
+    services = after["plan"]["services"].values() if after else ()
+    promoted = [name for service in services if service.get("traffic_share") == 100 for name in service["served_names"]]
+    return [*names_of(before, removed), *promoted, *(name for name in names_of(before) if name.endswith(SHARE_MARK))]

@@ -27,8 +27,9 @@ def uses_of(
     service: Service, hardware: Hardware, installed: Installed, image: str | None, variables: Variables
 ) -> Uses:
     folder = folder_on_host(service["model"], variables.neighbours.models_dir)
-    # The engine compiles code for the very CPU, and a virtual machine may move to another.
-    compiled_for = [installed["overlay"], folder, service["dtype"], hardware["isa"], hardware["cpu_model"] or ""]
+    # The engine compiles code for the very CPU, and a virtual machine may move to another. Models share a folder, in
+    # which the engine keeps each one's code apart, so that a new model finds the compiler's headers ready.
+    compiled_for = [installed["overlay"], service["dtype"], hardware["isa"], hardware["cpu_model"] or ""]
     uses: Uses = {
         "kind": installed["kind"],
         "runtime": installed["runtime"],

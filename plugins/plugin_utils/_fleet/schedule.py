@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
-from ...module_utils._contracts.deployment import HostPlan, Leaver, Watch
+from ...module_utils._contracts.deployment import Cover, HostPlan, Leaver, Watch
 from ...module_utils._contracts.record import State
 from ...module_utils._contracts.survey import Failure
+from ...module_utils._system.haproxy import route_names
 from .._gateway.members import served_names
 from .batches import rollout_batches
 from .forecast import Forecast, InventoryNames
@@ -25,7 +26,8 @@ class Schedule:
     batches: list[list[str]] = field(default_factory=list)
     # One for each batch.
     watches: list[Watch] = field(default_factory=list)
-    # Both by host.
+    # These three by host.
+    covers: dict[str, Cover] = field(default_factory=dict)
     notes: dict[str, list[str]] = field(default_factory=dict)
     refusals: dict[str, Failure] = field(default_factory=dict)
     # Whether some batch would find too little healthy, as things are.
@@ -77,9 +79,12 @@ def _play_through(plans: Mapping[str, HostPlan], fronts: Sequence[Front], foreca
 def _announce(host: str, plans: Mapping[str, HostPlan], forecast: Forecast, schedule: Schedule) -> None:
     planned, notes = plans[host], schedule.notes.setdefault(host, [])
     shortages, gaps = forecast.shortages(host), forecast.gaps(host)
+    schedule.covers[host], covered = _cover(planned, gaps, forecast.fleet in forecast.capacities_of(host), notes)
     if not shortages or planned.get("allow_downtime"):
         notes += [
-            f"No other host serves {name}, so its clients will get errors while this one changes." for name in gaps
+            f"No other host serves {name}, so its clients will get errors while this one changes."
+            for name in gaps
+            if name not in covered
         ]
         return
     schedule.falls_short = True
@@ -92,6 +97,31 @@ def _announce(host: str, plans: Mapping[str, HostPlan], forecast: Forecast, sche
                 "Move one model at a time, or set vllm_allow_downtime: true."
             )
             schedule.refusals.setdefault(host, {"code": "downtime", "text": text})
+
+
+def _cover(planned: HostPlan, gaps: list[str], is_exposed: bool, notes: list[str]) -> tuple[Cover, list[str]]:
+    """With the names that it keeps served. Where a fleet gateway has other hosts, a plain restart is quicker."""
+    cover, covered = Cover(overlaps={}, holds=[]), []
+    for name, service in plan["services"].items() if (plan := planned.get("plan")) else ():
+        names = [own for own in route_names(service) if own in planned["serving"]["offered"]]
+        is_alone, listener = not set(gaps).isdisjoint(names), planned["listener"]
+        if not (names and (is_alone or is_exposed) and name in planned["overlaps"] | planned["cannot_overlap"]):
+            continue
+        if is_alone and listener["overflow"] == "queue" and listener["queue_length"] != 0:
+            cover["holds"].append(name)
+        if name in planned["overlaps"]:
+            cover["overlaps"][name] = planned["overlaps"][name]
+            outlook = "a temporary one, for which there is memory, serves meanwhile."
+        elif name in cover["holds"]:
+            outlook = (
+                f"{planned['cannot_overlap'][name]}. So the gateway holds its requests meanwhile, and fails those that "
+                f"have waited for {listener['queue_timeout']} seconds (vllm_queue_timeout)."
+            )
+        else:
+            outlook = f"{planned['cannot_overlap'][name]}. So there will be a gap on this host."
+        notes.append(f"The service {name} restarts its last replica here, and {outlook}")
+        covered += names if not planned["moves"] and name in (*cover["overlaps"], *cover["holds"]) else []
+    return cover, covered
 
 
 def _kept_or_given_up(planned: HostPlan) -> list[str]:

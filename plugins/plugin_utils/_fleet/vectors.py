@@ -29,7 +29,7 @@ def mixed_vectors(
     in_the_run = _by_name(planned)
     others = _by_name({host: own for host, own in outside.items() if host not in plans})
     # A rollback, a restart or a drain brings in no model, and must not be held up.
-    for host in (host for host in planned if "stage" in plans[host] or plans[host]["change"] == "unknown"):
+    for host in (host for host in planned if not plans[host].get("keeps_gateway")):
         for name, model in planned[host].items():
             seen = in_the_run[name] if plans[host].get("may_mix_vectors") else others.get(name, {}) | in_the_run[name]
             for other in seen.keys() - {model}:

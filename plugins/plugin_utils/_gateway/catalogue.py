@@ -35,8 +35,10 @@ def model_list(pools: list[Pool], only: Collection[str] | None = None) -> str:
 
 
 def _entries(pools: list[Pool]) -> dict[str, dict[str, object]]:
+    lengths: dict[str, int] = {}
+    for pool in pools:
+        lengths |= {name: min(lengths.get(name, pool.max_model_len), pool.max_model_len) for name in pool.names}
     return {
-        name: {"id": name, "object": "model", "created": 0, "owned_by": "vllm", "max_model_len": pool.max_model_len}
-        for pool in pools
-        for name in pool.names
+        name: {"id": name, "object": "model", "created": 0, "owned_by": "vllm", "max_model_len": length}
+        for name, length in lengths.items()
     }

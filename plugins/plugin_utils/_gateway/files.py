@@ -24,7 +24,7 @@ from .catalogue import catalogue_files, entry_file, list_file, model_list
 from .extra_config import marked_blocks
 from .memory import MEDIA_TOKENS, REWRITE_ROOM, MemoryPlan, plan_memory
 from .peers import peer_files, peer_section
-from .pools import Pool, routes_of, stale_hosts
+from .pools import Pool, health_paths, only_pool, routes_of, splits, stale_hosts
 from .scrapes import CERTIFICATE_PATH, EXPIRY_METRIC, REFUSALS_PATH, host_scrapes
 
 # By default, this many requests may wait for each one that can be served at once.
@@ -56,6 +56,9 @@ def gateway_files(
         "listener": listener,
         "teams": listener.get("teams", {}),
         "pools": pools,
+        "only_pool": only_pool(pools),
+        "splits": splits(pools),
+        "health_paths": health_paths(pools),
         "digest": name_digest,
         "list_file": list_file,
         "entry_file": entry_file,
@@ -87,12 +90,10 @@ def gateway_files(
         "size_limit": memory.size_limit,
         **fleet_state,
     }
-    routes = sorted(f"{name_digest(served)} {pool.backend}\n" for pool in pools for served in pool.names)
     return {
         files.CONFIG: render("vllm_gateway", "haproxy.cfg.j2", **values),
         files.READER_CONFIG: render("vllm_gateway", "reader.cfg.j2", **values),
         files.STATE: to_json(state),
-        files.MODELS: "".join(routes),
         **_lookup_files(pools, listener),
         **_certificate_files(listener, fleet_state),
         **peer_files(fleet_state),
@@ -104,8 +105,12 @@ def gateway_files(
 
 def _lookup_files(pools: list[Pool], listener: Listener) -> dict[str, str]:
     teams = listener.get("teams", {})
+    shared = {name: pool.backend for pool in pools if pool.share is not None for name in pool.names}
+    routed = shared | {name: pool.backend for pool in pools if pool.share is None for name in pool.names}
     lines = {
-        "names.map": sorted(f"{name_digest(name)} {quote(name)}" for pool in pools for name in pool.names),
+        files.MODELS: sorted(f"{name_digest(name)} {backend}" for name, backend in routed.items()),
+        files.SHARES: sorted(f"{quote(name)} {backend}" for name, backend in shared.items()),
+        "names.map": sorted(f"{name_digest(name)} {quote(name)}" for name in routed),
         "team-models.list": [
             f"{label}/{name_digest(name)}" for label in teams for name in teams[label].get("models", ())
         ],

@@ -15,7 +15,7 @@ from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._gateway.files import members_digest
 from ...module_utils._gateway.listener import trusted_by, url_at
-from ...module_utils._system.haproxy import identifier
+from ...module_utils._system.haproxy import identifier, route_names
 from .._base.certificates import chain_facts, date_of, expiry_warnings, last_expiry
 from .._base.refusal import Refusal
 from .._base.validation import Input, Line, OneOrMany, validated
@@ -269,13 +269,13 @@ def _questions(
     gateway: str, pools: list[Pool], behind: Mapping[str, Member], updated: Mapping[str, Member]
 ) -> list[Question]:
     """Each of the ``updated`` hosts directly; and through the gateway, each model that ``behind`` should serve."""
-    pool_of = {pool.names[0]: pool for pool in pools}
+    pool_of = {pool.route_names[0]: pool for pool in pools}
     direct, through = [], {}
     for host, member in behind.items():
         states = served_names(member)
         for offer in member["offers"]:
-            for name in (name for name in offer["served_names"] if name in pool_of and states[name] == "present"):
-                through[name] = Question(name, pool_of[name].backend, default_interface(offer["api"]))
+            for name in (name for name in route_names(offer) if name in pool_of and states[name] == "present"):
+                through[name] = Question(pool_of[name], default_interface(offer["api"]))
                 if host in updated:
                     direct.append(replace(through[name], host=host, route=_route(gateway, host, member)))
     return [*direct, *(through[name] for name in pool_of if name in through)]

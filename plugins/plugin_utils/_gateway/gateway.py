@@ -113,7 +113,7 @@ class Gateway:
         address = floating_address(self.fleet_state) or self.address
         url, keyed = url_of(self.listener, address), bool(self.listener["key_ids"])
         lines = [curl_line(url, question, keyed, trusted) for question in self.questions if not question.host]
-        return [f"On {host}:" if is_loopback(self.listener) else "Try it:", *lines] if lines else []
+        return [f"On {host}:" if is_loopback(self.listener) else "Try it:", *dict.fromkeys(lines)] if lines else []
 
 
 def _early_keys(deployed: Listener, wanted: Listener) -> dict[str, str]:
@@ -142,7 +142,7 @@ def host_gateway(planned: HostPlan, variables: RawJson, certifier: Certifier | N
     pools = host_pools(plan, planned["states"]) if plan else []
     key = usable_key(variables.get("api_keys"), listener)
     questions = [
-        Question(pool.names[0], pool.backend, service["interface"])
+        Question(pool, service["interface"])
         for pool, service in zip(pools, plan["services"].values() if plan else (), strict=True)
         if pool.servers[0].enabled
     ]

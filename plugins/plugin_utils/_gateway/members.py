@@ -10,6 +10,7 @@ from ...module_utils._contracts.gateway import GatewayState, Listener, Member, O
 from ...module_utils._contracts.model import ModelName
 from ...module_utils._contracts.plan import Plan
 from ...module_utils._contracts.record import State, States
+from ...module_utils._system.haproxy import route_names
 from ...module_utils._system.names import is_address
 from .._settings.teams import SECOND_KEY
 
@@ -33,6 +34,9 @@ def member_of(host: str, address: str, listener: Listener, plan: Plan, states: S
         }
         for name, service in plan["services"].items()
     ]
+    for offer, service in zip(offers, plan["services"].values(), strict=True):
+        if "traffic_share" in service:
+            offer["traffic_share"] = service["traffic_share"]
     return {
         "address": address,
         "certificate_name": listener["certificate"]["names"][0]
@@ -75,7 +79,7 @@ def outcomes_so_far(plans: Mapping[str, HostPlan], done: Mapping[str, bool], loo
 
 
 def served_names(member: Member) -> dict[str, State]:
-    return {name: offer["state"] for offer in member["offers"] for name in offer["served_names"]}
+    return {name: offer["state"] for offer in member["offers"] for name in route_names(offer)}
 
 
 def way_to(member: Member) -> tuple[str, int, str | None]:
@@ -139,8 +143,8 @@ class Membership:
             outcome = self.outcomes.get(host := renamed.get(old_name, old_name))
             for offer in member["offers"] if outcome and outcome["member"] and host not in self.dismissed else ():
                 # A model that keeps one of its names still has a route.
-                if outcome and kept.union(outcome["gives_up"]).isdisjoint(offer["served_names"]):
-                    lost.setdefault(offer["served_names"][0], []).append(host)
+                if outcome and kept.union(outcome["gives_up"]).isdisjoint(route_names(offer)):
+                    lost.setdefault(route_names(offer)[0], []).append(host)
         return lost
 
 

@@ -18,18 +18,21 @@ from .._base.validation import validated
 from .._settings.gateway import GatewaySettings
 from .._settings.teams import SECOND_KEY, key_id
 from .memory import MemoryPlan
-from .pools import health_path
+from .pools import Pool, health_path
 
 
 @dataclass(frozen=True)
 class Question:
     """One model to ask: through the gateway itself, or at one of a fleet gateway's hosts."""
 
-    model: str
-    backend: str
+    pool: Pool
     interface: Interface
     host: str | None = None
     route: Route | None = None
+
+    @property
+    def model(self) -> str:
+        return self.pool.names[0]
 
 
 def own_route(listener: Listener, address: str) -> Route:
@@ -49,8 +52,8 @@ def proofs_of(questions: Iterable[Question], own: Route, unasked: Collection[str
             {
                 **(question.route or own),
                 "model": question.model,
-                "health_path": health_path(question.model),
-                "backend": question.backend,
+                "health_path": health_path(question.pool.route_names[0]),
+                "backend": question.pool.backend,
                 "host": question.host,
                 "interface": interfaces.index(question.interface),
                 "may_ask": question.model not in unasked,

@@ -55,7 +55,7 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
     _explain_cache(service, holds)
     for code, text in service_advice(service):
         resolved.warn(code, text)
-    return Service(
+    assembled = Service(
         model=_named(model),
         served_names=list(dict.fromkeys([*names, *sorted(adapters)])),
         engine=engine.name,
@@ -92,6 +92,12 @@ def assemble_service(engine: Engine, service: Placed, ports: Ports, drain_timeou
         reasons=dict(sorted(resolved.reasons.items())),
         instances=instances,
     )
+    if resolved.settings.traffic_share is not None:
+        if setup.api == "embedding":
+            text = "vllm_traffic_share is set for an embedding model, whose vectors would mix with another's."
+            raise Refusal("embedding_change", f"{text} Serve it under a name of its own.", [{"traffic_share": None}])
+        assembled["traffic_share"] = resolved.settings.traffic_share
+    return assembled
 
 
 def node_accounts(machine: Machine, services: dict[str, Service]) -> list[NodeUse]:

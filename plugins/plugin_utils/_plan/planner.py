@@ -9,6 +9,7 @@ from functools import partial
 
 from ...module_utils._contracts.plan import FORMAT_VERSION, Hardware, Plan, Service, Warning
 from ...module_utils._contracts.raw import RawJson
+from ...module_utils._system.haproxy import route_names
 from .._base.refusal import Change, Refusal, blamed_on
 from .._base.validation import validated
 from .._settings.service import DEFAULT_SERVICE, Request, ServiceSettings, Tuned
@@ -209,12 +210,10 @@ def _charge_kept(kept: Mapping[str, Service], machine: Machine) -> None:
 def _check_names(services: dict[str, Service]) -> None:
     owners: dict[str, str] = {}
     for name, service in services.items():
-        for served in service["served_names"]:
+        for served in route_names(service):
             if owners.setdefault(served, name) != name:
-                text = (
-                    f"The services {owners[served]} and {name} both answer to {served}. Give each its own served_names."
-                )
-                raise Refusal("conflict", text)
+                fix = "Give each its own served_names, or set traffic_share on just one of them."
+                raise Refusal("conflict", f"The services {owners[served]} and {name} both answer to {served}. {fix}")
 
 
 def _hardware(request: Request, machine: Machine) -> Hardware:

@@ -78,6 +78,14 @@ def _cores(value: object) -> object:
     return SHARED if text == SHARED else int(float(text))
 
 
+def _percentage(value: object) -> object:
+    if value is None:
+        return None
+    if not (found := re.fullmatch(r"\s*(\d{1,2}|100)(\.0*)?\s*%?\s*", str(value))):
+        raise ValueError("write a whole percentage from 0 to 100, such as 10")
+    return int(found[1])
+
+
 def _size_or_zero(value: object) -> int:
     """Zero lets one host undo what its group sets."""
     return 0 if re.fullmatch(r"0+(\.0*)?\s*([kmgt]i?)?b?", str(value).strip().lower()) else parse_size(value)
@@ -197,6 +205,10 @@ class ServiceSettings(EngineSettings):
     demand: Demand = Demand()
     """The busiest hour's traffic on the whole fleet, as requests_per_minute, or as people and the requests_per_hour of
     each. plan then says whether the fleet meets it, and how many hosts of each kind would.
+    """
+    traffic_share: Annotated[int | None, BeforeValidator(_percentage), RAW] = None
+    """The percentage of its served names' conversations that this service takes, from 0 to 100. The services that have
+    those names and no share take the rest. A change to it restarts nothing.
     """
     adapters: Annotated[dict[ServedName, Adapter], Field(max_length=MOST_ADAPTERS)] = {}
     cores: Annotated[int | Literal["shared"], BeforeValidator(_cores)] | None = None

@@ -170,6 +170,8 @@ class Operation(Input):
     """The seconds that a replica gets to start. A first start includes compiling the model."""
     max_unavailable: Annotated[HostsOrShare, Spec(type="raw", default=1)] = "1"
     """How many hosts may restart at once, as a number or as a share such as 25%."""
+    rollback_to: Annotated[Line, AfterValidator(str.strip)] | None = None
+    """The change that rollback goes back to, as status names it. If it is unset, rollback undoes the latest change."""
     allow_embedding_change: bool = False
     """Whether a served name may move to another embedding model, whose vectors will not match those already stored."""
     advertise_address: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None

@@ -16,6 +16,7 @@ vllm_disk_cache_size: null
 vllm_disk_cache_dir: /var/lib/cpuserve/disk-cache
 vllm_latency_targets: {}
 vllm_demand: {}
+vllm_traffic_share: null
 vllm_cores: null
 vllm_replicas: null
 vllm_extra_args: []
@@ -79,6 +80,7 @@ vllm_tuning_file: null
 vllm_drain_timeout: 300
 vllm_start_timeout: 1800
 vllm_max_unavailable: 1
+vllm_rollback_to: null
 vllm_allow_embedding_change: false
 vllm_advertise_address: null
 vllm_benchmark_mode: load

@@ -100,6 +100,11 @@ argument_specs:
         description: >-
           The busiest hour's traffic on the whole fleet, as requests_per_minute, or as people and the requests_per_hour
           of each. plan then says whether the fleet meets it, and how many hosts of each kind would.
+      vllm_traffic_share:
+        type: raw
+        description: >-
+          The percentage of its served names' conversations that this service takes, from 0 to 100. The services that
+          have those names and no share take the rest. A change to it restarts nothing.
       vllm_cores:
         type: raw
         description: >-
@@ -410,6 +415,10 @@ argument_specs:
         default: 1
         description: >-
           How many hosts may restart at once, as a number or as a share such as 25%.
+      vllm_rollback_to:
+        type: str
+        description: >-
+          The change that rollback goes back to, as status names it. If it is unset, rollback undoes the latest change.
       vllm_allow_embedding_change:
         type: bool
         default: false

@@ -2,6 +2,7 @@
 - name: Drain, restart and prove each replica that differs from the plan
   cpuserve.llm._rollout:
     planned: "{{ __vllm_plan }}"
+    cover: "{{ __vllm_fleet.covers[inventory_hostname] }}"
     only_repair: false
     drain_timeout: "{{ vllm_drain_timeout }}"
     start_timeout: "{{ vllm_start_timeout }}"

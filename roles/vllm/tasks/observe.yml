@@ -11,6 +11,6 @@
     models_dir: "{{ vllm_models_dir }}"
     existing_path: "{{ vllm_existing_path }}"
     disk_cache_dirs: "{{ [vllm_disk_cache_dir] + __vllm_own_settings | selectattr('disk_cache_dir', 'defined') | map(attribute='disk_cache_dir') }}"
-    history: "{{ __vllm_intent == 'rollback' }}"
+    rollback_to: "{{ vllm_rollback_to | default('', true) | string | trim if __vllm_intent == 'rollback' else omit }}"
   register: __vllm_survey
   when: __vllm_connects

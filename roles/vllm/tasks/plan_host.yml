@@ -34,7 +34,7 @@
   cpuserve.llm._fleet_history:
     surveys: >-
       {{ lookup('cpuserve.llm._results', '__vllm_survey', hosts=ansible_play_hosts,
-                keys=['record', 'records', 'links', 'last_change', 'revoked', 'checksums']) }}
+                keys=['record', 'records', 'links', 'last_change', 'history', 'revoked', 'checksums']) }}
     peers: "{{ __vllm_peers.results | default([]) }}"
     fronts: "{{ __vllm_fronts.results | default([]) }}"
     intents: "{{ __vllm_gateway_intents }}"

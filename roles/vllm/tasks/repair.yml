@@ -7,6 +7,7 @@
 - name: Bring back the replicas that the rollout cannot do without
   cpuserve.llm._rollout:
     planned: "{{ __vllm_plan }}"
+    cover: "{{ __vllm_fleet.covers[inventory_hostname] }}"
     only_repair: true
     drain_timeout: "{{ vllm_drain_timeout }}"
     start_timeout: "{{ vllm_start_timeout }}"

@@ -65,14 +65,27 @@ core.register_action("find_successor", { "http-req" }, function(txn, path)
     socket:close()
 end, 1)
 
--- The run that has reserved this host, as JSON. The file is in memory, so reading it does not block.
-core.register_fetches("reservation", function(_, path)
+-- The JSON in a file that starts with the time at which it lapses. The file is in memory, so reading it does not block.
+local function lease(path)
     local file = io.open(path)
     if not file then return "null" end
-    local expires, holder = file:read("n", "a")
+    local expires, _, value = file:read("n", 1, "a")
     file:close()
-    return expires > core.now().sec and holder or "null"
-end)
+    return expires > core.now().sec and value or "null"
+end
+
+core.register_fetches("lease", function(_, path) return lease(path) end)
+
+-- Until a server is up, the rollout has ended, or the request may wait no longer.
+core.register_action("hold", { "http-req" }, function(txn, backend, path, seconds)
+    local deadline = txn:get_var("txn.routed_at") + tonumber(seconds)
+    while core.now().sec < deadline and lease(path) == "true" do
+        for _, server in pairs(core.backends[backend].servers) do
+            if server:get_stats().status:find("^UP") then return end
+        end
+        core.msleep(10 * POLL_MS)
+    end
+end, 3)
 
 -- HAProxy has one page for all of these.
 core.register_fetches("why_unavailable", function(txn, queue_timeout)
