@@ -53,6 +53,7 @@ class ActionModule(Action[Arguments]):
         report = HostReport(
             services=services,
             usage=status["usage"],
+            history=survey["history"],
             problems=[*health.problems(status, services), *health.damage(survey), *expired(gateway)],
             drift=list(health.drift(services, record, survey, planned["facts"], planned)),
         )

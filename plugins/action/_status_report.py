@@ -12,6 +12,7 @@ from ..module_utils._system.team_usage import added_up
 from ..plugin_utils._base.action import HAS_PYDANTIC, Action, say
 
 if HAS_PYDANTIC:
+    from ..plugin_utils._reports.changes import history_text, shares_text
     from ..plugin_utils._reports.output import write_reports
     from ..plugin_utils._reports.status import status_text, usage_text
 
@@ -48,6 +49,7 @@ class ActionModule(Action[Arguments]):
             warnings |= {name: list(dict.fromkeys([*warnings.get(name, []), *found["soon"]]))} if found["soon"] else {}
         reports: list[HostReport | FleetGatewayReport] = [*hosts.values(), *gateways.values()]
         usage = added_up(row for report in reports for row in report.get("usage", ()))
+        text += "".join(f"\n\n{part}" for part in (shares_text(hosts, gateways), history_text(hosts)) if part)
         text += f"\n\n{usage_text(usage)}" if usage else ""
         document: StatusFile = {
             "format_version": STATUS_FORMAT_VERSION,

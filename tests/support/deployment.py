@@ -64,12 +64,16 @@ def survey(system="debian-13", **changes):
 
 
 def deploy(found=None, facts=None, fleet=(), cache=None, only_looking=False, **given):
+    """With ``rollback_to``, it plans that playbook."""
     variables, found = read_variables({"model": "/srv/small", **given}), found or survey()
     with tempfile.TemporaryDirectory() as folder:
         run = RunCache(cache or folder)
         opened = open_bundle(Path(given["bundle"]), run) if given.get("bundle") else None
         finder = ModelFinder(variables.install, found, commonest_revisions(other["record"] for other in fleet), run)
-        return HostPlanner(variables, facts or host(), Catalogue(), finder, opened).for_deployment(found, only_looking)
+        planner = HostPlanner(variables, facts or host(), Catalogue(), finder, opened)
+        if change := given.get("rollback_to"):
+            return planner.for_return(found, change, [event["name"] for event in found["history"]])
+        return planner.for_deployment(found, only_looking)
 
 
 def replanner(facts=None, then=None, **given):

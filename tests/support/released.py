@@ -113,6 +113,7 @@ def boot(release, root, monkeypatch, name=HOST):
         host.engines[instance] = Engine((paths.UNITS / paths.engine_unit(instance)).read_text(), 0, "released")
         host.enabled.add(instance)
         host.routed.append(instance)
+        host.ports[instance] = host.engines[instance].port
     return host
 
 

@@ -112,3 +112,17 @@ def conversations(seed, count, words):
     return [
         system * (n % 2) + say(f"Notes {seed} {n}: " + " ".join(chance.choices(WORDS, k=words))) for n in range(count)
     ]
+
+
+def next_turns(api, model, chats, **options):
+    """Takes a turn in each conversation, a few at a time. Returns each answer with its response's headers."""
+
+    def turn(chat):
+        request = {"model": model, "messages": chat, "max_tokens": 1, "extra_body": {"token_seconds": 0.001}}
+        reply = api.chat.completions.with_raw_response.create(**request | options)
+        text = reply.parse().choices[0].message.content
+        chat += [{"role": "assistant", "content": text}, *say("And then?")]
+        return text, reply.headers
+
+    with ThreadPoolExecutor(3) as pool:
+        return list(pool.map(turn, chats))

@@ -1,6 +1,7 @@
 """A fleet gateway, its hosts' gateways and their stand-in engines, as real processes on loopback."""
 
 import socket
+import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -34,6 +35,18 @@ class Level:
             connection.sendall(f"{command}\n".encode())
             return connection.makefile().read()
 
+    def reload(self, stack, built):
+        """A new process takes over its sockets and its tables."""
+        old, self.built = self.process, built
+        # A first process waits some seconds for tables of its own, and until then hands none on.
+        local.wait_until(
+            lambda: "resync_timeout=<PAST>" in (peers := self.ask("show peers")) or "<NEVER> task_calls" in peers
+        )
+        local.write_gateway(built, self.folder)
+        command = ["haproxy", "-db", "-f", self.folder / "haproxy.cfg", "-x", self.folder / "run/admin.sock"]
+        self.process = stack.enter_context(local.running([*command, "-sf", str(old.pid)], stdout=subprocess.DEVNULL))
+        old.wait(30)
+
     def total(self, column):
         """Of one of HAProxy's figures, over the backends of models."""
         names, *rows = (line.split(",") for line in self.ask("show stat -1 2 -1").split()[1:])
@@ -50,18 +63,22 @@ def running_requests(instances):
 
 @contextmanager
 def fleet(*replicas, keys=None, **settings):
-    """One host for each number of ``replicas``. ``keys`` has those of the hosts whose keys are not the fleet's."""
+    """One host for each number of ``replicas``, or each map of services to their own settings.
+
+    ``keys`` has those of the hosts whose keys are not the fleet's.
+    """
     with ExitStack() as stack:
         model = write_model(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         shared = {"api_keys": KEYS, "bind_address": "127.0.0.1", **settings}
         plans = []
-        for count in replicas:
-            service = {"model": planning.model(TINY), "served_names": ["m"], "replicas": count, "concurrency": 4}
-            ports = Deployed(ports={f"default-{number}": local.free_port() for number in range(count)})
-            plans.append(
-                planning.plan_host({"host": planning.host(), "services": {"default": service}}, deployed=ports)
-            )
-        instances = [instance for plan in plans for instance in plan["services"]["default"]["instances"]]
+        for given in replicas:
+            usual = {"model": planning.model(TINY), "served_names": ["m"], "replicas": 1, "concurrency": 4}
+            own = given if isinstance(given, dict) else {"default": {"replicas": given}}
+            services = {name: usual | own[name] for name in own}
+            names = [f"{name}-{number}" for name in services for number in range(services[name]["replicas"])]
+            ports = Deployed(ports={name: local.free_port() for name in names})
+            plans.append(planning.plan_host({"host": planning.host(), "services": services}, deployed=ports))
+        instances = [item for plan in plans for service in plan["services"].values() for item in service["instances"]]
         for instance in instances:
             stack.enter_context(local.standin(model, instance))
         for instance in instances:
@@ -76,4 +93,4 @@ def fleet(*replicas, keys=None, **settings):
         # The hosts are as recorded, and not part of the run, so that their keys may differ.
         state = {"listener": listener, "has_ca": False, "hosts": "vllm", "members": members}
         front = Level(stack, gateways.gateway_over(state, port=local.free_port(), **shared))
-        yield SimpleNamespace(front=front, hosts=hosts, instances=instances, plans=plans)
+        yield SimpleNamespace(state=state, shared=shared, front=front, hosts=hosts, instances=instances, plans=plans)

@@ -227,7 +227,9 @@ class FleetGatewayView(TypedDict):
     # Host -> what a failed health check of it met.
     failures: dict[str, str]
     refusals: list[TeamUsage]
-    # How many of those had broken an engine.
+    # Backend -> how many requests it has turned away for being full.
+    rejected: dict[str, int]
+    # How many of its refusals had broken an engine.
     harmful_requests: int
     # Host -> the run that has reserved it. They are asked only when hosts are about to leave.
     reserved: dict[str, Holder]

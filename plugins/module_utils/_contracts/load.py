@@ -173,7 +173,21 @@ class CapacityAge(TypedDict):
     outdated_by: list[str]
 
 
+class Side(TypedDict):
+    """What the two sides of a traffic share are compared by."""
+
+    # As gateways route them.
+    names: list[str]
+    traffic_share: int | None
+    # Those that an engine failed, since the gateway's last change.
+    failed: int
+    # Since each replica's start: waits at gateways, waits for a first token, and times between tokens.
+    seconds: dict[str, float]
+    counts: dict[str, int]
+
+
 class ServiceStatus(TypedDict):
+    side: Side
     gateway: GatewayFigures
     capacity_record: CapacityAge | None
     replicas: dict[str, ReplicaStatus]

@@ -8,10 +8,19 @@ from __future__ import annotations
 from typing import TypedDict
 
 from .host import Calibration, HostFacts
-from .load import CapacityAge, CapacityRecord, GatewayFigures, LatencyTargets, MeasuredLoad, ReplicaStatus, TeamUsage
+from .load import (
+    CapacityAge,
+    CapacityRecord,
+    GatewayFigures,
+    LatencyTargets,
+    MeasuredLoad,
+    ReplicaStatus,
+    Side,
+    TeamUsage,
+)
 from .model import ModelName
 from .plan import Plan, Speed
-from .record import State, States
+from .record import Event, State, States
 from .survey import Failure
 from .tuning import Settings, TrialResult
 
@@ -122,12 +131,16 @@ class _Advised(TypedDict, total=False):
     recommendation: Recommendation
 
 
+class _Compared(TypedDict, total=False):
+    side: Side
+
+
 class _Engine(TypedDict, total=False):
     # As messages print it. It is vLLM where this is missing, and vllm_version is this engine's own.
     engine: str
 
 
-class ServiceReport(_Advised, _Engine):
+class ServiceReport(_Compared, _Advised, _Engine):
     state: State
     vllm_version: str
     gateway: GatewayFigures
@@ -140,14 +153,23 @@ class _Usage(TypedDict, total=False):
     usage: list[TeamUsage]
 
 
-class HostReport(_Usage):
+class _History(TypedDict, total=False):
+    history: list[Event]
+
+
+class HostReport(_Usage, _History):
     services: dict[str, ServiceReport]
     problems: list[str]
     # Where the host differs from its plan, or from the inventory.
     drift: list[str]
 
 
-class FleetGatewayReport(_Usage):
+class _Rejected(TypedDict, total=False):
+    # As in the view of it.
+    rejected: dict[str, int]
+
+
+class FleetGatewayReport(_Usage, _Rejected):
     # Served name -> host -> whether it passes the gateway's health check.
     models: dict[str, dict[str, bool]]
     problems: list[str]

@@ -93,6 +93,7 @@ def fleet_view() -> FleetGatewayView:
         "healthy": None,
         "failures": {},
         "refusals": [],
+        "rejected": {},
         "harmful_requests": 0,
         "reserved": {},
         "holds_floating_address": False,
@@ -103,7 +104,9 @@ def fleet_view() -> FleetGatewayView:
         view["state"] = state = files.read_state(name)
         if state:
             view["problems"] += stopped_units(name)
-            view["healthy"], view["failures"] = _health(state, Haproxy(name).rows())
+            rows = Haproxy(name).rows()
+            view["healthy"], view["failures"] = _health(state, rows)
+            view["rejected"] = {row["pxname"]: int(row["dreq"]) for row in rows if row["dreq"] not in ("", "0")}
             if "peer" in state:
                 connected = Haproxy(name).connected_peers()
                 view["lost_peers"] = [peer for peer in state["peers"] if identifier(peer) not in connected]

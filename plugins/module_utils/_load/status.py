@@ -8,17 +8,17 @@ from .._base import paths
 from .._base.diagnosis import diagnose
 from .._base.errors import OperatorError
 from .._contracts.interface import Interface
-from .._contracts.load import CapacityAge, HostStatus, ReplicaStatus, ServiceStatus, Traffic
-from .._contracts.plan import Instance
+from .._contracts.load import CapacityAge, HostStatus, ReplicaStatus, ServiceStatus, Side, Traffic
+from .._contracts.plan import Instance, Service
 from .._contracts.record import Record
 from .._gateway.serving import stopped_units
 from .._service import configs, instances
 from .._service.usage import memory_bytes
 from .._system import systemd
 from .._system.endpoint import Endpoint
-from .._system.haproxy import Haproxy, Row, backend_name
+from .._system.haproxy import Haproxy, Row, backend_name, route_names
 from .._system.metrics import Metrics
-from .._system.team_usage import added_up, harmful_requests, usage_in
+from .._system.team_usage import REQUESTS, WAIT, added_up, harmful_requests, usage_in
 from .capacity import basis, read_capacity
 
 DAY = 86400
@@ -61,6 +61,7 @@ def _service(config: str, record: Record, name: str, rows: list[Row], pages: dic
             "requests": backend["stot"],
             "rejected": backend["dreq"],
         },
+        "side": _side(service, pages),
         "capacity_record": _capacity_age(record, name),
         "replicas": {
             instance["name"]: _replica(
@@ -68,6 +69,20 @@ def _service(config: str, record: Record, name: str, rows: list[Row], pages: dic
             )
             for instance in service["instances"]
         },
+    }
+
+
+def _side(service: Service, pages: dict[str, Metrics]) -> Side:
+    replicas, names = [instance["name"] for instance in service["instances"]], service["interface"]["metrics"]
+    failures = Haproxy(paths.HOST_GATEWAY).failures()
+    timed = {"first_token": names["first_token_seconds"], "token": names["per_token_seconds"]}
+    series = {"wait": (WAIT, REQUESTS)} | {key: (f"{name}_sum", f"{name}_count") for key, name in timed.items()}
+    return {
+        "names": route_names(service),
+        "traffic_share": service.get("traffic_share"),
+        "failed": sum(failures.get(replica, 0) for replica in replicas),
+        "seconds": {key: round(sum(pages[one].total(series[key][0]) for one in replicas), 3) for key in series},
+        "counts": {key: int(sum(pages[one].total(series[key][1]) for one in replicas)) for key in series},
     }
 
 

@@ -27,7 +27,7 @@ def read_history() -> list[Event]:
         config, latest = configs.linked(link), events[-1] if events else None
         if config and _record(config).exists() and not (latest and latest["config"] == config):
             name = max(name_at(_record(config).stat().st_mtime), latest["name"] if latest else "")
-            events.append({"name": name, "config": config, "text": "Changed by an earlier release."})
+            events.append({"name": name, "config": config, "text": "a change by an earlier release"})
     return events
 
 

@@ -39,7 +39,13 @@ def gateway_report(
         if wanted
         else ["The inventory says absent; deploy would remove it."]
     )
-    return {"models": models, "problems": problems, "drift": list(drift), "usage": view["refusals"]}
+    return {
+        "models": models,
+        "problems": problems,
+        "drift": list(drift),
+        "usage": view["refusals"],
+        "rejected": view["rejected"],
+    }
 
 
 def gateway_warnings(view: FleetGatewayView) -> list[str]:

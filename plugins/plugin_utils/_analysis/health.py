@@ -38,6 +38,7 @@ def service_reports(status: HostStatus, record: Record, states: Mapping[str, Sta
             "engine": engine_of(service).title,
             "vllm_version": record["uses"][name]["version"],
             "gateway": found["gateway"],
+            "side": found["side"],
             "capacity_record": found["capacity_record"],
             "replicas": replicas,
         }

@@ -74,7 +74,9 @@ def test_each_example_of_variables_is_planned(example, tmp_path):
     given = {name.removeprefix("vllm_"): value for name, value in example.items() if "lookup(" not in str(value)}
     given["model"] = {"ovms": "/srv/converted", "llamacpp": "/srv/m.gguf"}.get(given.get("engine"), "/srv/small")
     for service in given.get("services", {}).values():
-        service |= {"model": "/srv/encoder"} if "model" in service else {}
+        service |= (
+            {"model": "/srv/large" if "traffic_share" in service else "/srv/encoder"} if "model" in service else {}
+        )
     found, change = (after(deploy()), "drain") if given.get("state") == "drained" else (None, "new")
     if "engine" in given or "disk_cache_dir" in given:
         disks = survey()["disks"] | {"/srv/kv-cache": disk("/srv", 1 << 40)}

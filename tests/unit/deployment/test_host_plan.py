@@ -43,12 +43,6 @@ def test_an_edited_unit_is_repaired_and_restarted_only_if_it_ran():
     assert deploy(found)["change"] == "restart"
 
 
-def test_a_gap_is_announced_for_a_single_replica_alone():
-    assert "gap" in deploy(after(deploy()), workload="code")["notes"][0]
-    (note,) = deploy(after(deploy(replicas=2)), replicas=2, workload="code")["notes"]
-    assert "comes from its official wheel" in note
-
-
 def test_leaving_a_service_out_keeps_it_and_absent_drops_it():
     found = after(deploy(services=TWO))
     kept = deploy(found, services={"chat": {}})

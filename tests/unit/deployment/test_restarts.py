@@ -38,7 +38,7 @@ def edit(tmp_path, monkeypatch):
     [
         (UNIT, "# vLLM exits with", "\n# The engine exits with", "none"),
         (ENV, "# Managed by", "# Written by", "none"),
-        (PATCH, "Lets a restart", "Allows a restart to", "none"),
+        (PATCH, "Shortens a restart", "Speeds a restart up", "none"),
         (PATCH, "def register", "# Called once.\ndef register", "none"),
         (TILES, "// The order in", "// The sequence in", "none"),
         (TILES, "#include <new>", "#include <new>\n#include <bit>", "restart"),
@@ -58,7 +58,7 @@ def test_an_edit_of_our_package_makes_a_new_overlay_on_the_same_runtime(edit, gi
     found = after(deploy(**given))
     before = found["record"]["uses"]["default"]
     found["runtimes"] = [before["runtime"], before["overlay"]]
-    edit(PATCH, "Lets a restart", "Allows a restart to")
+    edit(PATCH, "Shortens a restart", "Speeds a restart up")
     assert deploy(found, **given)["stage"]["installations"] == []
     edit(PATCH, "_config: None", "_config: True")
     again = deploy(found, **given)

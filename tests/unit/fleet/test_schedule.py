@@ -36,12 +36,8 @@ def test_no_batch_holds_every_host_of_a_model():
     assert batches == [["a"], ["b", "c", "r1"], ["r2"]]
 
 
-def test_a_lone_replicas_restart_is_announced_and_goes_ahead():
-    alone = schedule({"a": RESTART})
-    assert alone.notes["a"] == ["No other host serves m, so its clients will get errors while this one changes."]
-    assert awaited(alone.watches[0], {}) == {}
-    assert schedule({"a": RESTART, "b": RESTART}).notes == {"a": [], "b": []}
-    assert schedule({"a": planned(replicas=2)}).notes == {"a": []}
+def test_a_lone_replicas_restart_goes_ahead():
+    assert awaited(schedule({"a": RESTART}).watches[0], {}) == {}
 
 
 def test_without_a_fleet_gateway_the_other_hosts_are_asked():

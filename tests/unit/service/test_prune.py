@@ -17,9 +17,10 @@ def deploy_with(host, checksum_digit):
 
 
 def test_what_rollback_needs_stays_and_what_is_older_goes(host):
-    _oldest, *kept = (deploy_with(host, digit) for digit in "abc")
-    assert names(paths.CONFIGS) == {config for config, _uses in kept}
-    assert names(paths.RUNTIMES) == {uses[part] for _config, uses in kept for part in ("runtime", "overlay")}
+    (oldest, its_uses), *kept = (deploy_with(host, digit) for digit in "abc")
+    assert names(paths.CONFIGS) - set(configs.unpruned()) == {oldest}
+    needed = {uses[part] for _config, uses in kept for part in ("runtime", "overlay")}
+    assert names(paths.RUNTIMES) == {*needed, its_uses["overlay"]}
     assert names(paths.CACHES) == {uses["cache"] for _config, uses in kept}
 
 
