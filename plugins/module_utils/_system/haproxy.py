@@ -93,10 +93,9 @@ class Haproxy:
         return self._ask_newest("show refusals")
 
     def failures(self) -> dict[str, int]:
-        """Server -> how many requests it has failed."""
-        return {
-            name: int(count) for name, count in re.findall(r"^(\S+) (\d+)$", self._ask_newest("show failures"), re.M)
-        }
+        """Server -> how many requests it has failed. With none, the answer is empty."""
+        answer = self._ask(self._masters()[-1], "@1 show failures") or ""
+        return {name: int(count) for name, count in re.findall(r"^(\S+) (\d+)$", answer, re.M)}
 
     def connected_peers(self) -> list[str]:
         return re.findall(r"id=(\S+)\(remote,active\) .*last_status=ESTA", self._ask_newest("show peers"))
