@@ -26,6 +26,7 @@ if HAS_PYDANTIC:
     from ..plugin_utils._deploy.rollback import describe_rollback
     from ..plugin_utils._gateway.members import certificate_name, outcome_of
     from ..plugin_utils._gateway.tls import Certifier
+    from ..plugin_utils._settings.files.cases_file import planned_cases
     from ..plugin_utils._settings.files.saved_facts import read_saved_facts
     from ..plugin_utils._settings.files.tuning_file import load_tuning
     from ..plugin_utils._settings.files.workloads_file import load_catalogue
@@ -54,6 +55,8 @@ class ActionModule(Action[Arguments]):
             if "links" in args["survey"]:
                 variables = self._with_certificate(variables, args["survey"])
             planned = self._plan(args, variables, facts)
+            if args["intent"] in ("deploy", "plan"):
+                planned["cases"] = planned_cases(variables, planned.get("plan"), self.find_file, self.cache)
         except Refusal as refusal:
             # A suggestion for one of several services repeats every model's metadata, and the text says it all.
             planned = {"change": "none", "refusal": {"code": refusal.code, "text": refusal.text}}

@@ -7,7 +7,10 @@ from typing import TypedDict
 
 from ..module_utils._contracts.deployment import Cover, HostPlan
 from ..module_utils._service.history import name_at
-from ..plugin_utils._base.action import Action
+from ..plugin_utils._base.action import HAS_PYDANTIC, Action
+
+if HAS_PYDANTIC:
+    from ..plugin_utils._settings.files.cases_file import cached_cases
 
 CHANGED_HOSTS = "hosts that the rollout changed"
 
@@ -43,7 +46,13 @@ class ActionModule(Action[Arguments]):
             "drain_timeout": args["drain_timeout"],
             "start_timeout": args["start_timeout"],
         }
-        result = self.run_job("_rollout", options)
+        cases = {
+            service: cached_cases(choice["path"], self.cache) | {"allow_regression": choice["allow_regression"]}
+            for service, choice in planned.get("cases", {}).items()
+        }
+        result = self.run_job("_rollout", options, {"cases": cases})
+        for score in result.get("scores", ()):
+            self.report(f"| {score}")
         if result.get("failed"):
             result["already_changed"] = self.cache.listed(CHANGED_HOSTS)
             others = ", ".join(result["already_changed"]) or "none"

@@ -14,15 +14,15 @@ author: [The cpuserve.llm maintainers]
 EXAMPLES = ""
 
 
-from ansible.module_utils.basic import AnsibleModule
-
 from ..module_utils._base import job
+from ..module_utils._base.discreet_module import DiscreetModule
 from ..module_utils._base.outcome import Answer, finish
+from ..module_utils._service.cases import CaseGate
 from ..module_utils._service.rollout import Rollout
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = DiscreetModule(
         {
             "config": {"type": "str", "required": True},
             "planned_from": {"type": "str"},
@@ -31,6 +31,8 @@ def main() -> None:
             "cover": {"type": "dict", "required": True},
             "states": {"type": "dict", "default": {}},
             "probes": {"type": "dict", "default": {}},
+            # The operator's prompts stay out of the host's journal.
+            "cases": {"type": "dict", "no_log": True},
             "restart": {"type": "bool", "default": False},
             "only_repair": {"type": "bool", "default": False},
             "drain_timeout": {"type": "int", "required": True},
@@ -38,22 +40,17 @@ def main() -> None:
             **job.ARGUMENTS,
         },
     )
-    params = module.params
+    params, files = module.params, module.take_private_options()["cases"]
 
     def work(progress: job.Progress) -> Answer:
+        cases = CaseGate(files or {}, progress)
         rollout = Rollout(
-            params["states"],
-            params["probes"],
-            params["drain_timeout"],
-            params["start_timeout"],
-            progress,
-            params["cover"],
+            params["states"], params["probes"], params["drain_timeout"], params["start_timeout"], progress, cases, params["cover"]
         )
         if params["only_repair"]:
             return rollout.repair(params["config"], params["planned_from"])
-        return rollout.activate(
-            params["config"], params["planned_from"], params["restart"], params["last_change"], params["event"]
-        )
+        done = rollout.activate(*(params[key] for key in ("config", "planned_from", "restart", "last_change", "event")))
+        return {**done, "scores": list(cases.scores.values())}
 
     finish(module, job.run_slice(params, work))
 

@@ -114,7 +114,7 @@ class FakeHost:
     @staticmethod
     def rollout(states, probes=None, cover=None):
         return Rollout(
-            states, probes or {}, 300, 60, lambda _text: None, {"overlaps": {}, "holds": [], **(cover or {})}
+            states, probes or {}, 300, 60, lambda _text: None, cover={"overlaps": {}, "holds": [], **(cover or {})}
         )
 
     def event(self, config):

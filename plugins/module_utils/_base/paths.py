@@ -25,6 +25,7 @@ LAST_CHANGE = ETC / "last-change.json"
 DAMAGED = ETC / "damaged.json"
 CAPACITY = ETC / "capacity"
 SPEED = ETC / "speed.json"
+CASE_RESULTS = ETC / "case-results.json"
 UNITS = Path("/etc/systemd/system")
 OPT = Path("/opt/cpuserve")
 RUNTIMES = OPT / "runtimes"
@@ -142,7 +143,7 @@ def own_children(folder: Path) -> list[Path]:
     """What any release has made in one of our four folders. The rest is the operator's, and is never deleted."""
     names = {
         ETC: r"configs|instances|capacity|gateway|current|last_good|previous|\..*\.new"
-        r"|(states|history|last-change|damaged|speed)\.json",
+        r"|(states|history|last-change|damaged|speed|case-results)\.json",
         OPT: r"runtimes|tools|pythons|uploads|wheels|uv-cache|__pycache__|tmp[a-z0-9_]{8}"
         r"|(watchdog|exporter|upgrade)\.py|assumed-interfaces\.json",
         CACHES: r"[a-z]+-[0-9a-f]{12}|.*\d\.\d.*(-[0-9a-f]{8}){2}|(scratch|self-test)-[a-z0-9_]{8}",

@@ -101,6 +101,13 @@ class Outcome(TypedDict):
     places: list[str]
 
 
+class CaseChoice(TypedDict):
+    """A service's file of cases, on the controller."""
+
+    path: str
+    allow_regression: bool
+
+
 class _Planned(TypedDict):
     # One word for the fleet's table, such as new, restart or none.
     change: str
@@ -127,6 +134,7 @@ class HostPlan(_Planned, total=False):
     planned_from: str | None
     states: States
     probes: dict[str, list[Probe]]
+    cases: dict[str, CaseChoice]
     restart: bool
     instance_changes: dict[str, str]
     differences: list[Difference]

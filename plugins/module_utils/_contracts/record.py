@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 from .install import Installed
 from .model import AdapterInfo, ModelInfo
 from .plan import Plan
+from .raw import RawJson
 
 FORMAT_VERSION = 1
 State = Literal["present", "drained", "stopped", "absent"]
@@ -103,3 +104,45 @@ class Probe(TypedDict):
     path: str | None
     body: dict[str, object]
     contains: str | None
+
+
+class Case(TypedDict):
+    """A request from the operator's file of cases, and all that its answer must meet."""
+
+    # A digest of all but its name.
+    id: str
+    name: str
+    body: RawJson
+    contains: list[str]
+    not_contains: list[str]
+    equals: str | None
+    schema: RawJson | None
+    # A tool that must be called, and a schema for the arguments of that call.
+    tool: str | None
+    arguments: RawJson
+
+
+class Cases(TypedDict):
+    file: str
+    cases: list[Case]
+    least_passes: int
+    # How many fewer passes than the last good configuration's are accepted.
+    tolerance: int
+    allow_regression: bool
+    # Seconds for each answer.
+    timeout: int
+
+
+class CaseResult(TypedDict):
+    # Shortened.
+    answer: str
+    # None if it passed.
+    problem: str | None
+
+
+class CaseResultsFile(TypedDict):
+    """case-results.json."""
+
+    format_version: int
+    # By a digest of a service's fingerprints, and then by the id of a case.
+    results: dict[str, dict[str, CaseResult]]

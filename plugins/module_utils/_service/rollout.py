@@ -26,6 +26,7 @@ from .._install import damage
 from .._system import systemd
 from .._system.endpoint import Endpoint
 from . import configs, history, instances, models
+from .cases import CaseGate
 from .configs import CURRENT, LAST_GOOD, PREVIOUS
 from .proof import Expected, prove
 from .prune import prune
@@ -38,6 +39,7 @@ class Rollout:
     drain_timeout: int
     start_timeout: int
     progress: Progress
+    cases: CaseGate = field(default_factory=CaseGate)
     cover: Cover = field(default_factory=lambda: Cover(overlaps={}, holds=[]))
     changed: bool = False
     restarted: list[str] = field(default_factory=list)
@@ -100,6 +102,7 @@ class Rollout:
         self._rotation.require_control()
         last_good, states_before = configs.linked(LAST_GOOD), configs.read_states()
         delete(paths.CONFIGS / config / configs.PRUNED)
+        self._note_cases(configs.record_of(last_good))
         self.changed |= configs.point(CURRENT, config)
         try:
             yield
@@ -107,6 +110,11 @@ class Rollout:
             failure = error if isinstance(error, OperatorError) else OperatorError(f"{error}.")
             outcome = self._fall_back(config, last_good, states_before)
             raise OperatorError(f"{failure.text} {outcome}", changed=self.changed, **failure.details) from None
+
+    def _note_cases(self, old: Record | None) -> None:
+        for instance, (service, planned) in configs.instances_of(old).items():
+            if old and instances.running_fingerprint(instance) == old["fingerprints"][instance]:
+                self.cases.note(old, service, Endpoint.local(planned["port"]))
 
     def _result(self) -> RolloutResult:
         notes = [*self._rotation.warnings, *self._notes]
@@ -272,6 +280,7 @@ class Rollout:
         endpoint, unit = Endpoint.local(temporary_port or planned["port"]), paths.engine_unit(instance)
         proof = prove(endpoint, expected, unit, self.start_timeout, lambda text: self.progress(f"{instance}: {text}"))
         self._notes += [f"{instance}: {note}" for note in proof["notes"]]
+        self._notes += self.cases.judge(record, name, endpoint) if with_probes else []
 
 
 def _record_of(config: str) -> Record:

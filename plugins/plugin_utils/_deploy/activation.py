@@ -50,7 +50,7 @@ def describe_activation(
         "probes": {
             name: [
                 Probe(name=probe.name, path=probe.path, body=probe.body, contains=probe.contains)
-                for probe in choice.probes
+                for probe in choice.listed_probes
             ]
             for name, choice in variables.choices.items()
         },

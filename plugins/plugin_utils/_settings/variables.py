@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from ...module_utils._base.paths import DISK_CACHES, fingerprint
 from ...module_utils._contracts.install import InstallSource
@@ -71,6 +71,14 @@ class Probe(Input):
     contains: str | None = None
 
 
+PROBES = TypeAdapter(list[Probe])
+
+
+def _probes(value: object) -> object:
+    """Picks the form first, so that a mistake in one form is not also reported as a mistake in the other."""
+    return value if isinstance(value, str) else PROBES.validate_python(value)
+
+
 class ServiceChoice(Input):
     """What the role, not the planner, reads of a service."""
 
@@ -86,9 +94,10 @@ class ServiceChoice(Input):
     """Whether the service gets requests (present), runs without them (drained), is stopped, or is removed (absent).
     Only present needs a model, the network or a plan.
     """
-    probes: list[Probe] = []
-    """Requests of your own that a replica must answer before a change counts as good. Each has a body, and may have a
-    name, a path, and text under contains that the answer must hold.
+    probes: Annotated[list[Probe] | str, BeforeValidator(_probes), RAW] = []
+    """Requests of your own that a replica must answer before a change counts as good. It is the name of a file of cases
+    on the controller, or a list. Each entry of a list has a body, and may have a name, a path, and text under contains
+    that the answer must hold.
     """
     speculation: Annotated[Line | None, BeforeValidator(_speculation), RAW] = None
     """How to guess tokens ahead, which speeds up a lone request. It is off, ngram to guess from the request's own text,
@@ -99,6 +108,10 @@ class ServiceChoice(Input):
     """A map from a name that clients ask for to a LoRA adapter of the model. Give the adapter's Hub id, which may end
     in @REVISION, or its folder on the host.
     """
+
+    @property
+    def listed_probes(self) -> list[Probe]:
+        return [] if isinstance(self.probes, str) else self.probes
 
     @property
     def adapter_choices(self) -> dict[str, ServiceChoice]:
@@ -174,6 +187,10 @@ class Operation(Input):
     """The change that rollback goes back to, as status names it. If it is unset, rollback undoes the latest change."""
     allow_embedding_change: bool = False
     """Whether a served name may move to another embedding model, whose vectors will not match those already stored."""
+    allow_regression: bool = False
+    """Whether a change may pass fewer of the cases in vllm_probes than the configuration that it replaces. The file's
+    pass rate still holds. Set it for one run, with -e.
+    """
     advertise_address: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
     """The name or address at which fleet gateways reach the host. The default is ansible_host."""
 
