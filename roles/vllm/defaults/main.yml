@@ -82,6 +82,7 @@ vllm_start_timeout: 1800
 vllm_max_unavailable: 1
 vllm_rollback_to: null
 vllm_allow_embedding_change: false
+vllm_allow_regression: false
 vllm_advertise_address: null
 vllm_benchmark_mode: load
 vllm_benchmark_concurrency: []

@@ -25,12 +25,12 @@ argument_specs:
           Whether the service gets requests (present), runs without them (drained), is stopped, or is removed (absent).
           Only present needs a model, the network or a plan.
       vllm_probes:
-        type: list
-        elements: dict
+        type: raw
         default: []
         description: >-
-          Requests of your own that a replica must answer before a change counts as good. Each has a body, and may have
-          a name, a path, and text under contains that the answer must hold.
+          Requests of your own that a replica must answer before a change counts as good. It is the name of a file of
+          cases on the controller, or a list. Each entry of a list has a body, and may have a name, a path, and text
+          under contains that the answer must hold.
       vllm_speculation:
         type: raw
         description: >-
@@ -424,6 +424,12 @@ argument_specs:
         default: false
         description: >-
           Whether a served name may move to another embedding model, whose vectors will not match those already stored.
+      vllm_allow_regression:
+        type: bool
+        default: false
+        description: >-
+          Whether a change may pass fewer of the cases in vllm_probes than the configuration that it replaces. The
+          file's pass rate still holds. Set it for one run, with -e.
       vllm_advertise_address:
         type: str
         description: >-

@@ -119,6 +119,7 @@ __vllm_variables:
   max_unavailable: "{{ vllm_max_unavailable }}"
   rollback_to: "{{ vllm_rollback_to }}"
   allow_embedding_change: "{{ vllm_allow_embedding_change }}"
+  allow_regression: "{{ vllm_allow_regression }}"
   advertise_address: "{{ vllm_advertise_address }}"
   benchmark_mode: "{{ vllm_benchmark_mode }}"
   benchmark_concurrency: "{{ vllm_benchmark_concurrency }}"
