@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn, cast
+from unicodedata import normalize
 
 from .._base import paths
 from .._base.errors import OperatorError
@@ -172,9 +173,11 @@ def _problems(case: Case, text: str, calls: list[tuple[str, str]]) -> Iterator[s
             yield found[0] if found else f"it does not call {tool}"
     elif not text:
         yield "it has no text"
-    yield from (f"it lacks {wanted!r}" for wanted in case["contains"] if wanted not in text)
-    yield from (f"it has {unwanted!r}" for unwanted in case["not_contains"] if unwanted in text)
-    if case["equals"] not in (None, text):
+    # An accent may be part of its letter, or a character of its own.
+    composed = normalize("NFC", text)
+    yield from (f"it lacks {part!r}" for part in case["contains"] if normalize("NFC", part) not in composed)
+    yield from (f"it has {part!r}" for part in case["not_contains"] if normalize("NFC", part) in composed)
+    if case["equals"] is not None and normalize("NFC", case["equals"]) != composed:
         yield f"it is not {case['equals']!r}"
     if case["schema"] is not None:
         yield _json_problem(text, case["schema"], "answer")

@@ -197,6 +197,7 @@ def test_a_run_that_was_killed_during_the_cases_lets_nothing_through(host, exam)
     ("expected", "reply", "problem"),
     [
         ({"contains": ["Paris", "é"]}, "Paris, café", None),
+        ({"contains": "cafe\u0301", "equals": "café"}, "cafe\u0301", None),
         ({"contains": "Paris"}, "Lyon", "it lacks 'Paris'"),
         ({"contains": "Paris"}, {"content": "Lyon", "reasoning": "Paris"}, "it lacks 'Paris'"),
         ({"contains": "Paris"}, {"content": "Par", "end": "length"}, "it lacks 'Paris' (it was cut at max_tokens)"),
