@@ -8,6 +8,8 @@ from typing import TypedDict
 STATUS_FORMAT_VERSION = 1
 BENCHMARK_FORMAT_VERSION = 1
 CAPACITY_FORMAT_VERSION = 1
+# Of refusals.json, and of the engines' logs, where each line but the first is a TeamUsage without its refusals.
+USAGE_FORMAT_VERSION = 1
 # first_token_ms, per_token_ms or request_ms -> the most that a good request may take.
 LatencyTargets = dict[str, float]
 # A bucket's upper edge, as the metrics page spells it -> how many values fell into that bucket.
@@ -121,6 +123,17 @@ class TeamUsage(TypedDict):
     prompt_tokens: int
     answer_tokens: int
     refusals: int
+
+
+class RefusalsFile(TypedDict):
+    """refusals.json, in which the watchdog keeps the counts of the host's gateway. Each map is by a metric's series."""
+
+    format_version: int
+    # The first line of the page of the HAProxy worker that was last asked, and what that had counted.
+    worker: str
+    latest: dict[str, int]
+    # The sum of all workers before it.
+    earlier: dict[str, int]
 
 
 class Traffic(TypedDict):

@@ -1,7 +1,7 @@
 """Runs a command in an image, as the engines' user and within the caller's cgroup. Managed by cpuserve.llm.
 
-The container gets this process's environment and CPUs. It can write to HOME, to RUNTIME_DIRECTORY and to the folders
-of --write. It can read those of --read, and any file or folder that the command or the environment names.
+The container gets this process's environment and CPUs. It can write to HOME, RUNTIME_DIRECTORY, CPUSERVE_USAGE_DIR and
+the folders of --write. It can read those of --read, and any file or folder that the command or the environment names.
 
 This file runs alone on the host, as root, and becomes podman.
 """
@@ -109,7 +109,7 @@ def _acting_as(uid: int, gid: int, groups: list[int]) -> Iterator[None]:
 def podman_command(options: argparse.Namespace, environment: Mapping[str, str]) -> list[str]:
     user, home = pwd.getpwnam(USER), environment["HOME"]
     env = {name: value for name, value in environment.items() if name != "PATH"} | {"USER": USER}
-    write = [home, *options.write, *filter(None, [env.get("RUNTIME_DIRECTORY")])]
+    write = [home, *options.write, *filter(None, map(env.get, ("RUNTIME_DIRECTORY", "CPUSERVE_USAGE_DIR")))]
     groups = os.getgrouplist(USER, user.pw_gid)
     # So that no link can show the container more than its user could reach on the host.
     with _acting_as(user.pw_uid, user.pw_gid, groups):

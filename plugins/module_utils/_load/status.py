@@ -18,7 +18,7 @@ from .._system import systemd
 from .._system.endpoint import Endpoint
 from .._system.haproxy import Haproxy, Row, backend_name, route_names
 from .._system.metrics import Metrics
-from .._system.team_usage import REQUESTS, WAIT, added_up, harmful_requests, usage_in
+from .._system.team_usage import REQUESTS, WAIT, added_up, harmful_requests, refusals_so_far, stored_usage, usage_in
 from .capacity import basis, read_capacity
 
 DAY = 86400
@@ -30,22 +30,30 @@ def read_status() -> HostStatus:
     if not (config and record):
         raise OperatorError("Its services were removed while their status was read. Run status again.")
     gateway = Haproxy(paths.HOST_GATEWAY)
-    rows, refusals = gateway.rows(), Metrics(gateway.refusals())
+    rows, refused = gateway.rows(), gateway.refusals()
     pages = {
         instance["name"]: Metrics.of(Endpoint.local(instance["port"]), service["interface"])
         for service in record["plan"]["services"].values()
         for instance in service["instances"]
     }
+    # An engine that an earlier release installed counts only in its memory.
+    unstored = [page for name, page in pages.items() if not _stores_usage(config, name)]
     return {
         "gateway_running": bool(rows),
         "gateway_problems": stopped_units(paths.HOST_GATEWAY) if rows else [],
         "proven": config == configs.linked(configs.LAST_GOOD),
         "strays": [name for name in instances.installed_instances() if name not in record["fingerprints"]],
         "services": {name: _service(config, record, name, rows, pages) for name in record["plan"]["services"]},
-        "usage": added_up(row for page in (*pages.values(), refusals) for row in usage_in(page)),
-        "harmful_requests": harmful_requests(refusals),
+        "usage": added_up(
+            [*stored_usage(), *(row for page in unstored for row in usage_in(page)), *refusals_so_far(refused)]
+        ),
+        "harmful_requests": harmful_requests(Metrics(refused)),
         "incidents": [str(log) for log in paths.own_children(paths.LOGS) if time.time() - log.stat().st_mtime < DAY],
     }
+
+
+def _stores_usage(config: str, replica: str) -> bool:
+    return any("CPUSERVE_USAGE_DIR=" in text for text in configs.files_of(config, replica).values())
 
 
 def _service(config: str, record: Record, name: str, rows: list[Row], pages: dict[str, Metrics]) -> ServiceStatus:

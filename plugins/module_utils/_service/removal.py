@@ -37,6 +37,7 @@ def _own_files(fleet: bool) -> list[Path]:
         found += [paths.UNITS / paths.disk_cache_unit(instance) for instance in instances.installed_instances()]
         # Before the records, which alone know where these are.
         found += configs.stored_disk_caches()
+        found += [paths.USAGE, paths.REFUSALS.parent]
         found += [path for folder in _shared_folders() for path in paths.own_children(folder)]
     found.append(firewall.record_path(paths.FLEET_GATEWAY if fleet else paths.HOST_GATEWAY))
     found += [] if other_gateway_exists(fleet) else [paths.NEEDRESTART_RULE]

@@ -102,9 +102,10 @@ def guard_limits(setup: Setup, service: Allocation) -> dict[str, str]:
     return {"CPUSERVE_LENGTH": str(service.sizing.length), "CPUSERVE_TOOLS": "on" if calls_tools else "off"}
 
 
-def guard_file() -> dict[str, str]:
-    """For an overlay that lacks our package."""
-    return {"cpuserve_guard.py": (PACKAGE / "src/cpuserve_vllm/guard.py").read_text(encoding="utf-8")}
+def copies_from_our_package() -> dict[str, str]:
+    """For an overlay that lacks the package."""
+    files = (PACKAGE / "src/cpuserve_vllm" / name for name in ("guard.py", "usage_log.py"))
+    return {f"cpuserve_{file.name}": file.read_text(encoding="utf-8") for file in files}
 
 
 def source_files(*paths: str) -> dict[str, str]:

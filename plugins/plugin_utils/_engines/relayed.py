@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...module_utils._contracts.interface import LabelledMetrics, LoadGenerator, MetricNames
-from .hosting import guard_file, source_files
+from .hosting import copies_from_our_package, source_files
 
 LABELLED_METRICS: LabelledMetrics = {
     "ended_by_length": {"name": "", "labels": {}},
@@ -12,7 +12,7 @@ LABELLED_METRICS: LabelledMetrics = {
 
 
 def relay_files() -> dict[str, str]:
-    return source_files("cpuserve_relay.py", "cpuserve_meter.py", "cpuserve_load.py") | guard_file()
+    return source_files("cpuserve_relay.py", "cpuserve_meter.py", "cpuserve_load.py") | copies_from_our_package()
 
 
 def metrics(running: str, waiting: str = "") -> MetricNames:

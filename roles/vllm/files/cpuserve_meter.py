@@ -11,6 +11,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+import cpuserve_usage_log
+
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640, "+Inf")
 TOKENS = (1, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000, 20000, 50000, 100000, "+Inf")
 # A stream on these states its tokens only if it is asked to.
@@ -102,8 +104,10 @@ class Tally:
         who = {"team": self._headers["x-cpuserve-team"], "model": unquote(self._headers.get("x-cpuserve-name", ""))}
         stamp = self._headers.get("x-cpuserve-arrived", "")
         waited = self._arrived - int(stamp[:15]) / 1000 if stamp.isdecimal() else 0
+        waited = waited if 0 < waited < LONGEST_WAIT_SECONDS else 0
+        cpuserve_usage_log.record(who["team"], who["model"], waited, prompt, answer)
         _add("team_requests_total", 1, **who, status=self.status)
-        _add("team_wait_seconds_total", waited if 0 < waited < LONGEST_WAIT_SECONDS else 0, **who)
+        _add("team_wait_seconds_total", waited, **who)
         _add("team_tokens_total", prompt, **who, kind="prompt")
         _add("team_tokens_total", answer, **who, kind="answer")
         if prompt and answer:

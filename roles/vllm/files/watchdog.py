@@ -7,6 +7,8 @@ An engine's health URL goes on answering while the process that computes is froz
 for minutes. What tells the two apart is the CPU: with a request waiting, a busy engine computes and a hung one does
 not. One that hangs in a busy loop is told by a silence longer than the plan's longest prompt could take.
 
+It also stores how many requests the gateway has refused, which HAProxy forgets at each reload.
+
 On the host, it has only upgrade.py beside it. What it knows of the engine comes from the interface in the stored plan.
 """
 
@@ -22,12 +24,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.interface import Interface, Request
+    from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.load import RefusalsFile
     from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.plan import Instance
     from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.record import StatesFile
     from ansible_collections.cpuserve.llm.plugins.module_utils._contracts.upgrade import upgrade_record
@@ -36,6 +39,9 @@ else:
 
 ETC = Path("/etc/cpuserve")
 INCIDENTS = Path("/var/log/cpuserve")
+REFUSALS = Path("/var/lib/cpuserve/refusals/refusals.json")
+REFUSALS_FORMAT_VERSION = 1
+REFUSALS_SECONDS = 2
 GATEWAY = "/run/cpuserve-gateway/admin.sock"
 INTERVAL_SECONDS = 20
 TICK_SECONDS = 0.5
@@ -201,7 +207,39 @@ def set_health(replica: str, is_held: bool) -> None:
     tell_gateway(f"disable health {server}; set server {server} health down" if is_held else f"enable health {server}")
 
 
+def store_refusals(page: str) -> None:
+    worker, _, samples = page.partition("\n")
+    rows = (line.rpartition(" ") for line in samples.splitlines() if line and not line.startswith("#"))
+    latest = {series: int(count) for series, _, count in rows} if worker.startswith("# worker ") else {}
+    if not latest:
+        return
+    stored: RefusalsFile = {"format_version": REFUSALS_FORMAT_VERSION, "worker": "", "latest": {}, "earlier": {}}
+    stored = json.loads(REFUSALS.read_bytes()) if REFUSALS.exists() else stored
+    if stored["format_version"] > REFUSALS_FORMAT_VERSION or (stored["worker"], stored["latest"]) == (worker, latest):
+        return
+    earlier = Counter(stored["earlier"]) + Counter(stored["latest"] if stored["worker"] != worker else {})
+    with REFUSALS.with_suffix(".new").open("w") as draft:
+        json.dump({**stored, "worker": worker, "latest": latest, "earlier": earlier}, draft)
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, REFUSALS)
+
+
+def keep_storing_refusals() -> None:
+    last_error = ""
+    while True:
+        try:
+            store_refusals(tell_gateway("show refusals"))
+        except (OSError, ValueError, KeyError) as error:
+            if repr(error) != last_error:
+                print(f"Cannot store the gateway's refusals: {error}")
+            last_error = repr(error)
+        time.sleep(REFUSALS_SECONDS)
+
+
 def main() -> None:
+    # Apart from the rest, which must not wait for a disk.
+    threading.Thread(target=keep_storing_refusals, daemon=True).start()
     watching: dict[str, threading.Thread] = {}
     # An earlier watchdog may have been killed while it held one.
     held, failures = {replica.name for replica in serving_replicas()}, set[str]()

@@ -7,7 +7,7 @@ from ....module_utils._contracts.interface import Api, Interface
 from ....module_utils._contracts.plan import Instance
 from ..._plan.engine import Setup
 from ..._plan.resolved_settings import ServiceRequest
-from ..hosting import GUARD_ENV, Distribution, Places, Start, guard_file, source_files
+from ..hosting import GUARD_ENV, Distribution, Places, Start, copies_from_our_package, source_files
 from ..pins import hashed
 from ..plain import PlainEngine
 from .interface import interface_for, log_patterns
@@ -43,7 +43,7 @@ class Sglang(PlainEngine):
             "title": f"{TITLE} {VERSION}",
             "requirements": REQUIREMENTS,
             "hashed_requirements": hashed(REQUIREMENTS),
-            "code": source_files(f"{PLUGIN}.py", "cpuserve_meter.py") | guard_file() | declaration,
+            "code": source_files(f"{PLUGIN}.py", "cpuserve_meter.py") | copies_from_our_package() | declaration,
             "builder": None,
             "self_tests": [["-c", f"import {', '.join(f'sglang.srt.{name}' for name in modules)}"]],
             "logs": log_patterns(),

@@ -3,6 +3,8 @@
 
 local METRIC = "cpuserve_team_refusals_total"
 local counts = {}
+-- Each worker counts from zero. By this line, whoever stores the counts can tell a new worker from the last.
+local WORKER = string.format("# worker %d %f %s", os.time(), os.clock(), tostring(counts))
 
 -- The name comes percent-encoded from names.map, so no client can make up a new series.
 local function label_of(encoded)
@@ -18,7 +20,7 @@ core.register_fetches("count_refusal", function(txn)
 end)
 
 local function page()
-    local lines = { "# TYPE " .. METRIC .. " counter" }
+    local lines = { WORKER, "# TYPE " .. METRIC .. " counter" }
     for series, count in pairs(counts) do lines[#lines + 1] = series .. " " .. count end
     return table.concat(lines, "\n") .. "\n"
 end

@@ -9,6 +9,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 from vllm.engine import Engine, EngineError
 
@@ -66,6 +67,12 @@ class Handler(BaseHTTPRequestHandler):
                 if index
                 else f"{socket.gethostname()}:{options.port} {Path(options.model).name.partition('@')[0]}"
             )
+        # The last release's package has no such module, and its units no such variable.
+        if "CPUSERVE_USAGE_DIR" in os.environ and "x-cpuserve-team" in self.headers:
+            from cpuserve_vllm.usage_log import record
+
+            model = unquote(self.headers.get("x-cpuserve-name", ""))
+            record(self.headers["x-cpuserve-team"], model, 0, 1, request.get("max_tokens", 16))
 
     def complete(self, request):
         words = list(self.tokens(request))

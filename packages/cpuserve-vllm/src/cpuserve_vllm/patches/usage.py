@@ -20,6 +20,7 @@ from urllib.parse import unquote
 
 from prometheus_client import Counter
 
+from .. import usage_log
 from . import middleware
 
 # No request waits longer at two gateways, so anything beyond it comes from a wrong clock.
@@ -101,6 +102,7 @@ class Accounting:
                 self.wait.labels(team, model).inc(waited)
                 self.tokens.labels(team, model, "prompt").inc(tally.prompt)
                 self.tokens.labels(team, model, "answer").inc(tally.answer)
+                usage_log.record(team, model, waited, tally.prompt, tally.answer)
                 figures = f"status={status} prompt_tokens={tally.prompt} answer_tokens={tally.answer}"
                 print(f"id={headers.get('x-request-id')} key={team} model={name} {figures}", flush=True)
 
