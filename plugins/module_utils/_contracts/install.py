@@ -8,6 +8,7 @@ from .interface import LogPatterns
 from .model import AdapterInfo, File, ModelInfo
 
 BUNDLE_FORMAT_VERSION = 1
+CONTENTS_FORMAT_VERSION = 1
 DAMAGE_FORMAT_VERSION = 1
 FETCHED_FORMAT_VERSION = 1
 InstallSource = Literal["auto", "release", "image", "bundle", "pip", "existing"]
@@ -203,3 +204,21 @@ class DamageRecord(TypedDict):
     format_version: int
     # The path of a model file that failed its checksum -> its inode and time of change then.
     files: dict[str, str]
+
+
+class Package(TypedDict):
+    name: str
+    version: str
+    license: str | None
+
+
+class Contents(TypedDict):
+    """contents.json, in a runtime or an overlay: what it held when it was made. Paths start from that folder."""
+
+    format_version: int
+    # By the path of each one's metadata.
+    packages: dict[str, Package]
+    # That path, or "" for the files of no package -> a file's path -> its SHA-256, or where a link leads.
+    files: dict[str, dict[str, str]]
+    # As podman knows it.
+    image_id: str | None

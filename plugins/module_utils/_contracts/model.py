@@ -38,7 +38,12 @@ class ModelName(TypedDict):
     revision: str | None
 
 
-class Stored(ModelName):
+class _Licensed(TypedDict, total=False):
+    # As its publisher names it. None if none was found, and missing where an earlier release has read the model.
+    license: str | None
+
+
+class Stored(ModelName, _Licensed):
     """Whatever is downloaded and bundled as a model is."""
 
     format_version: int

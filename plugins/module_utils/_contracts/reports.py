@@ -1,13 +1,15 @@
-"""The files that playbooks write for operators and their programs: plan.json, status.json, benchmark.json, tune.json.
+"""The files that playbooks write for operators and their programs: plan.json, status.json, audit.json and the rest.
 
 Their format versions are in deployment.py, status.py, load.py and tuning.py, with the types that they are built from.
 """
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
+from .gateway import CertificateFacts, Revocation
 from .host import Calibration, HostFacts
+from .install import Kind, Package
 from .load import (
     CapacityAge,
     CapacityRecord,
@@ -24,6 +26,7 @@ from .record import Event, State, States
 from .survey import Failure
 from .tuning import Settings, TrialResult
 
+AUDIT_FORMAT_VERSION = 1
 CANDIDATES_FORMAT_VERSION = 1
 
 
@@ -131,16 +134,18 @@ class _Advised(TypedDict, total=False):
     recommendation: Recommendation
 
 
-class _Compared(TypedDict, total=False):
-    side: Side
-
-
 class _Engine(TypedDict, total=False):
     # As messages print it. It is vLLM where this is missing, and vllm_version is this engine's own.
     engine: str
 
 
-class ServiceReport(_Compared, _Advised, _Engine):
+class _Model(TypedDict, total=False):
+    # An earlier release's status.json lacks these.
+    model: ModelName
+    side: Side
+
+
+class ServiceReport(_Advised, _Engine, _Model):
     state: State
     vllm_version: str
     gateway: GatewayFigures
@@ -308,3 +313,130 @@ class CandidatesFile(TypedDict):
 
     format_version: int
     rankings: list[Ranking]
+
+
+class SystemPackage(TypedDict):
+    name: str
+    version: str
+    arch: str
+    source: str
+
+
+class System(TypedDict):
+    """The operating system of a host or an image, as its os-release names it."""
+
+    name: str
+    version: str
+    format: Literal["deb", "rpm"]
+    packages: list[SystemPackage]
+
+
+class FolderDifference(TypedDict):
+    # The package's key in its folder, or "" if it concerns none that is there.
+    package: str
+    text: str
+
+
+class AuditedFolder(TypedDict):
+    """A runtime or an overlay, as it is now."""
+
+    path: str
+    # Where its Python and the operator's own installation really lie.
+    links: dict[str, str]
+    # The wheel or archive that it came from -> its SHA-256.
+    release: dict[str, str]
+    image_id: str | None
+    image_is_replaced: bool
+    # That of an image.
+    system: System | None
+    # As in Contents. The files are only the programs and modules of no package.
+    packages: dict[str, Package]
+    files: dict[str, str]
+    differences: list[FolderDifference]
+
+
+class AuditedModel(ModelName):
+    license: str | None
+    # Path -> the SHA-256 that it has now.
+    files: dict[str, str]
+    differences: list[str]
+
+
+class AuditedInstallation(TypedDict):
+    engine: str
+    version: str
+    kind: Kind
+    image: str | None
+    services: list[str]
+    folders: list[AuditedFolder]
+    # Those of our package that its replicas turn on.
+    patches: list[str]
+    # With draft models and adapters.
+    models: list[AuditedModel]
+
+
+class AuditedListener(Socket):
+    # None unless it is one of our two.
+    user: str | None
+    # What the record has on that socket, such as a replica.
+    name: str | None
+
+
+class _GatewayKeys(TypedDict):
+    tls: bool
+    key_labels: list[str]
+    revoked_keys: list[Revocation]
+
+
+class AuditedGateway(_GatewayKeys):
+    # What they are used for -> their PEM texts.
+    certificates: dict[str, list[str]]
+    recorded_certificate: CertificateFacts | None
+
+
+class _Findings(TypedDict):
+    listeners: list[AuditedListener]
+    differences: list[str]
+    # What a reviewer should know, and fails nothing.
+    notes: list[str]
+
+
+class HostAudit(_Findings):
+    """What a machine reads of itself. Its installations and models have further differences of their own."""
+
+    system: System
+    installations: list[AuditedInstallation]
+    gateways: dict[str, AuditedGateway]
+
+
+class CertificateReport(TypedDict):
+    use: str
+    subject: str
+    issuer: str
+    names: list[str]
+    # In ISO 8601.
+    starts: str
+    expires: str
+    sha256: str
+
+
+class GatewayAuditReport(_GatewayKeys):
+    certificates: list[CertificateReport]
+
+
+class HostAuditReport(_Findings):
+    # The file of its operating system's bill of materials, and that of each service's.
+    system: str
+    services: dict[str, str]
+    gateways: dict[str, GatewayAuditReport]
+
+
+class AuditFile(TypedDict):
+    format_version: int
+    date: str
+    ok: bool
+    # A bill's file -> the hosts that it holds for.
+    bills: dict[str, list[str]]
+    hosts: dict[str, HostAuditReport]
+    # Host -> why it was not audited.
+    unread: dict[str, str]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._base import paths
 from .._base.errors import OperatorError
-from .._base.system import OUTPUT_LINES, children, delete, make_folder, run
+from .._base.system import OUTPUT_LINES, delete, make_folder, run
 from .._host.facts import read_host
 from .engine_python import Python
 from .model_files import checksum
@@ -37,11 +37,6 @@ class Archive(Runtime):
 
     def program(self, name: str) -> str:
         return SYSTEM_PYTHON if name == "python" else f"{self.unpacked}/bin/{name}"
-
-    def contents(self, _python: Python) -> list[str]:
-        return [
-            f"bin/{path.name} sha256:{checksum(path)}" for path in children(self.unpacked / "bin") if path.is_file()
-        ]
 
     def _unpack(self, order: Order, name: str) -> None:
         # Not in the scratch folder, which lies in memory.

@@ -7,6 +7,8 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._base.downloads import without_credentials
@@ -14,10 +16,12 @@ from .._base.errors import OperatorError
 from .._base.system import OUTPUT_LINES, attempt, read_text, run, write_text
 from .._contracts.install import Origin
 from .engine_python import Python
-from .runtime import SYSTEM_PYTHON, Order, Runtime, distributions_in
+from .runtime import SYSTEM_PYTHON, Order, Runtime
 
 # In the overlay's folder.
 LAUNCHER = "container.py"
+# What the paths of the image's own files start with, in a list of contents.
+ROOT = "rootfs"
 PIP_SECONDS = 3600
 # Python then finds none of those modules.
 HIDING = "import sys\n\nsys.modules.update(dict.fromkeys({!r}))\n"
@@ -59,9 +63,21 @@ class Image(Runtime):
         """The image's own PATH leads to it."""
         return "python3" if name == "python" else name
 
-    def contents(self, python: Python) -> list[str]:
-        digest = attempt(["podman", "image", "inspect", "--format={{.Id}}", self.tag])[1].strip()
-        return [f"image sha256:{digest}", *distributions_in(python)]
+    @contextmanager
+    def mounted(self) -> Iterator[dict[str, Path]]:
+        """No container is started. An image that has been deleted has no files."""
+        if not (image := self.image_id()):
+            yield {}
+            return
+        output = run(["podman", "image", "mount", image], f"podman could not mount the image {self.tag}.")
+        try:
+            yield {ROOT: Path(next(line for line in output.splitlines() if line.startswith("/")))}
+        finally:
+            attempt(["podman", "image", "unmount", image])
+
+    def image_id(self) -> str | None:
+        output = attempt(["podman", "image", "inspect", "--format={{.Id}}", self.tag])[1]
+        return next(iter(re.findall("^[0-9a-f]{64}$", output, re.MULTILINE)), None)
 
     def launcher(self, overlay: Path, *options: str) -> list[str]:
         return [SYSTEM_PYTHON, "-I", str(overlay / LAUNCHER), *options, self.tag]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from .._base import paths
 from .._base.job import Progress
 from .._base.system import delete, run, write_text
 from .._contracts.install import Installation, Origin
-from .engine_python import Python, reports_in
+from .engine_python import Python
 from .uv import ensure_uv
 
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -49,9 +50,12 @@ class Runtime(ABC):
     def program(self, name: str) -> str:
         """How a command names one of its programs, such as python."""
 
-    @abstractmethod
-    def contents(self, python: Python) -> list[str]:
-        """A line for each thing that it holds."""
+    def mounted(self) -> AbstractContextManager[dict[str, Path]]:
+        """Makes readable what it has outside its folder: a name for each part -> where that lies meanwhile."""
+        return nullcontext({})
+
+    def image_id(self) -> str | None:
+        return None
 
     def launcher(self, _overlay: Path, *_options: str) -> list[str]:
         """The words that go before such a command. If there are any, root runs them."""
@@ -80,8 +84,3 @@ class Runtime(ABC):
 
     def remove(self) -> None:
         delete(self.folder)
-
-
-def distributions_in(python: Python) -> list[str]:
-    script = "import importlib.metadata as m; [print('package', f'{d.name}=={d.version}') for d in m.distributions()]"
-    return sorted(reports_in(python.run(["-c", script], 600)[1], "package"))

@@ -13,9 +13,10 @@ from .._base import paths
 from .._base.downloads import environment
 from .._base.errors import OperatorError
 from .._base.job import Progress
-from .._base.system import OUTPUT_LINES, attempt, delete, make_folder, release_page_cache, write_text
+from .._base.system import OUTPUT_LINES, attempt, delete, make_folder, release_page_cache, to_json, write_text
 from .._contracts.install import Installation, Origin, Overlay
 from .._contracts.results import InstallResult
+from .contents.listing import CONTENTS, Tree
 from .engine_python import Python
 from .image import LAUNCHER
 from .kinds import is_whole, packages_of, python_of, runtime_of, uninstall
@@ -87,7 +88,13 @@ def _fill(missing: list[Path], order: Order) -> list[str]:
     attempt(["restorecon", "-R", *missing, paths.OPT / "pythons"])
     order.progress(f"checking that {wanted['title']} can serve")
     notes += self_test(python, order.origin, wanted["title"])
-    write_text(packages.parent / "contents.txt", "".join(f"{line}\n" for line in runtime.contents(python)))
+    order.progress("recording the checksums of what was installed")
+    # Only of what was made now, or a new overlay would make a change by hand to its runtime look installed.
+    if runtime.folder in missing:
+        with runtime.mounted() as mounted:
+            write_text(runtime.folder / CONTENTS, to_json(Tree(runtime.folder, mounted).contents(runtime.image_id())))
+    if packages.parent in missing:
+        write_text(packages.parent / CONTENTS, to_json(Tree(packages.parent, {}).contents(None)))
     return notes
 
 

@@ -8,9 +8,8 @@ from typing import cast
 from .._base import paths
 from .._base.system import SEARCH_PATH, delete, release_page_cache, run
 from .._contracts.install import Wheel
-from .engine_python import Python
 from .requirements import HELD_TO, resolver_arguments, this_host
-from .runtime import SYSTEM_PYTHON, Order, Runtime, distributions_in
+from .runtime import SYSTEM_PYTHON, Order, Runtime
 from .uv import ensure_uv
 
 SYSTEM_TCMALLOC = ("usr/lib/*/libtcmalloc_minimal.so.4", "usr/lib64/libtcmalloc_minimal.so.4")
@@ -32,9 +31,6 @@ class Venv(Runtime):
 
     def program(self, name: str) -> str:
         return f"{self.venv}/bin/{name}"
-
-    def contents(self, python: Python) -> list[str]:
-        return distributions_in(python)
 
     def _build(self, order: Order, wheel: Wheel) -> None:
         wanted, env, wheels = order.wanted, order.env, order.uploads(self.folder.name)

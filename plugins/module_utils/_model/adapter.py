@@ -44,6 +44,7 @@ def describe_adapter(source: Source) -> AdapterInfo:
         "name": source.name,
         "source": source.kind,
         "revision": source.revision,
+        "license": documents.license(),
         "files": [documents.files[name] for name in (CONFIG, WEIGHTS)],
         "rank": max(shape[half == "B"] for _module, half, shape in factors),
         "modules": sorted({module for module, _half, _shape in factors}),

@@ -51,6 +51,7 @@ def describe(source: Source) -> ModelInfo:
         "name": source.name,
         "source": source.kind,
         "revision": source.revision,
+        "license": documents.license(),
         **shape,
         "task": task,
         "pools_sentences": pools,

@@ -1,8 +1,10 @@
-"""A model's JSON files, read within stated limits."""
+"""A model's JSON files and its card, read within stated limits."""
 
 from __future__ import annotations
 
 import json
+import re
+from contextlib import suppress
 
 from .._base.errors import OperatorError
 from .._contracts.raw import RawJson
@@ -10,6 +12,9 @@ from .sources import Source
 
 LARGEST_CONFIG = 4 << 20
 LARGEST_INDEX = 64 << 20
+CARD = "README.md"
+# It passes through Ansible's templating, so it has no braces.
+LICENSE = re.compile(r"\w[\w .+()-]{0,99}", re.ASCII)
 
 
 class Documents:
@@ -35,6 +40,21 @@ class Documents:
         if size > limit:
             raise self.invalid(path, f"is {size} bytes long, over the limit of {limit >> 20} MiB")
         return self.source.read(path, 0, size) if size else b""
+
+    def license(self, otherwise: object = None) -> str | None:
+        """From the YAML at the top of the model card. With the licence "other", license_name says which."""
+        card = ""
+        with suppress(OperatorError):  # serving needs no card, so a mirror may withhold it
+            card = self.read(CARD).decode("utf-8-sig", "replace").replace("\r", "") if CARD in self.files else ""
+        top = re.match(r"\s*--- *\n(.*?)\n---", card, re.DOTALL)
+        # A value may be a list, on its own line or on those below.
+        values = dict(re.findall(r"^(license(?:_name)?):(.*(?:\n *- .*)*)", top[1] if top else "", re.MULTILINE))
+        names = {
+            key: " and ".join(map(str.strip, LICENSE.findall(re.sub("#.*", "", text)))) for key, text in values.items()
+        }
+        stated = names.get("license") or str(otherwise or "")
+        name = names.get("license_name") or stated if stated in ("", "other") else stated
+        return name if LICENSE.fullmatch(name) and name != "null" else None
 
     def _parsed(self, path: str, limit: int) -> object:
         raw = self.read(path, limit)

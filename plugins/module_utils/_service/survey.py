@@ -81,7 +81,7 @@ def survey(
             "shm": _disk(Path("/dev/shm")),
             **{str(Path(folder)): _disk(Path(folder)) for folder in disk_cache_dirs if folder.startswith("/")},
         },
-        "listeners": list(_listeners()),
+        "listeners": list(listening_sockets()),
         "runtimes": [folder.name for folder in children(paths.RUNTIMES) if is_whole(folder)],
         "checksums": known_checksums(),
         "models": {str(folder): _downloaded(folder, damaged) for folder in downloads_in(models_dir)},
@@ -147,7 +147,7 @@ def _disk(path: Path) -> Disk:
     return {"path": str(path), "device": existing.stat().st_dev, "free": usage.free, "size": usage.total}
 
 
-def _listeners() -> Iterator[ListeningSocket]:
+def listening_sockets() -> Iterator[ListeningSocket]:
     owners = {_uid(name): name for name in (paths.USER, paths.GATEWAY_USER)}
     for table in ("tcp", "tcp6"):
         for row in map(str.split, (read_text(Path("/proc/net", table)) or "").splitlines()[1:]):

@@ -67,21 +67,20 @@ class Haproxy:
         for master, worker in self._workers():
             self._ask(master, f"@!{worker} set server {backend}/{server} {setting}")
 
+    def map_entries(self, file: str) -> dict[str, str]:
+        return dict(re.findall(r"^0x\w+ (\S+) (\S+)$", self._ask_newest(f"show map {file}"), re.MULTILINE))
+
     def set_map(self, file: str, wanted: Mapping[str, str]) -> None:
         """In the newest worker, to which older ones pass their new requests."""
-
-        def entries() -> dict[str, str]:
-            return dict(re.findall(r"^0x\w+ (\S+) (\S+)$", self._ask_newest(f"show map {file}"), re.MULTILINE))
-
         if not self._workers():
             return
-        loaded = entries()
+        loaded = self.map_entries(file)
         verbs = {key: "set" if key in loaded else "add" for key in wanted if loaded.get(key) != wanted[key]}
         orders = [f"{verb} map {file} {key} {wanted[key]}" for key, verb in verbs.items()]
         for order in (*orders, *(f"del map {file} {key}" for key in loaded if key not in wanted)):
             for master in self._masters():
                 self._ask(master, f"@1 {order}")
-        if entries() != wanted:
+        if self.map_entries(file) != wanted:
             raise OperatorError(f"{self._unit} did not take its new keys. Run systemctl reload {self._unit}.")
 
     def rows(self) -> list[Row]:

@@ -33,8 +33,10 @@ def service_reports(status: HostStatus, record: Record, states: Mapping[str, Sta
                 "planned_memory_bytes": instance["memory_bytes"],
                 "health": replica_health(replica, state),
             }
+        model = record["models"][name]
         reports[name] = {
             "state": state,
+            "model": {"name": model["name"], "source": model["source"], "revision": model["revision"]},
             "engine": engine_of(service).title,
             "vllm_version": record["uses"][name]["version"],
             "gateway": found["gateway"],

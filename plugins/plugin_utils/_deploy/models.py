@@ -66,7 +66,7 @@ class ModelFinder:
 
     def _up_to_date(self, stored: ModelInfo) -> ModelInfo:
         """Earlier releases stored too little for some checks. Where the model cannot be read again, it must do."""
-        if "template_marks" in stored:
+        if "template_marks" in stored and "license" in stored:
             return stored
         if self.bundle:
             folder = str(model_folder(self.bundle.root, stored))

@@ -35,6 +35,7 @@ def gateways_text(gateways: Mapping[str, FleetGatewayReport], warnings: Mapping[
 def status_text(hosts: Mapping[str, HostReport], warnings: Mapping[str, list[str]] | None = None) -> str:
     table = columns(HEADINGS, [row for name, host in hosts.items() for row in _rows(name, host)], HEADINGS[4:-1])
     sections = {
+        "Models": grouped({name: _models(host) for name, host in hosts.items()}),
         "Problems": grouped({name: host["problems"] for name, host in hosts.items()}),
         "Drift": grouped({name: host["drift"] for name, host in hosts.items()}),
         "Warnings": grouped(warnings or {}),
@@ -59,7 +60,7 @@ def usage_text(usage: list[TeamUsage]) -> str:
         ]
         for row in usage
     ]
-    title = "Use since each replica's start, and refusals since each gateway's last change:"
+    title = "Use since each host's first deploy, with fleet gateways' refusals since their last change:"
     return f"{title}\n{columns(headings, rows, headings[2:])}"
 
 
@@ -89,6 +90,14 @@ def _rows(name: str, host: HostReport) -> list[list[str]]:
         for service in host["services"].values()
         for index, (replica_name, replica) in enumerate(service["replicas"].items())
     ] or [[name, host["problems"][0] if host["problems"] else "nothing is deployed"]]
+
+
+def _models(host: HostReport) -> list[str]:
+    return [
+        f"{name} serves {' at revision '.join(filter(None, [model['name'], model['revision']]))}."
+        for name, service in host["services"].items()
+        if (model := service.get("model"))
+    ]
 
 
 def _disk_caches(host: HostReport) -> list[str]:

@@ -61,6 +61,7 @@ def describe_gguf(documents: Documents) -> ModelInfo:
         "name": source.name,
         "source": source.kind,
         "revision": source.revision,
+        "license": documents.license(metadata.get("general.license.name") or metadata.get("general.license")),
         **describe_config(config),
         "model_type": family,
         "caches": caches,
