@@ -45,7 +45,13 @@ def main() -> None:
     def work(progress: job.Progress) -> Answer:
         cases = CaseGate(files or {}, progress)
         rollout = Rollout(
-            params["states"], params["probes"], params["drain_timeout"], params["start_timeout"], progress, cases, params["cover"]
+            params["states"],
+            params["probes"],
+            params["drain_timeout"],
+            params["start_timeout"],
+            progress,
+            cases,
+            params["cover"],
         )
         if params["only_repair"]:
             return rollout.repair(params["config"], params["planned_from"])
