@@ -23,7 +23,7 @@ from ..plugin_utils._base.action import HAS_PYDANTIC, Action
 if HAS_PYDANTIC:
     from ..module_utils._gateway.listener import url_of
     from ..plugin_utils._analysis.conditions import benchmarked_service, describe_service
-    from ..plugin_utils._analysis.measurable import expected_seconds, measurable_services, served_now
+    from ..plugin_utils._analysis.measurable import expected_seconds, measurable_services, refuse_divided, served_now
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._deploy.installation.choice import require_todays_code
     from ..plugin_utils._deploy.speed import calibration_orders, conditions_of, predictor_of
@@ -50,6 +50,8 @@ class ActionModule(Action[Arguments]):
         # A drained service takes no requests through the gateway, but a capacity run goes straight to a replica.
         states: list[State] = ["present", "drained"] if capacity else ["present"]
         record, names = measurable_services(survey, *states)
+        if not capacity:
+            refuse_divided(record, names)
         if capacity and not self.claims(["capacity", kind_of(record["plan"])]):
             return {"skipped": True, "msg": "Another host of this kind is measured."}
         seconds = {name: self._seconds(record, name, args["facts"], variables) for name in names}

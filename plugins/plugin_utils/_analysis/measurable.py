@@ -31,6 +31,16 @@ def measurable_services(survey: Survey, *states: State) -> tuple[Record, list[st
     return record, names
 
 
+def refuse_divided(record: Record, services: list[str]) -> None:
+    """A load goes by a service's first name, so with a traffic share it would measure both sides as if they were one."""
+    planned = record["plan"]["services"]
+    for name in services:
+        first = planned[name]["served_names"][0]
+        if len(sides := [other for other in planned if first in planned[other]["served_names"]]) > 1:
+            text = f"The gateway divides {first} between {' and '.join(sides)}, so a load would measure both."
+            raise Refusal("traffic_share", f"{text} Compare them with status, or set vllm_benchmark_mode: capacity.")
+
+
 def served_now(record: Record, survey: Survey, services: Iterable[str]) -> list[str]:
     """The names of those of them that take clients' requests."""
     present = (name for name in services if survey["states"].get(name, "present") == "present")

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
+from ansible_collections.cpuserve.llm.plugins.plugin_utils._analysis.measurable import refuse_divided
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._fleet.shares import accidental_splits, share_problems
 from support import gateways, local, planning, traffic, two_levels
 from support.deployment import after, deploy
@@ -120,6 +121,13 @@ def test_a_share_that_ends_restarts_nothing_and_loses_no_route():
 def test_what_a_host_refuses(given, words):
     with pytest.raises(planning.Refusal, match=words):
         deploy(**given)
+
+
+def test_a_load_benchmark_does_not_measure_both_sides_as_one():
+    record = after(deploy(**services(**TENTH)))["record"]
+    with pytest.raises(planning.Refusal, match="divides m between default and next"):
+        refuse_divided(record, ["next"])
+    refuse_divided(after(named(**TENTH))["record"], ["default"])
 
 
 def named(**given):
