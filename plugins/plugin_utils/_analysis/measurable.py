@@ -32,7 +32,7 @@ def measurable_services(survey: Survey, *states: State) -> tuple[Record, list[st
 
 
 def refuse_divided(record: Record, services: list[str]) -> None:
-    """A load goes by a service's first name, so with a traffic share it would measure both sides as if they were one."""
+    """A load goes by a service's first name, so with a traffic share it would measure both sides as one."""
     planned = record["plan"]["services"]
     for name in services:
         first = planned[name]["served_names"][0]

@@ -14,7 +14,7 @@
     hosts: "{{ ansible_play_hosts_all }}"
     results: >-
       {{ lookup('cpuserve.llm._results', '__vllm_status', hosts=ansible_play_hosts_all,
-                keys=['services', 'problems', 'drift', 'usage']) }}
+                keys=['services', 'problems', 'drift', 'usage', 'history']) }}
     warnings: "{{ lookup('cpuserve.llm._results', '__vllm_status', hosts=ansible_play_hosts_all, keys=['soon']) }}"
     gateways: >-
       {{ lookup('cpuserve.llm._results', '__vllm_gateway_status', hosts=__vllm_fleet_gateways, keys=['report', 'soon']) }}
