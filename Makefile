@@ -17,7 +17,7 @@ export LC_ALL := C.UTF-8
 .PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
 .PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms test-arm bench-sglang test-agents test-gguf
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
-.PHONY: docs pins clean tools system prometheus
+.PHONY: release-check release-parts docs pins clean tools system prometheus
 
 demo: tools system ## Serve a small model from a throw-away container
 	ANSIBLE_DISPLAY_SKIPPED_HOSTS=false python -m lab.demo $(OPTIONS)
@@ -31,6 +31,18 @@ test: tools system prometheus ## Everything that a change must pass
 	wait $$host; host=$$?; cat $(BUILD)/test-host.log; exit $$((host || rest))
 
 quick: lint unit ## No containers
+
+# The short ones first. Each runs whole, with the tests that `make test` leaves out.
+RELEASE_PARTS := quick sanity test-fleet test-safety test-embedded test-watching test-upgrade test-engine test-host \
+	test-changes test-swap test-cases test-maintenance test-life-cycle test-tutorial test-install test-measuring \
+	test-real-fleet test-quantised test-company test-agents test-disk-cache test-sglang test-gguf test-ovms test-arm \
+	test-faults test-mistakes test-healing test-vm oracle test-soak
+
+release-check: tools ## Every test. It takes hours, and carries on where it was stopped. PARTS picks some
+	python -m lab.release_check '$(RELEASE_PARTS)' '$(PARTS)'
+
+release-parts:
+	@echo $(RELEASE_PARTS)
 
 # mypy reads the source of the default vLLM, so that a name which vLLM lacks is an error in our package.
 # It leaves out what is installed here, since vLLM's imports of that would double its time.

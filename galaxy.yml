@@ -1,7 +1,7 @@
 ---
 namespace: cpuserve
 name: llm
-version: 0.1.0
+version: 0.2.0
 readme: README.md
 authors:
   - The cpuserve.llm maintainers

@@ -4,7 +4,9 @@ name: CI
 "on":
   push:
     branches: [main]
+    tags: ["*"]
   pull_request:
+  workflow_dispatch:
   schedule:
     - cron: 17 3 * * 1
 
@@ -12,38 +14,35 @@ permissions:
   contents: read
 
 jobs:
-  make:
-    name: make ${{ matrix.target }} ${{ matrix.image }}
+  # Every change gets the first two tiers. A tag, the weekly run and a run by hand get the third too.
+  choose:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    outputs:
+      jobs: ${{ steps.list.outputs.jobs }}
+    steps:
+      - uses: actions/checkout@v4
+      - id: list
+        env:
+          WHOLE: ${{ github.ref_type == 'tag' || github.event_name == 'schedule' || github.event_name == 'workflow_dispatch' }}
+        run: |
+          {
+            printf '%s\n' quick test
+            if [ "$WHOLE" = true ]; then
+              make -s release-parts | xargs printf 'release-check PARTS=%s\n'
+              printf 'test-host CPUSERVE_TEST_IMAGE=docker.io/library/%s\n' ubuntu:24.04 almalinux:10
+              printf 'test-life-cycle CASES=vllm-image CPUSERVE_TEST_IMAGE=docker.io/library/%s\n' ubuntu:22.04 almalinux:9
+            fi
+          } | jq --raw-input --null-input --raw-output '"jobs=\([inputs])"' >> "$GITHUB_OUTPUT"
+
+  make:
+    name: make ${{ matrix.arguments }}
+    needs: choose
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
-        target:
-          - quick
-          - sanity
-          - test-engine
-          - test-install
-          - test-host
-          - test-fleet
-          - test-life-cycle CASES=test_image
-          - test-life-cycle CASES=vllm-venv
-          - test-faults
-          - test-mistakes
-          - test-watching
-          - test-measuring
-          - test-embedded
-          - test-upgrade
-          - test-quantised
-          - test-tutorial
-        image: [""]
-        include:
-          - {target: test-life-cycle CASES=vllm-image, image: "docker.io/library/ubuntu:22.04"}
-          - {target: test-host, image: "docker.io/library/ubuntu:24.04"}
-          - {target: test-life-cycle CASES=vllm-image, image: "docker.io/library/almalinux:9"}
-          - {target: test-host, image: "docker.io/library/almalinux:10"}
-    env:
-      CPUSERVE_TEST_IMAGE: ${{ matrix.image }}
+        arguments: ${{ fromJSON(needs.choose.outputs.jobs) }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -57,4 +56,6 @@ jobs:
             3.10
             3.13
             3.11
-      - run: make ${{ matrix.target }}
+      - run: make ${{ matrix.arguments }}
+      - if: failure()
+        run: find .build/release-check -name '*.log' -exec tail -n 300 {} +

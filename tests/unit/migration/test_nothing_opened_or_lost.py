@@ -13,6 +13,7 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._migration.document import document, migrate
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._migration.sources import server_in_file, server_in_text
 from lab import DATA
+from support.data import needs
 
 OPTIONS = {
     "--host": ["127.0.0.1", "0.0.0.0", "10.1.2.3", "::", "$ADDRESS"],
@@ -84,7 +85,7 @@ def test_the_words_are_those_that_bash_passes(parts):
     assert server_in_text(script).launch.words == passed.splitlines()
 
 
-@pytest.mark.skipif(not (DATA and (DATA / "reports").exists()), reason="CPUSERVE_TEST_DATA has no reports")
+@needs("reports")
 @pytest.mark.parametrize("name", REPORTED)
 def test_a_reported_case(name):
     folder, (said, unsaid) = DATA / "reports" / name, REPORTED[name]

@@ -8,6 +8,7 @@ import pytest
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.describe import describe
 from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from lab import DATA, shapes
+from support.data import needs
 from support.planning import GIB, SMALL, Refusal, codes, host, instance, model, plan, refusal
 
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
@@ -28,7 +29,7 @@ REPORTED = {
 }
 
 
-@pytest.mark.skipif(not (DATA and (DATA / "reports").exists()), reason="CPUSERVE_TEST_DATA has no reports")
+@needs("reports")
 @pytest.mark.parametrize(("name", "words"), REPORTED.items())
 def test_a_reported_case(name, words):
     case = json.loads((DATA / "reports" / name / "case.json").read_text())

@@ -18,29 +18,32 @@ def served_model(api):
     return traffic.ask(api, SERVED, tokens=1).split()[1]
 
 
-def test_a_change_that_restarts_every_replica_drops_nothing(ops, api):
+def test_a_second_key_and_a_change_that_restarts_every_replica_drop_nothing(ops, api):
     before = ops.starts(*HOSTS)
     with traffic.steady_load(api, SERVED, 6, at_least=500, **traffic.HALF_A_SECOND) as (answers, failures):
-        ops.play("deploy", vllm_workload="code", vllm_api_keys={"app": API_KEY, "old": "old-key-77aa"})
+        ops.play("deploy", vllm_workload="code", vllm_api_keys={"app": {"keys": ["old-key-77aa", API_KEY]}})
     print(f"\nRestart of every replica: {answers.total()} answered, {failures.total()} failed.")
     assert failures == {}
     assert all(set(before[name]).isdisjoint(now) for name, now in ops.starts(*HOSTS).items())
 
 
-@pytest.mark.long
-def test_a_model_swap_under_one_name_drops_nothing(ops, api):
+def test_a_model_swap_and_the_end_of_a_key_rotation_drop_nothing(ops, api):
+    old_client = traffic.client(ops.url("gate"), "old-key-77aa", ops.ca)
+    assert traffic.ask(old_client, SERVED)
     with traffic.steady_load(api, SERVED, 6, at_least=500, **traffic.HALF_A_SECOND) as (answers, failures):
         ops.play("deploy", vllm_model="lab/other")
+    with pytest.raises(openai.AuthenticationError):
+        traffic.ask(old_client, SERVED)
     print(f"\nModel swap: {answers.total()} answered, {failures.total()} failed.")
     assert failures == {}
     assert {answer.split()[1] for answer in answers} == {"lab--tiny", "lab--other"}
     assert served_model(api) == "lab--other"
 
 
-@pytest.mark.long
-def test_rollback_needs_no_hub_and_revives_no_key(ops, api):
-    stale = {"vllm_api_keys": {"old": "old-key-77aa"}, "vllm_download_env": {"HF_ENDPOINT": "http://127.0.0.1:1"}}
-    ops.play("rollback", **stale)
+def test_a_rollback_drops_nothing_needs_no_hub_and_revives_no_key(ops, api):
+    stale = {"vllm_api_keys": {"app": "old-key-77aa"}, "vllm_download_env": {"HF_ENDPOINT": "http://127.0.0.1:1"}}
+    with traffic.unbroken_load(api, [SERVED], 4):
+        ops.play("rollback", **stale)
     assert served_model(api) == "lab--tiny"
     for name in ("gate", *HOSTS):
         with pytest.raises(openai.AuthenticationError):
