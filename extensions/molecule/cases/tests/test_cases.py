@@ -3,12 +3,11 @@
 import json
 import os
 import re
+from collections import Counter
 
 import pytest
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
-from ansible_collections.cpuserve.llm.plugins.module_utils._system.metrics import Metrics
 from lab import ROOT
 from lab.benches import SERVED
 from support import tutorial
@@ -64,9 +63,11 @@ def model(ops):
     return ops.plan_on(HOST)["services"]["default"]["model"]["name"]
 
 
-def answered(ops):
-    page = Endpoint.local(ops.instances(HOST)[0]["port"]).request("/metrics")[1]
-    return Metrics(page).total("vllm:request_success_total")
+def chats(ops):
+    """How many chat requests have come through the gateway, and how many straight to the engine."""
+    journal = ops.host(HOST).check_output("journalctl --no-pager --output=cat")
+    through_gateway = journal.count('POST "/v1/chat/completions" status=200')
+    return Counter(gateway=through_gateway, direct=journal.count('"POST /v1/chat/completions ') - through_gateway)
 
 
 def test_the_good_model_meets_each_kind_of_expectation(terminal):
@@ -74,9 +75,9 @@ def test_the_good_model_meets_each_kind_of_expectation(terminal):
 
 
 def test_a_deploy_with_nothing_to_change_asks_only_for_the_proof(ops, terminal):
-    before = answered(ops)
+    before = chats(ops)
     output = run(terminal, SCORE.text)
-    assert ("passes 3 of 3" in output, "changed=0" in output, answered(ops) - before) == (True, True, 1)
+    assert ("passes 3 of 3" in output, "changed=0" in output, (chats(ops) - before)["direct"]) == (True, True, 1)
 
 
 def test_a_worse_model_is_stopped(ops, terminal):
@@ -92,11 +93,11 @@ def test_lm_eval_scores_the_model_through_the_gateway(ops, terminal):
     (ops.bench.folder / "capitals.json").write_text(json.dumps(rows))
     (ops.bench.folder / "capitals.yaml").write_text(yaml.safe_dump(TASK))
     run(terminal, INSTALL.text)
-    before = answered(ops)
+    before = chats(ops)
     output = run(terminal, BENCHMARK.text.replace("gsm8k", "capitals.yaml"))
     row = re.search(r"^\|capitals.*exact_match\W+([\d.]+).*", output, re.M)
     print(row[0])
-    assert (float(row[1]) >= 0.75, answered(ops) - before) == (True, len(CAPITALS))
+    assert (float(row[1]) >= 0.75, chats(ops) - before) == (True, {"gateway": len(CAPITALS)})
 
 
 def test_the_operator_can_accept_the_worse_model(ops, terminal):
