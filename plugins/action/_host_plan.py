@@ -6,8 +6,6 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Literal, TypedDict
 
-from ansible.errors import AnsibleError
-
 from ..module_utils._base.paths import HOST_GATEWAY, fingerprint
 from ..module_utils._contracts.deployment import FleetHistory, Hooks, HostPlan
 from ..module_utils._contracts.host import HostFacts
@@ -20,8 +18,9 @@ if HAS_PYDANTIC:
     from ..plugin_utils._base.certificates import distrust, server_context
     from ..plugin_utils._base.refusal import Refusal
     from ..plugin_utils._bundle.bundle import open_bundle
-    from ..plugin_utils._deploy.activation import describe_restart
+    from ..plugin_utils._deploy.activation import describe_activation, describe_restart
     from ..plugin_utils._deploy.host_plan import HostPlanner
+    from ..plugin_utils._deploy.interruptions import names_of
     from ..plugin_utils._deploy.models import ModelFinder
     from ..plugin_utils._deploy.rollback import describe_rollback
     from ..plugin_utils._gateway.members import certificate_name, outcome_of
@@ -34,13 +33,15 @@ if HAS_PYDANTIC:
 
 
 class Arguments(TypedDict):
-    intent: Literal["deploy", "plan", "status", "restart", "rollback"]
+    intent: Literal["deploy", "plan", "status", "restart", "rollback", "maintain"]
     variables: RawJson
     # Or the name of a file that holds them.
     facts: HostFacts | str
     # For a host that is planned from saved facts, this is the result of a skipped task.
     survey: Survey
     history: FleetHistory
+    # For maintain: whether anything is due on this host.
+    is_due: bool
 
 
 class ActionModule(Action[Arguments]):
@@ -66,9 +67,12 @@ class ActionModule(Action[Arguments]):
         # One stamp for the whole run lets rollback tell which hosts this change reached.
         stamp = self.cache.get(["stamp"], lambda: datetime.now(timezone.utc).isoformat())
         planned.setdefault("last_change", {"stamp": stamp, "undone": False})
-        if any(hooks.values()) and "restart" in planned.get("instance_changes", {}).values():
+        restarts = "maintains" in planned or "restart" in planned.get("instance_changes", {}).values()
+        if any(hooks.values()) and restarts:
             planned["hooks"] = hooks
         planned["facts"], planned["max_unavailable"] = facts, variables.operation.max_unavailable
+        if args["intent"] == "maintain" and self._has_gateways_on_hosts():
+            planned["max_unavailable"] = "1"  # a larger batch could hold every fleet gateway
         planned["address"] = variables.operation.advertise_address or self._address(variables)
         if outcome := outcome_of(self.host, planned):
             planned["outcome"] = outcome
@@ -94,6 +98,8 @@ class ActionModule(Action[Arguments]):
         survey = args["survey"] if "links" in args["survey"] else None
         if survey and args["intent"] == "restart":
             return describe_restart(survey, variables)
+        if survey and args["intent"] == "maintain":
+            return _describe_maintenance(survey, variables, args["is_due"])
         change = variables.operation.rollback_to if args["intent"] == "rollback" else None
         if survey and args["intent"] == "rollback" and not change:
             return describe_rollback(survey, variables, args["history"]["newest_change"])
@@ -111,24 +117,14 @@ class ActionModule(Action[Arguments]):
     def _hooks(self, variables: Variables) -> Hooks:
         neighbours = variables.neighbours
         return {
-            "before": self._task_file("vllm_before_restart", neighbours.before_restart),
-            "after": self._task_file("vllm_after_restart", neighbours.after_restart),
+            "before": self.task_file("vllm_before_restart", neighbours.before_restart),
+            "after": self.task_file("vllm_after_restart", neighbours.after_restart),
         }
 
-    def _task_file(self, variable: str, name: str | None) -> str | None:
-        """Read now, because a mistake in the second file would otherwise show only once a host has restarted."""
-        path = self.optional_file(name)
-        if path is None:
-            return None
-        if not path.is_file():
-            raise Refusal("invalid_setting", f"{variable} is {name}, but {path} does not exist. Name a task file.")
-        try:
-            tasks = self._loader.load_from_file(str(path))
-        except AnsibleError:
-            tasks = "unreadable"
-        if tasks is not None and not (isinstance(tasks, list) and all(_is_task(task) for task in tasks)):
-            raise Refusal("invalid_setting", f"{variable} names {path}, which is not a YAML list of tasks. Correct it.")
-        return str(path)
+    def _has_gateways_on_hosts(self) -> bool:
+        return not set(self.task_vars["groups"].get("vllm_gateway", ())).isdisjoint(
+            self.task_vars["ansible_play_hosts_all"]
+        )
 
     def _address(self, variables: Variables) -> str:
         listener = variables.gateway.listener()
@@ -137,5 +133,11 @@ class ActionModule(Action[Arguments]):
         return listener["bind_address"]
 
 
-def _is_task(entry: object) -> bool:
-    return isinstance(entry, dict) and "hosts" not in entry
+def _describe_maintenance(survey: Survey, variables: Variables, is_due: bool) -> HostPlan:
+    """A restart in which all replicas are away at once. A host where nothing is due is only proved."""
+    if not (is_due and survey["record"]):
+        return describe_activation(survey["links"]["current"], survey["record"], {}, survey, variables)
+    planned = describe_restart(survey, variables)
+    serving = {name: state for name, state in planned["states"].items() if state == "present"}
+    planned["overlaps"], planned["cannot_overlap"] = {}, {}  # nothing runs on the host meanwhile
+    return {**planned, "maintains": True, "interrupts": names_of(survey["record"], serving), "notes": []}

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -136,6 +137,24 @@ class Container:
             podman("start", self.podman_name)
             self.wait_for_ssh()
 
+    @contextmanager
+    def booting_again(self):
+        """A container ends when it reboots. During the block it is started again, as firmware would start a machine."""
+        done = threading.Event()
+
+        def keep_up():
+            while not done.wait(2):
+                if podman("inspect", "--format={{.State.Status}}", self.podman_name).stdout.strip() == "exited":
+                    podman("start", self.podman_name, check=False)
+
+        thread = threading.Thread(target=keep_up)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
     def remove(self):
         podman("rm", "--force", "--ignore", "--volumes", "--time=0", self.podman_name)
 
@@ -183,7 +202,7 @@ def host_packages(debian, is_offline):
     return (
         BARE_PACKAGES
         + TOOLS
-        + [*platform["packages"], *platform["image_packages"], "haproxy", "keepalived"] * is_offline
+        + [*platform["packages"], *platform["image_packages"], "haproxy", "keepalived", "nftables"] * is_offline
     )
 
 

@@ -32,6 +32,7 @@ RUNTIMES = OPT / "runtimes"
 TOOLS = OPT / "tools"
 DATA = Path("/var/lib/cpuserve")
 MODELS = DATA / "models"
+MAINTENANCE = DATA / "maintenance.json"
 DISK_CACHES = DATA / "disk-cache"
 USAGE = DATA / "usage"
 REFUSALS = DATA / "refusals" / "refusals.json"

@@ -140,6 +140,8 @@ class HostPlan(_Planned, total=False):
     differences: list[Difference]
     keeps_gateway: bool
     hooks: Hooks
+    # Only for a host that the playbook maintain takes out.
+    maintains: bool
     last_change: LastChange | None
     # What it changes, in words for the host's history.
     summary: str

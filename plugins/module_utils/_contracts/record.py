@@ -10,6 +10,7 @@ from .plan import Plan
 from .raw import RawJson
 
 FORMAT_VERSION = 1
+MAINTENANCE_FORMAT_VERSION = 1
 State = Literal["present", "drained", "stopped", "absent"]
 # Service -> its state.
 States = dict[str, State]
@@ -83,6 +84,29 @@ class HistoryFile(TypedDict):
 class StatesFile(TypedDict):
     format_version: int
     services: States
+
+
+class MaintenanceOrder(TypedDict):
+    """What the operator asks of the playbook maintain."""
+
+    # A digest of the file in vllm_maintain_tasks. Without one, the packages are upgraded.
+    tasks: str | None
+    reboot: Literal["auto", "always", "never"]
+
+
+Stage = Literal["out", "patched", "done"]
+
+
+class MaintenanceFile(TypedDict):
+    """maintenance.json: how far a machine has got, until a run of maintain comes to its end."""
+
+    format_version: int
+    order: MaintenanceOrder
+    stage: Stage
+    # Names the boot in which it was patched.
+    boot: str
+    # In seconds since 1970.
+    time: int
 
 
 class Holder(TypedDict):

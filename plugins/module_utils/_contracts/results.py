@@ -54,6 +54,22 @@ class RemovalResult(TypedDict):
     notes: list[str]
 
 
+class MaintenanceDue(TypedDict):
+    # What is to be done, in the operator's words. Without any, the machine is left serving.
+    reasons: list[str]
+    # Whether a run that stopped has already upgraded it, or run these same tasks.
+    is_patched: bool
+    # Whether it has engines, and whether it has a fleet gateway.
+    is_deployed: bool
+    gateway: bool
+    # What that gateway's peers call it, and those that must take its clients.
+    gateway_name: str | None
+    successors: list[str]
+    # Fleet gateways go in this order.
+    turn: int
+    notes: list[str]
+
+
 class CalibrationResult(TypedDict):
     changed: bool
     # By service.

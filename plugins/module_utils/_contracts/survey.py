@@ -110,7 +110,7 @@ class Survey(TypedDict):
     # What a fleet gateway needs for its peers. The addresses of the default route's interface come first.
     addresses: list[OwnAddress]
     has_peer_key: bool
-    has_keepalived: bool
+    missing_floating_packages: list[str]
     # Whether another run is at work on the host, so that a replica which is down may be about to serve again.
     is_busy: bool
     serving: Serving

@@ -27,6 +27,8 @@ OWN_CERTIFICATE, PINNED = "certificate.pem", "pinned.pem"
 # What a fleet gateway shows its peers, with the key; and what they show.
 PEER_KEY, PEERS = "peer.pem", "peers.pem"
 KEEPALIVED = "keepalived.conf"
+# Says whether a fleet gateway is sending its clients elsewhere. Only the copy in a running HAProxy ever says yes.
+LEAVING = "leaving.map"
 PRIVATE = (KEYS, CERTIFICATE, PEER_KEY)
 # An operator's own HAProxy lines are in the last two, and may hold a password.
 UNREADABLE = (*PRIVATE, CONFIG, EXTRA_FILE)

@@ -7,13 +7,10 @@ import time
 
 from .._base import paths
 from .._base.errors import OperatorError
-from .._base.job import Progress
 from .._base.system import delete
 from .._contracts.gateway import GatewayState
 from .._system import systemd
-from .._system.haproxy import Haproxy
 from .._system.network import own_addresses
-from .files import read_state
 
 # keepalived takes the address after three silent adverts, once its check of HAProxy has passed.
 SETTLING_SECONDS, PATIENCE_SECONDS = 6, 20
@@ -27,7 +24,8 @@ def is_due(state: GatewayState) -> bool:
 
 
 def holds(state: GatewayState) -> bool:
-    return "floating" in state and any(own["address"] == state["floating"]["address"] for own in own_addresses())
+    places = ({"address": own["address"], "interface": own["interface"]} for own in own_addresses())
+    return "floating" in state and state["floating"] in places
 
 
 def converge(state: GatewayState, has_new_config: bool) -> None:
@@ -40,22 +38,6 @@ def converge(state: GatewayState, has_new_config: bool) -> None:
     elif has_new_config:
         systemd.control("reload", paths.FLOATING_UNIT)
     systemd.set_enabled(paths.FLOATING_UNIT, True)
-
-
-def wait_until_idle(seconds: int, progress: Progress) -> None:
-    """Ahead of a removal that hands the address to a peer. No connection survives that."""
-    state = read_state(paths.FLEET_GATEWAY)
-    if not (state and holds(state) and any(peer["floating"] for peer in state["peers"].values())):
-        return
-    deadline, gateway = time.monotonic() + seconds, Haproxy(paths.FLEET_GATEWAY)
-    while busy := gateway.in_flight("BACKEND"):
-        if time.monotonic() > deadline:
-            raise OperatorError(
-                f"It holds {state['floating']['address']}, and has not been idle in vllm_drain_timeout. Moving the "
-                f"address would cut {busy} request(s). Run again at a quiet time, or set vllm_allow_downtime: true."
-            )
-        progress(f"waiting for a moment with no request, to move the floating address; it has {busy}")
-        time.sleep(0.1)
 
 
 def remove() -> None:

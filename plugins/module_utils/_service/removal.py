@@ -9,7 +9,7 @@ from .._base import paths
 from .._base.job import Progress
 from .._base.system import children, delete
 from .._contracts.results import RemovalResult
-from .._gateway import change, floating
+from .._gateway import change, files, floating, handover
 from .._gateway.rotation import Rotation
 from .._install.kinds import uninstall
 from .._install.model_sharing import fetched_files, is_claimed_elsewhere
@@ -40,7 +40,7 @@ def _own_files(fleet: bool) -> list[Path]:
         found += [paths.USAGE, paths.REFUSALS.parent]
         found += [path for folder in _shared_folders() for path in paths.own_children(folder)]
     found.append(firewall.record_path(paths.FLEET_GATEWAY if fleet else paths.HOST_GATEWAY))
-    found += [] if other_gateway_exists(fleet) else [paths.NEEDRESTART_RULE]
+    found += [] if other_gateway_exists(fleet) else [paths.NEEDRESTART_RULE, paths.MAINTENANCE]
     return [path for path in found if path.exists() or path.is_symlink()]
 
 
@@ -63,7 +63,9 @@ def remove(fleet: bool, with_models: bool, models_dir: Path, drain_timeout: int,
     downloads = models.own_downloads(models_dir) if with_models and not fleet else []
     rotation = Rotation(drain_timeout, progress)
     if fleet and drain_timeout and (paths.UNITS / paths.FLOATING_UNIT).exists():
-        floating.wait_until_idle(drain_timeout, progress)
+        state = files.read_state(paths.FLEET_GATEWAY)
+        if state and floating.holds(state) and handover.successors(state):
+            rotation.warnings += handover.withdraw(state, drain_timeout, progress)
     if targets and not fleet:
         for helper in paths.HELPERS:
             systemd.retire(paths.helper_unit(helper))

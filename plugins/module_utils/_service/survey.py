@@ -33,6 +33,7 @@ from .history import event_at, read_history
 from .models import downloads_in
 
 GATEWAY_PACKAGE = "haproxy"
+FLOATING_PACKAGES = ("keepalived", "nftables")
 SELINUX_PACKAGE = "policycoreutils"
 # A socket's state, as /proc/net/tcp spells it.
 LISTENING = "0A"
@@ -105,7 +106,7 @@ def survey(
         "gateway_ca": gateway_files.read_file(paths.FLEET_GATEWAY, gateway_files.AUTHORITIES),
         "addresses": own_addresses(),
         "has_peer_key": (paths.ETC / paths.FLEET_GATEWAY / gateway_files.PEER_KEY).exists(),
-        "has_keepalived": "keepalived" in installed,
+        "missing_floating_packages": [name for name in FLOATING_PACKAGES if name not in installed],
         "is_busy": paths.HOLDER.exists() or reservation.current() is not None,
         "serving": host_serving(record, states),
         "memory_bytes": read_host()["memory_bytes"],

@@ -20,6 +20,7 @@ from ...module_utils._base.errors import OperatorError
 from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.record import Holder
 from .controller import HAS_PYDANTIC, native, pydantic_problem
+from .refusal import Refusal
 from .run_cache import RunCache
 
 __all__ = ["HAS_PYDANTIC", "Action", "native", "say"]
@@ -104,6 +105,21 @@ class Action(ActionBase, Generic[Arguments]):
     def optional_file(self, name: object) -> Path | None:
         return self.find_file(str(name)) if name else None
 
+    def task_file(self, variable: str, name: str | None) -> str | None:
+        """The path of an operator's tasks. They are read now, so that a mistake shows before a host is taken out."""
+        path = self.optional_file(name)
+        if path is None:
+            return None
+        if not path.is_file():
+            raise Refusal("invalid_setting", f"{variable} is {name}, but {path} does not exist. Name a task file.")
+        try:
+            tasks = self._loader.load_from_file(str(path))
+        except AnsibleError:
+            tasks = "unreadable"
+        if tasks is not None and not (isinstance(tasks, list) and all(_is_task(task) for task in tasks)):
+            raise Refusal("invalid_setting", f"{variable} names {path}, which is not a YAML list of tasks. Correct it.")
+        return str(path)
+
     def claims(self, work: list[object]) -> bool:
         """True for the first host of this run that asks."""
         return bool(self.cache.get(["claim", *work], lambda: self.host) == self.host)
@@ -148,3 +164,7 @@ class Action(ActionBase, Generic[Arguments]):
         if result.get("failed") and tail:
             say("\n".join(f"  {self.host} | {line}" for line in tail))
         return result
+
+
+def _is_task(entry: object) -> bool:
+    return isinstance(entry, dict) and "hosts" not in entry

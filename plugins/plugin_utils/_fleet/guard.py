@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from ...module_utils._base.errors import OperatorError
+from ...module_utils._base.reservation import describe
 from ...module_utils._contracts.deployment import Watch
 from ...module_utils._contracts.gateway import ServingAnswer
 from ...module_utils._contracts.record import Holder, States
@@ -70,3 +71,28 @@ def _capacities(watch: Watch, answers: Mapping[str, ServingAnswer]) -> Iterator[
         if host not in fleet.members:
             fleet.put(host, dict.fromkeys(leaver["names"] or [], "present"))
     yield fleet
+
+
+def require_successor(own: ServingAnswer, others: Mapping[str, ServingAnswer]) -> None:
+    """Raises unless one of the other fleet gateways is free, and serves all that this one does."""
+
+    def served(answer: ServingAnswer) -> set[str]:
+        return {name for names in (answer["fleet"]["healthy"] or {}).values() for name in names}
+
+    def flaw(answer: ServingAnswer) -> str | None:
+        if "fleet" not in answer:
+            return "is unreachable"
+        if answer["reservation"]:
+            return f"is reserved by {describe(answer['reservation'])}"
+        if answer["fleet"]["problems"] or answer["fleet"]["healthy"] is None:
+            return "is not running in full"
+        lacking = sorted(served(own) - served(answer))
+        return f"has no healthy host of {', '.join(lacking)}" if lacking else None
+
+    flaws = {name: flaw(answer) for name, answer in others.items()}
+    if all(flaws.values()):
+        reasons = "; ".join(f"{name} {text}" for name, text in flaws.items()) or "the inventory has none of its peers"
+        raise OperatorError(
+            f"The run stops before this fleet gateway, because no other can take its clients: {reasons}. "
+            f"Put that right and run again, {OVERRIDE}."
+        )

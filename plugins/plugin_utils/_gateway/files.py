@@ -97,6 +97,7 @@ def gateway_files(
         **_lookup_files(pools, listener),
         **_certificate_files(listener, fleet_state),
         **peer_files(fleet_state),
+        **({files.LEAVING: "leaving no\n"} if name == paths.FLEET_GATEWAY else {}),
         **catalogue_files(pools, listener),
         **{script: (ROLES / "vllm_gateway/files/lua" / script).read_text(encoding="utf-8") for script in SCRIPTS},
         **({EXTRA_FILE: to_json(extra)} if extra else {}),

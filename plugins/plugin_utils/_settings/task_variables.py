@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .._base.validation import Input
+from typing import Literal
+
+from .._base.validation import Count, Input
 
 
 class TaskVariables(Input):
@@ -26,3 +28,9 @@ class TaskVariables(Input):
     """
     migrate_service: str | None = None
     """The service to migrate, where a compose file has several servers."""
+    maintain_tasks: str | None = None
+    """A task file that the playbook maintain runs on each drained machine, in place of upgrading its packages."""
+    maintain_reboot: Literal["auto", "always", "never"] = "auto"
+    """Whether maintain reboots a machine. With auto, it does so for a new kernel, or when a package asks for it."""
+    reboot_timeout: Count = 900
+    """The seconds that maintain waits for a machine to come back from its reboot, before it stops the run."""

@@ -6,7 +6,7 @@
       when: __vllm_plan.hooks.before is not none
 
     - name: Converge
-      ansible.builtin.import_tasks: converge.yml
+      ansible.builtin.include_tasks: "{{ __vllm_converging }}"
   # A host whose change failed has gone back to its last good one, and no later run would restart it again.
   always:
     - name: Run the tasks in vllm_after_restart

@@ -1,7 +1,7 @@
 ---
 # `make docs` writes __vllm_variables.
 
-# deploy, plan, status, restart or rollback. The playbooks set __vllm_playbook.
+# deploy, plan, status, restart, rollback or maintain. The playbooks set __vllm_playbook.
 __vllm_intent: "{{ __vllm_playbook | default('deploy') }}"
 __vllm_connects: "{{ vllm_host_facts is none or __vllm_intent != 'plan' }}"
 
@@ -34,6 +34,18 @@ __vllm_gateway_intents: "{{ lookup('cpuserve.llm._results', '__vllm_gateway_inte
 
 # What must be counted before this host's batch, and rerouted after it.
 __vllm_watch: "{{ __vllm_fleet.watches[__vllm_fleet.batch_of[inventory_hostname]] }}"
+
+# The tasks that bring a host to its plan.
+__vllm_converging: "{{ 'maintain_machine.yml' if __vllm_plan.maintains is defined and not ansible_check_mode else 'converge.yml' }}"
+
+__vllm_maintenance:
+  maintain_tasks: "{{ vllm_maintain_tasks }}"
+  maintain_reboot: "{{ vllm_maintain_reboot }}"
+  reboot_timeout: "{{ vllm_reboot_timeout }}"
+# What is due on each machine that could be looked at.
+__vllm_looks: >-
+  {{ lookup('cpuserve.llm._results', '__vllm_due', hosts=ansible_play_hosts_all, keys=['reasons', 'is_deployed', 'turn'])
+     | dict2items | selectattr('value') }}
 
 __vllm_variables:
   # `make docs` writes from here to the closing comment. See tests/lab/declarations.py.

@@ -10,7 +10,7 @@
       vars:
         __vllm_gateway_packages: >-
           {{ __vllm_gateway_found.missing_gateway_packages
-             + (['keepalived'] if vllm_gateway_floating_address and not __vllm_gateway_found.has_keepalived else []) }}
+             + (__vllm_gateway_found.missing_floating_packages if vllm_gateway_floating_address else []) }}
         __vllm_gateway_survey: "{{ __vllm_gateway_found }}"
 
     - name: Route to the hosts, and get an answer through the gateway

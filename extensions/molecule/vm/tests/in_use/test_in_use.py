@@ -9,7 +9,7 @@ import pytest
 from ansible_collections.cpuserve.llm.plugins.module_utils._system.endpoint import Endpoint
 from lab import vm
 from lab.benches import SERVED
-from support import traffic
+from support import traffic, upgrades
 from support.local import wait_until
 
 GATEWAYS = ("gateway", "gateway-reader", "fleet-gateway", "fleet-gateway-reader")
@@ -136,6 +136,22 @@ def assert_it_serves_again_after_a_reboot(guest):
 
 def test_memory_max_stops_a_runaway_and_the_deploy_goes_back(guest):
     assert_memory_max_stops_a_runaway(guest)
+
+
+def test_maintain_upgrades_haproxy_and_reboots_for_a_new_kernel(guest):
+    upgrades.offer(guest.shell, "haproxy")
+    version, boot = upgrades.version(guest.shell, "haproxy"), guest.machine.wait_for_boot()
+    # As the kernel's package leaves it. Nothing here sets Debian's flag.
+    guest.run("touch /boot/vmlinuz-* && test ! -e /run/reboot-required")
+    output = guest.play("maintain").output
+    assert "numa: upgrade haproxy; reboot" in output
+    assert "No other fleet gateway can take its clients" in " ".join(output.split())
+    assert guest.machine.wait_for_boot() != boot
+    assert upgrades.version(guest.shell, "haproxy") == f"{version}+1"
+    assert_serving(guest)
+    assert_each_replica_has_its_own_node(guest)
+    assert guest.denials() == []
+    assert "numa: nothing is due" in guest.play("maintain", "--check").output
 
 
 def test_it_serves_again_after_a_reboot(guest):
