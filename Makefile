@@ -99,7 +99,7 @@ test-cases: tools system ## A file of cases against a better and a worse model, 
 test-maintenance: tools system ## Package upgrades and reboots of every host and gateway, under load
 	molecule test -s maintenance
 
-test-soak: tools system ## OPERATIONS random changes, faults and interruptions on a fleet under load. It takes hours
+test-soak: tools system ## OPERATIONS random changes, faults and interruptions on a fleet under load. SEED varies them
 	OPERATIONS=$(or $(OPERATIONS),200) SEED=$(or $(SEED),1) molecule test -s soak
 
 test-watching: tools system prometheus ## status, monitoring, benchmark and tune across that fleet
@@ -159,7 +159,7 @@ test-install: tools system prometheus ## Both install routes, on the oldest and 
 sanity: tools ## ansible-test's sanity tests that need no network
 	python -m lab.sanity
 
-oracle: tools system ## Hold the planner's blocks and memory against real vLLM
+oracle: tools system ## Hold the planner's blocks and memory against real vLLM. CASES picks some, and ISA=avx2 holds them to AVX2
 	python -m lab.oracle $(CASES)
 
 bench: tools system ## Our weight formats and speculation against bare vLLM, llama.cpp and OpenVINO. HEATS picks some

@@ -13,9 +13,10 @@ from ...module_utils._contracts.reports import ReplicaReport, ServiceReport
 from ...module_utils._contracts.survey import Survey
 from .._base.units import format_size
 from .._deploy.changes import setting_changes
-from .._deploy.preflight import hardware_changes
 from .._engines.registry import engine_of
 
+# What the kernel keeps for itself varies a little from boot to boot.
+MEMORY_TOLERANCE = 0.01
 Services = Mapping[str, ServiceReport]
 
 
@@ -94,7 +95,13 @@ def drift(services: Services, record: Record, survey: Survey, facts: HostFacts, 
                 yield f"{path} was {'added by hand' if '.service.d/' in path else 'edited; deploy would undo that'}."
             if replica["runs_other_settings"]:
                 yield f"{name} was started with other settings than its plan's."
-    yield from hardware_changes(record["plan"]["host"], facts)
+    then = record["plan"]["host"]
+    if abs((facts["memory_bytes"] or 0) - then["memory_bytes"]) > MEMORY_TOLERANCE * then["memory_bytes"]:
+        sizes = f"{format_size(then['memory_bytes'])} to {format_size(facts['memory_bytes'] or 0)}"
+        yield f"The RAM has gone from {sizes} since it was planned."
+    for key in ("physical_cores", "isa"):
+        if facts[key] != then[key]:
+            yield f"The host's {key} has gone from {then[key]} to {facts[key]} since it was planned."
     yield from _inventory_drift(record, survey, planned)
 
 

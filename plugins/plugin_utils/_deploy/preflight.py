@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from ...module_utils._base import paths
@@ -12,11 +12,12 @@ from ...module_utils._contracts.deployment import Download
 from ...module_utils._contracts.host import HostFacts
 from ...module_utils._contracts.install import Installation
 from ...module_utils._contracts.model import ModelInfo
-from ...module_utils._contracts.plan import Hardware, Service
+from ...module_utils._contracts.plan import Service
 from ...module_utils._contracts.record import Record
 from ...module_utils._contracts.survey import Survey
 from ...module_utils._model.formats import OPENVINO
 from ...module_utils._service import configs
+from ...module_utils._service.maintenance import hardware_changes
 from ...module_utils._system.execution import CODE_FOLDERS
 from .._base.units import format_size
 from .._gateway.checks import system_problems
@@ -24,9 +25,6 @@ from .._settings.variables import Install, Variables
 from .downloads import missing_bytes
 from .installation.checks import Problems, disk_needs, installation_problems
 from .installation.choice import due_installations
-
-# What the kernel keeps for itself varies a little from boot to boot.
-MEMORY_TOLERANCE = 0.01
 
 
 def host_problems(
@@ -53,19 +51,10 @@ def return_problems(
     """For a stored configuration, which is not planned again."""
     if config not in survey["intact"]:
         yield "edited", f"{paths.CONFIGS / config} has been edited. Put the inventory back, and run deploy."
-    for text in hardware_changes(record["plan"]["host"], facts):
-        yield "hardware_changed", f"{text} Put the inventory back, and run deploy."
+    if changes := "; ".join(hardware_changes(record["plan"], facts)):
+        yield "hardware_changed", f"Its hardware has changed since: {changes}. Put the inventory back, and run deploy."
     yield from _disk_problems(survey, record, due, downloads)
     yield from _instance_problems(survey, record)
-
-
-def hardware_changes(then: Hardware, facts: HostFacts) -> Iterator[str]:
-    if abs((facts["memory_bytes"] or 0) - then["memory_bytes"]) > MEMORY_TOLERANCE * then["memory_bytes"]:
-        sizes = f"{format_size(then['memory_bytes'])} to {format_size(facts['memory_bytes'] or 0)}"
-        yield f"The RAM has gone from {sizes} since it was planned."
-    for key in ("physical_cores", "isa"):
-        if facts[key] != then[key]:
-            yield f"The host's {key} has gone from {then[key]} to {facts[key]} since it was planned."
 
 
 def folder_problems(models: Mapping[str, ModelInfo], variables: Variables) -> Problems:

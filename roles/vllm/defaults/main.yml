@@ -96,3 +96,6 @@ vllm_report_dir: vllm-report
 vllm_bundle_platforms: []
 vllm_migrate_from: null
 vllm_migrate_service: null
+vllm_maintain_tasks: null
+vllm_maintain_reboot: auto
+vllm_reboot_timeout: 900

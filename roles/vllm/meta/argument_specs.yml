@@ -497,6 +497,21 @@ argument_specs:
         type: str
         description: >-
           The service to migrate, where a compose file has several servers.
+      vllm_maintain_tasks:
+        type: str
+        description: >-
+          A task file that the playbook maintain runs on each drained machine, in place of upgrading its packages.
+      vllm_maintain_reboot:
+        type: str
+        choices: [auto, always, never]
+        default: auto
+        description: >-
+          Whether maintain reboots a machine. With auto, it does so for a new kernel, or when a package asks for it.
+      vllm_reboot_timeout:
+        type: int
+        default: 900
+        description: >-
+          The seconds that maintain waits for a machine to come back from its reboot, before it stops the run.
       # End of what `make docs` writes.
   plan:
     short_description: Read the host and plan it, changing nothing

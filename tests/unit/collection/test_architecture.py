@@ -19,7 +19,7 @@ LAYERS = re.findall(r"^\| `((?:module|plugin)_utils/\w+)` \|", (ROOT / "docs/con
 ENTRY_POINTS = ("action", "lookup", "modules")
 MOST_FILES = 15
 # A plugin's path is its name in tasks, so those folders stay flat.
-MOST_PLUGINS = 30
+MOST_PLUGINS = 32
 # What is run or rendered for one engine alone.
 ENGINES_OWN = ("roles/vllm/files/pins", "roles/vllm/templates/vllm.")
 # It holds the interface that the first release did not store.

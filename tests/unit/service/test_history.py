@@ -8,6 +8,12 @@ from support import planning
 from support.deployment import after, deploy
 
 
+def machine(gib=62):
+    """With all that a real host reports."""
+    facts = planning.host(gib, native_bf16=True)
+    return facts | {"numa_nodes": [node | {"isolated_cores": []} for node in facts["numa_nodes"]]}
+
+
 def kept():
     return [event["config"] for event in history.read_history()]
 
@@ -48,7 +54,7 @@ def test_a_host_without_the_file_has_its_two_configurations_as_its_history(host)
 def test_the_way_back_installs_a_pruned_version_again_and_is_itself_a_change(host):
     first = host.deploy(version="0.33.0")
     later = [host.deploy(max_model_len=length) for length in (1024, 512, 256)]
-    planned = deploy(surveyed(host), rollback_to=history.read_history()[0]["name"])
+    planned = deploy(surveyed(host), machine(), rollback_to=history.read_history()[0]["name"])
     runtime = configs.record_of(first)["uses"]["default"]["runtime"]
     assert (planned["config"], [item["runtime"] for item in planned["stage"]["installations"]]) == (first, [runtime])
     assert "version from 0.32.0 to 0.33.0" in planned["summary"]
@@ -71,7 +77,7 @@ def test_a_change_that_passed_this_host_by_means_what_it_had_then():
     [
         ({"rollback_to": "yesterday"}, {}, r"yesterday, which is in no host's history. .* \d{8}-\d{6}, "),
         ({}, {}, "today's variables give other packages"),
-        ({"extra_packages": ["av"], "facts": planning.host(31)}, {}, "The RAM has gone from 62"),
+        ({"extra_packages": ["av"], "facts": machine(31)}, {}, "it has 31744 MiB of memory, and had 63488"),
         ({"extra_packages": ["av"]}, {"intact": []}, "has been edited"),
     ],
 )
@@ -80,4 +86,6 @@ def test_a_way_back_that_cannot_work_is_refused_with_the_reason(host, given, fou
     for length in (1024, 512):
         host.deploy(max_model_len=length)
     with pytest.raises(planning.Refusal, match=words):
-        deploy(surveyed(host, **found), **{"rollback_to": history.read_history()[0]["name"]} | given)
+        deploy(
+            surveyed(host, **found), **{"facts": machine(), "rollback_to": history.read_history()[0]["name"]} | given
+        )
