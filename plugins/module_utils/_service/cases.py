@@ -150,7 +150,8 @@ def _ask(endpoint: Endpoint, record: Record, service: str, case: Case, timeout: 
         body["messages"] = [{"role": "user", "content": body.pop("prompt")}]
     status, reply = endpoint.request(planned["interface"]["proof"]["path"], body, timeout)
     if status != 200:
-        return status, {"answer": _short(reply), "problem": f"it got HTTP {status}"}
+        reason = str(value_at(_parsed(reply), "error.message") or reply)
+        return status, {"answer": _short(reason), "problem": f"it got HTTP {status}"}
     choice = value_at(_parsed(reply), "choices.0")
     # A model's reasoning is in neither place, so it cannot pass for the answer.
     text = str(value_at(choice, "message.content") or value_at(choice, "text") or "").strip()

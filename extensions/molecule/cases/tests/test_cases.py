@@ -83,7 +83,7 @@ def test_a_deploy_with_nothing_to_change_asks_only_for_the_proof(ops, terminal):
 def test_a_worse_model_is_stopped(ops, terminal):
     output = run(terminal, SWAP.text, succeeds=False)
     assert "and passed 3 of 3 before the change. To accept that" in output
-    assert re.search(r"\| The case 'person' now fails, as .* Old: '\{.*Ada.* New: ", output)
+    assert re.search(r"\| The case 'sentiment' now fails, as it lacks 'Negative'.* Old: 'Negative.* New: .\w", output)
     assert re.search(r"\| The case 'weather' now fails, as .* Old: 'weather\(.*Oslo", output)
     assert ("The last good configuration is back" in output, model(ops)) == (True, GOOD)
 
