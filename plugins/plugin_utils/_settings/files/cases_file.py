@@ -48,7 +48,7 @@ KEYWORDS: dict[str, tuple[RawJson, str]] = {
 FIXED_FIELDS = ("temperature", "stream", "n", "max_completion_tokens")
 
 
-def _checkable(schema: object, at: str = "") -> object:
+def _checkable(schema: object, *, at: str = "") -> object:
     """Refuses a schema that hosts would check only in part."""
     if isinstance(schema, bool):
         return schema
@@ -66,7 +66,7 @@ def _checkable(schema: object, at: str = "") -> object:
     inner |= {f"properties.{name}": part for name, part in schema.get("properties", {}).items()}
     inner |= {f"anyOf.{index}": part for index, part in enumerate(schema.get("anyOf", ()))}
     for name, part in inner.items():
-        _checkable(part, f"{at}{name}.")
+        _checkable(part, at=f"{at}{name}.")
     return schema
 
 
