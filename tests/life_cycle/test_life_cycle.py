@@ -221,7 +221,7 @@ def test_the_bill_of_materials_is_what_is_installed(site):
     else:
         # An image's own system may have a Python too.
         packages = audits.parts(bill, "pypi", "generic")
-        packages = [one for one in packages if "/rootfs/usr/" not in audits.values(one, "location")[0]]
+        packages = [one for one in packages if "image:/usr/" not in audits.values(one, "location")[0]]
         assert versions(packages) == site.installers_list()
     query = "dpkg-query --show --showformat='${Package}=${Version} '"
     for own, prefix in [(system, ""), *[(bill, "podman exec cpuserve-vllm-default-0")] * (uses["kind"] == "image")]:

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlencode
 
 from ...module_utils._contracts.raw import RawJson
 from ...module_utils._contracts.reports import AuditedFolder, AuditedInstallation, AuditedModel, System
+from ...module_utils._install.image import ROOT
 
 SPEC_VERSION = "1.6"
 OUR_PACKAGE = "cpuserve-vllm"
@@ -73,9 +74,14 @@ def _folder_parts(folder: AuditedFolder, image: str | None, patches: list[str]) 
             "purl": _purl("generic" if name.startswith("cpuserve-") else "pypi", name, package["version"]),
             **_licenses(package["license"]),
             **({"pedigree": {"patches": monkey_patches}} if is_ours and patches else {}),
-            **_properties(location=[f"{folder['path']}/{PurePosixPath(place).parent}"], difference=changes),
+            **_properties(location=[_location(folder["path"], place)], difference=changes),
         }
     yield from _files(folder["release"] | folder["files"])
+
+
+def _location(folder: str, package: str) -> str:
+    parent = PurePosixPath(package).parent
+    return f"image:/{parent.relative_to(ROOT)}" if parent.is_relative_to(ROOT) else f"{folder}/{parent}"
 
 
 def _image(reference: str | None, image_id: str) -> RawJson:

@@ -172,6 +172,21 @@ def test_services_of_several_engines_get_a_bill_each_with_their_drafts_and_adapt
     assert (document["ok"], "It is missing or incomplete" in audit_text(document)) == (False, True)
 
 
+def test_an_archives_programs_are_listed_with_their_checksums(boot, tmp_path):
+    record = boot(released.RELEASES[-1])
+    record["uses"]["default"]["kind"] = "archive"
+    (paths.ETC / "current/record.json").write_text(to_json(record))
+    (program := tmp_path / "theirs/bin/server").parent.mkdir(parents=True)
+    program.write_text("first")
+    (runtime_in(record) / "program").symlink_to(tmp_path / "theirs")
+    (runtime_in(record) / "contents.json").write_text(to_json(Tree(runtime_in(record), {}).contents(None)))
+    program.write_text("other")
+    document, bills = reported(one=host.audit_host())
+    bill = bills[document["hosts"]["one"]["services"]["default"]]
+    assert audits.named(bill, "program/bin/server")["hashes"][0]["content"] == hashlib.sha256(b"other").hexdigest()
+    assert audits.values(bill["metadata"]["component"], "difference") == ["A file was changed: program/bin/server."]
+
+
 def test_a_models_files_are_held_to_the_hubs_checksums(boot, tmp_path):
     record, file = boot(released.RELEASES[-1]), paths.ETC / "current/record.json"
     record["uses"]["default"]["model"] = str(folder := models.write_model(tmp_path / "model"))

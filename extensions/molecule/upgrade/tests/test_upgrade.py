@@ -110,7 +110,7 @@ def test_status_json_keeps_every_key_and_reads_the_releases_capacity_record(ops,
     script = 'mkdir -p /etc/cpuserve/capacity && printf %s "$1" > /etc/cpuserve/capacity/default.json'
     ops.host(samples.HOST).check_output("sh -c %s sh %s", script, record)
     (ops.bench.folder / "status.json").unlink()
-    # The stand-in counts no tokens, so a refusal is what gives its team a row of usage.
+    # A refusal gives its team a row of usage, whichever release's stand-in runs.
     with pytest.raises(openai.NotFoundError):
         traffic.ask(traffic.client(ops.url(samples.HOST), api.api_key, ops.ca), "unknown")
     # It reports drift, since the next deploy would upgrade these hosts again.

@@ -75,12 +75,15 @@ def digest_of(path: Path) -> str:
 
 
 def _files_in(name: str, path: Path) -> Iterator[tuple[str, Path]]:
-    if path.is_symlink() or path.is_file():
+    try:
+        if path.is_symlink() or path.is_file():
+            yield _printable(name), path
+        # Python writes its bytecode whenever it may.
+        elif path.is_dir() and path.name != "__pycache__":
+            for child in sorted(path.iterdir()):
+                yield from _files_in(f"{name}/{child.name}", child)
+    except PermissionError:  # as for root on NFS. It is listed as unreadable
         yield _printable(name), path
-    # Python writes its bytecode whenever it may.
-    elif path.is_dir() and path.name != "__pycache__":
-        for child in sorted(path.iterdir()):
-            yield from _files_in(f"{name}/{child.name}", child)
 
 
 def _printable(text: str) -> str:
