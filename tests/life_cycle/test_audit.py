@@ -61,7 +61,7 @@ def test_what_the_last_release_installed_is_intact_until_a_file_is_edited(ops):
 
 def test_the_operators_own_environment_and_both_gateways_over_tls(ops):
     host = ops.host(HOST)
-    uv = host.check_output("find /opt/cpuserve/tools -type f -name uv").split()[0]
+    uv = host.check_output("find /opt/cpuserve/tools -type f -name 'uv*'").split()[0]
     install = f"{uv} pip install --no-cache --python=/srv/own --default-index={BENCH.mirror}/simple"
     host.check_output("sh -ec %s", f"{uv} venv --no-cache --python=/usr/bin/python3 /srv/own; {install} vllm")
     own_venv = {"vllm_install_source": "existing", "vllm_existing_path": "/srv/own"}

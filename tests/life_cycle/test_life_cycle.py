@@ -86,7 +86,7 @@ class Site(Operator):
         return versions(one for command in commands for one in json.loads(self.run(f"{command} --format=json")))
 
     def uv(self):
-        return self.run("find /opt/cpuserve/tools -type f -name uv").split()[0]
+        return self.run("find /opt/cpuserve/tools -type f -name 'uv*'").split()[0]
 
     def usage(self):
         """The sum of each column of status, whether or not the replicas are up."""
