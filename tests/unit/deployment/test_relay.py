@@ -72,7 +72,7 @@ def port(tmp_path):
     (tmp_path / "bin/ovms").chmod(0o755)
     port = free_port()
     words = [tmp_path / "model", tmp_path / "view", "--longest=99", "--a=b", f"--rest_port={port}"]
-    env = {"CPUSERVE_PROGRAM": tmp_path, "CPUSERVE_TOOLS": "off"}
+    env = {"CPUSERVE_PROGRAM": tmp_path, "CPUSERVE_TOOLS": "off", "CPUSERVE_USAGE_DIR": tmp_path}
     with running([sys.executable, "-m", "cpuserve_ovms", *words], cwd=tmp_path, env=env):
         wait_until(lambda: ask(to(port))[0] == 200)
         yield port
@@ -117,7 +117,7 @@ ANTHROPIC = {"message": {"usage": {"input_tokens": 3, "cache_read_input_tokens":
         ("/v1/responses", {"stream": True, "reply": events({"response": {"usage": {"input_tokens": 7}}}, {})}, ""),
     ],
 )
-def test_tokens_are_counted_by_team_and_the_client_gets_only_what_it_asked_for(port, path, body, hidden):
+def test_tokens_are_counted_by_team_and_the_client_gets_only_what_it_asked_for(port, tmp_path, path, body, hidden):
     connection, headers = to(port), {"x-cpuserve-team": 'a "team"', "x-cpuserve-name": "m%201"}
     connection.request("POST", path, json.dumps(body | {"reply": body["reply"] + hidden}), headers)
     assert connection.getresponse().read().decode() == body["reply"]
@@ -129,6 +129,7 @@ def test_tokens_are_counted_by_team_and_the_client_gets_only_what_it_asked_for(p
     (row,) = usage_in(page())
     assert (row["team"], row["model"], row["prompt_tokens"], row["answer_tokens"]) == ('a "team"', "m 1", 7, 2)
     assert page().total("own_metric") == 1
+    assert json.loads((tmp_path / "0.jsonl").read_text().splitlines()[-1]) | {"refusals": 0} == row
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can open a socket as another user")
