@@ -67,6 +67,8 @@ class Container:
         if self.address and podman("network", "exists", NETWORK, check=False).returncode:
             podman("network", "create", "--internal", f"--subnet={SUBNET}.0/24", f"--gateway={SUBNET}.1", NETWORK)
         network = [f"--network={NETWORK}", f"--ip={self.address}", "--dns=none"] if self.address else ["--network=host"]
+        # As a machine's does, it outlasts a boot. With a new one, the others would not find it for up to a minute.
+        network += [f"--mac-address=02:00:{socket.inet_aton(self.address).hex(':')}"] if self.address else []
         # For keepalived, and only in a network namespace of the container's own.
         network += ["--cap-add=NET_ADMIN,NET_RAW"] if self.address else []
         podman(

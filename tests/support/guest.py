@@ -10,7 +10,10 @@ from support import traffic
 from support.operator import UNCHECKED, Operator
 
 # Debian's policy denies its own programs a few things, with or without us.
-DEBIANS_OWN = re.compile(r"scontext=\w+:\w+:(firewalld|needrestart|semanage|syslogd|systemd_tmpfiles)_t:")
+DEBIANS_OWN = re.compile(
+    r"scontext=\w+:\w+:(firewalld|needrestart|semanage|syslogd|systemd_tmpfiles)_t:"
+    r'|comm="sshd-session" name="wtmp.db"'
+)
 
 
 class GuestOperator(Operator):

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from .._base.downloads import without_credentials
 from .._base.errors import OperatorError
 from .._base.system import SEARCH_PATH, attempt, run
 
@@ -32,10 +33,10 @@ def available(check_mode: bool) -> list[str]:
             run([*apt, "update", "--error-on=any"], UNREADABLE, _environment())
             output = run([*apt, "--simulate", *APT_UPGRADE], "apt cannot work out an upgrade.", _environment())
             return sorted(re.findall(r"^Inst (\S+)", output, re.MULTILINE))
-        options = ["--refresh", "--setopt=*.skip_if_unavailable=0", *[f"--setopt=cachedir={scratch}"] * check_mode]
+        options = ["--refresh", *[f"--setopt=cachedir={scratch}"] * check_mode]
         status, output = attempt([*DNF, *options, "check-update"], _environment())
     if status not in (0, DNF_HAS_UPGRADES):
-        raise OperatorError(UNREADABLE, output=output.splitlines()[-5:])
+        raise OperatorError(UNREADABLE, output=without_credentials(output).splitlines()[-5:])
     return sorted(set(re.findall(r"^(\S+)\.\w+\s+\S*\d\S*-\S+\s+\S+ *$", output, re.MULTILINE))) if status else []
 
 

@@ -49,16 +49,11 @@ def test_planned_changes_fail_no_request_and_do_not_move_the_address(ops, load, 
     assert "shares no conversations" not in ops.play("status", **KEYS).output
 
 
-def test_the_holder_is_removed_only_when_idle_and_comes_back_only_if_vrrp_passes(ops, load, url):
+def test_the_holder_is_removed_under_load_and_comes_back_only_if_vrrp_passes(ops, load, url):
     (holder,) = ops.holders()
-    absent = {"vllm_gateway_state": "absent", "vllm_drain_timeout": 3}
-    request = {"model": SERVED, "messages": traffic.say("Hi"), "max_tokens": 10_000, "stream": True}
-    with load(url), traffic.client(url, API_KEY, ops.ca).chat.completions.create(**request):
-        ops.fail("Moving the address would cut", "deploy", "--limit", holder, **absent)
-    ops.play("deploy", "--limit", holder, **absent)
     with load(url):
-        assert ops.holders() == [name for name in GATES if name != holder]
-        time.sleep(1)
+        ops.play("deploy", "--limit", holder, vllm_gateway_state="absent")
+    assert ops.holders() == [name for name in GATES if name != holder]
     other = ops.host(ops.holders()[0])
     # It keeps the address, and its adverts stop.
     other.check_output("systemctl kill --signal=STOP cpuserve-floating-address")

@@ -179,6 +179,15 @@ def test_a_run_that_is_killed_in_a_hand_over_cuts_nothing_and_the_last_gateway_i
     assert_whole(ops)
 
 
+def test_a_gateway_stays_while_its_peer_is_off(ops):
+    (holder,) = ops.holders()
+    (other,) = set(GATES) - {holder}
+    with load(ops), ops.bench.container(other).unplugged():
+        refusal = f"no other can take its clients: {other} is unreachable"
+        ops.fail(refusal, "maintain", "--limit", holder, vllm_maintain_reboot="always", ansible_timeout=5)
+    assert_whole(ops)
+
+
 def test_the_holder_is_removed_under_load(ops):
     (holder,) = ops.holders()
     with load(ops):
