@@ -183,6 +183,17 @@ def test_a_move_to_the_other_kind_and_back_fails_no_request(site):
 
 
 @pytest.mark.long
+def test_a_last_replica_restarts_behind_a_temporary_one(site):
+    options = {} if site.case.is_real else traffic.HALF_A_SECOND
+    with traffic.steady_load(site.api, SERVED, 1, **options) as (answers, failures):
+        output = site.play("deploy", vllm_replicas=1, vllm_overflow="reject").output
+    site.answered += answers.total()
+    assert ("a temporary one, for which there is memory" in output, failures) == (True, {})
+    assert site.run("sh -c %s", "ls -d /run/cpuserve-vllm-*") == "/run/cpuserve-vllm-default-0"
+    site.play("deploy")
+
+
+@pytest.mark.long
 def test_usage_outlasts_restarts_a_crash_a_swap_and_a_reboot(site):
     before = site.usage()
     assert before["requests"] >= site.answered

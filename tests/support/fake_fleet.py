@@ -73,7 +73,7 @@ class Machine(FakeHost):
             gateways={"gateway": self.listener and {"listener": self.listener}, "fleet-gateway": None},
         )
 
-    def carry_out(self, planned):
+    def carry_out(self, planned, cover):
         rotation = Rotation(300, lambda _text: None)
         if planned.get("absent"):
             for name in instances.installed_instances():
@@ -83,7 +83,7 @@ class Machine(FakeHost):
             self._load_routes(None, {}, {})
         elif planned["config"]:
             activation = (planned[key] for key in ("config", "planned_from", "restart", "last_change"))
-            self.rollout(planned["states"]).activate(*activation, self.event(planned["config"]))
+            self.rollout(planned["states"], cover=cover).activate(*activation, self.event(planned["config"]))
             if planned["moves"]:
                 rotation.withdraw_host()
             self._step("reload the gateway")
@@ -186,6 +186,7 @@ class Run:
     dismissed: list
     plans: dict = field(default_factory=dict)
     notes: dict = field(default_factory=dict)
+    covers: dict = field(default_factory=dict)
     done: dict = field(default_factory=dict)
 
     def __post_init__(self):
@@ -228,7 +229,7 @@ class Run:
         )
         unplanned = [host for host in self.addresses if host not in self.plans]
         schedule = schedule_rollout(self.plans, fronts, unplanned, self._names, with_keys=True)
-        self.notes = schedule.notes
+        self.notes, self.covers = schedule.notes, schedule.covers
         for refusal in schedule.refusals.values():
             raise Refusal(**refusal)
         if self.sets_up_gateway and fleet.has_gateway:
@@ -292,7 +293,7 @@ class Run:
                 if not self._machine(host).is_on:
                     raise OperatorError(f"{host} is unreachable.")
                 with self._machine(host).entered() as machine:
-                    machine.carry_out(self.plans[host])
+                    machine.carry_out(self.plans[host], self.covers.get(host))
                 self.done[host] = bool(self.plans[host].get("absent"))
             except (OperatorError, Killed) as failure:
                 failures.append(failure)

@@ -259,5 +259,8 @@ class FakeHost:
 
     @staticmethod
     def _planned_blocks(name):
-        replica = name.removesuffix(paths.temporary(""))
-        return configs.instances_of(configs.record_of(configs.linked(configs.CURRENT)))[replica][1]["kv_blocks"]
+        """A temporary replica may be a copy from the last good configuration."""
+        replica, env = name.removesuffix(paths.temporary("")), paths.instance_files(name)[f"{name}.env"].read_text()
+        current, last_good = configs.linked(configs.CURRENT), configs.linked(configs.LAST_GOOD)
+        is_older = name != replica and configs.files_of(current, replica)[f"{replica}.env"] != env
+        return configs.instances_of(configs.record_of(last_good if is_older else current))[replica][1]["kv_blocks"]

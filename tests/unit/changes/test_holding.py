@@ -1,5 +1,6 @@
 """While its last replica restarts, a gateway holds requests. With real HAProxy at both levels."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -70,10 +71,14 @@ def test_a_lease_that_has_lapsed_holds_nothing_and_hides_nothing(fleet):
             traffic.ask(host.api(), "m")
 
 
-def test_a_request_waits_no_longer_than_the_queue_timeout():
-    with (
-        two_levels.fleet(1, queue_timeout=1) as hasty,
-        restarting(hasty) as (host, _pool),
-        pytest.raises(openai.InternalServerError, match="within the limit of 1 seconds"),
-    ):
-        traffic.ask(host.api(), "m")
+def waits(host):
+    return re.findall(r"status=503 .* total_ms=(\d+)", (host.folder / "log").read_text())
+
+
+def test_a_request_waits_out_the_queue_timeout_only_once():
+    with two_levels.fleet(1, queue_timeout=3) as hasty, restarting(hasty) as (host, _pool):
+        with pytest.raises(openai.InternalServerError, match="within the limit of 3 seconds"):
+            traffic.ask(hasty.front.api(), "m")
+        # The fleet gateway has tried it four times.
+        local.wait_until(lambda: len(waits(host)) == 4)
+        assert sum(int(ms) > 1000 for ms in waits(host)) == 1

@@ -55,6 +55,7 @@ def test_only_a_hosts_own_client_can_choose_a_side(fleet):
     assert "main" in turns(fleet, fleet.front, chats, **asked)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_a_request_with_no_model_or_no_conversation_is_divided_too(fleet):
     post = fleet.front.api().with_raw_response.completions.create
     replies = (post(model="m", prompt="Hi", max_tokens=1, extra_body={"token_seconds": 0.001}) for _ in range(150))

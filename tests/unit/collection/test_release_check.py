@@ -9,7 +9,7 @@ from lab import ROOT, release_check
 
 MAKEFILE = """\
 good:
-\techo good >> .build/ran; echo 'SKIPPED [2] a.py: CPUSERVE_TEST_DATA is not set'; echo '3 passed, 2 skipped in 1.5s'
+\t@echo good >> .build/ran; echo 'SKIPPED [2] a.py: CPUSERVE_TEST_DATA is not set'; echo '3 passed, 2 skipped in 1.5s'
 flaky:
 \techo flaky $(CASES) >> .build/ran; test -e .build/mended
 editing:

@@ -68,7 +68,9 @@ class Operations(RuleBasedStateMachine):
         removed = {run.addresses[host] for host, is_removed in run.done.items() if is_removed}
         assert members - removed <= self.members(), "a host left the gateway, though nobody removed it"
         if not stopped and not isinstance(accident and accident[1], tuple):
-            planned = (plan["outcome"]["member"] for plan in run.plans.values() if plan.get("outcome"))
+            # A gateway that the run does not set up goes on keeping out the names that it was told to.
+            dismissed = (self.fleet.state or {}).get("removed_hosts", [])
+            planned = (run.plans[host].get("outcome", {}).get("member") for host in run.plans if host not in dismissed)
             names = (
                 name for own in filter(None, planned) for name, state in served_names(own).items() if state == "present"
             )
@@ -171,6 +173,8 @@ class Operations(RuleBasedStateMachine):
         """Its only host had to restart, and the plan said so; or the operator stopped all that should serve it."""
         if run.playbook == "remove" and not self.fleet.has_gateway:
             return True  # it has nobody to ask
+        if run.playbook == "deploy" and not self.fleet.has_gateway and name not in self.site.should_serve():
+            return True  # the inventory speaks for a host that is off
         going = {run.addresses[host]: host for host in batch}
         wanted = {address: state == "present" for address, state in listed.items()}
         for host, plan in run.plans.items():

@@ -76,15 +76,29 @@ end
 
 core.register_fetches("lease", function(_, path) return lease(path) end)
 
+-- The ids of the requests that a hold has given up on. A fleet gateway sends each again, and it must not wait anew.
+local given_up = {}
+
+local function has_a_server(backend)
+    for _, server in pairs(core.backends[backend].servers) do
+        if server:get_stats().status:find("^UP") then return true end
+    end
+    return false
+end
+
 -- Until a server is up, the rollout has ended, or the request may wait no longer.
 core.register_action("hold", { "http-req" }, function(txn, backend, path, seconds)
-    local deadline = txn:get_var("txn.routed_at") + tonumber(seconds)
-    while core.now().sec < deadline and lease(path) == "true" do
-        for _, server in pairs(core.backends[backend].servers) do
-            if server:get_stats().status:find("^UP") then return end
+    local id = txn:get_var("txn.id")
+    if given_up[id] then txn:set_var("txn.routed_at", given_up[id]) end
+    local since = txn:get_var("txn.routed_at")
+    while lease(path) == "true" and not has_a_server(backend) do
+        if core.now().sec >= since + tonumber(seconds) then
+            given_up[id] = since
+            return
         end
         core.msleep(10 * POLL_MS)
     end
+    given_up = {}
 end, 3)
 
 -- HAProxy has one page for all of these.
