@@ -1,4 +1,4 @@
-"""What one core of each CPU design can do. docs/speed-model.md names the sources."""
+"""What one core of each CPU design can do. docs/buying.md names the sources."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from support.speed import EPYC, predictor
 
 
 def test_every_cpu_has_a_source_that_the_manual_explains():
-    manual = (ROOT / "docs/speed-model.md").read_text()
+    manual = (ROOT / "docs/buying.md").read_text()
     assert all(cpu.sources for cpu in catalogue().values())
     assert {source for cpu in catalogue().values() for source in cpu.sources if f"`{source}`" not in manual} == set()
 

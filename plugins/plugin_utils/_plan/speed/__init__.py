@@ -1,1 +1,1 @@
-"""Predicts how fast a planned service will be. docs/speed-model.md explains the model."""
+"""Predicts how fast a planned service will be. docs/buying.md explains the model."""
