@@ -1,4 +1,4 @@
-"""The examples in the docs work, and what the docs name exists."""
+"""What the docs name exists, and what they show is true. test_examples.py plans their YAML."""
 
 import os
 import re
@@ -7,16 +7,13 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from ansible_collections.cpuserve.llm.plugins.module_utils._model.adapter import describe_adapter
-from ansible_collections.cpuserve.llm.plugins.module_utils._model.sources import Folder
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._reports.table import HEADINGS, fleet_table
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.workloads import Catalogue
-from lab import CHAT_MODEL, ROOT, reference, shapes
+from lab import CHAT_MODEL, ROOT, reference
 from lab.benches import BENCHES
-from lab.models import write_adapter
 from support import tutorial
-from support.deployment import DIGEST, IMAGE, after, deploy, disk, survey
+from support.deployment import after, deploy
 from support.docs import PAGES, yaml_blocks
 from support.planning import EIGHT_B, host, plan, plan_host
 from support.tutorial_bench import HOST, readers_terminal
@@ -25,10 +22,6 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 VARIABLES = {name for role in reference.ROLES for name in reference.options(role)}
 GROUPS_AND_STATS = {"vllm_hosts", "vllm_plan", "vllm_status", *reference.ROLES}
 TAGS = {"vllm_plan", "vllm_stage", "vllm_activate", "vllm_gateway", "vllm_monitoring"}
-EXAMPLES = [
-    block for page in PAGES for block in yaml_blocks(page) if all(str(key).startswith("vllm_") for key in block)
-]
-INVENTORIES = [block for page in PAGES for block in yaml_blocks(page) if "vllm" in block]
 
 
 @every_page
@@ -56,38 +49,12 @@ def test_links_lead_somewhere():
 
 def test_the_readme_lists_every_page():
     linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert linked >= {page.name for page in PAGES[1:]} - {"capacity-example.md"}
+    assert linked >= {page.name for page in PAGES[1:]}
 
 
-def test_the_glossary_explains_each_column_of_the_plans_table():
-    glossary = (ROOT / "docs/glossary.md").read_text()
-    assert [heading for heading in HEADINGS if f"`{heading}`" not in glossary] == []
-
-
-@pytest.mark.parametrize(
-    "example",
-    EXAMPLES + [inventory["vllm"]["vars"] for inventory in INVENTORIES if "vars" in inventory["vllm"]],
-    ids=lambda example: next(iter(example)),
-)
-def test_each_example_of_variables_is_planned(example, tmp_path):
-    # Certificates come from the reader's own files, and the Hub's models are stood in for by folders.
-    given = {name.removeprefix("vllm_"): value for name, value in example.items() if "lookup(" not in str(value)}
-    given["model"] = {"ovms": "/srv/converted", "llamacpp": "/srv/m.gguf"}.get(given.get("engine"), "/srv/small")
-    for service in given.get("services", {}).values():
-        service |= (
-            {"model": "/srv/large" if "traffic_share" in service else "/srv/encoder"} if "model" in service else {}
-        )
-    found, change = (after(deploy()), "drain") if given.get("state") == "drained" else (None, "new")
-    if "engine" in given or "disk_cache_dir" in given:
-        disks = survey()["disks"] | {"/srv/kv-cache": disk("/srv", 1 << 40)}
-        found = survey("ubuntu-24.04", disks=disks)
-    if "image" in given or given.get("install_source") == "image":
-        given["image"] = f"{given.get('image', IMAGE).partition('@')[0]}@{DIGEST}"
-    if "adapters" in given:
-        adapter = describe_adapter(Folder(str(write_adapter(tmp_path, shapes.SMALL, rank=1))))
-        given["adapters"] = dict.fromkeys(given["adapters"], str(tmp_path))
-        found = survey(adapter_folders={str(tmp_path): {"adapter": adapter}})
-    assert deploy(found, facts=given.pop("host_facts", None), **given)["change"] == change
+def test_each_column_of_the_plans_table_is_explained():
+    page = (ROOT / "docs/planning.md").read_text()
+    assert [heading for heading in HEADINGS if f"`{heading}`" not in page] == []
 
 
 @pytest.mark.parametrize("first", ["vllm_bind_address", "vllm_api_keys"])
@@ -105,7 +72,7 @@ def test_the_example_workload_has_the_stated_length():
     assert planned.services["default"].request_tokens == 2528
 
 
-def test_the_readmes_table_is_what_plan_prints():
+def test_the_example_table_is_what_plan_prints():
     machines = {
         "edge-1": host(31, 8, "avx2"),
         "rack-7": host(251, 64, nodes=2),
@@ -118,7 +85,7 @@ def test_the_readmes_table_is_what_plan_prints():
             hosts[name] = {"plan": plan(machine, workload="rag"), "change": "unknown"}
         except Refusal as refusal:
             hosts[name] = {"refusal": refusal.as_dict()}
-    assert fleet_table(hosts) in (ROOT / "README.md").read_text()
+    assert fleet_table(hosts) in (ROOT / "docs/planning.md").read_text()
 
 
 LESSON = """Save this as
