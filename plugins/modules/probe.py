@@ -13,7 +13,7 @@ description:
   - With O(unit), it stops waiting as soon as that unit dies, and names the cause from the journal.
 options:
   url:
-    description: The base URL of an engine or a gateway, without C(/v1).
+    description: The base URL of a replica or a gateway, without C(/v1).
     type: str
     default: http://127.0.0.1:8000
   model:
@@ -32,10 +32,10 @@ options:
     description: The systemd unit behind the URL. Reading its journal takes root.
     type: str
   kv_blocks:
-    description: The number of KV blocks that the engine must report. Gateways do not report it.
+    description: The number of KV blocks that the replica must report. Gateways do not report it.
     type: int
   block_size:
-    description: The block size that the engine must report.
+    description: The block size that the replica must report.
     type: int
   probes:
     description: More requests that must succeed.
@@ -84,10 +84,10 @@ EXAMPLES = r"""
 
 RETURN = r"""
 answer: {description: "The generated text, or the size of the embedding.", returned: success, type: str}
-notes: {description: Signs in the journal that the engine runs slowly., returned: success, type: list, elements: str}
+notes: {description: Signs in the journal that the replica runs slowly., returned: success, type: list, elements: str}
 seconds: {description: How long it all took., returned: success, type: float}
-kv_blocks: {description: The engine's block count., returned: with O(kv_blocks) or O(block_size), type: int}
-block_size: {description: The engine's block size., returned: with O(kv_blocks) or O(block_size), type: int}
+kv_blocks: {description: The replica's block count., returned: with O(kv_blocks) or O(block_size), type: int}
+block_size: {description: The replica's block size., returned: with O(kv_blocks) or O(block_size), type: int}
 cause: {description: "A code, such as V(out_of_memory).", returned: failure, type: str}
 journal: {description: The last lines of the unit's journal., returned: failure with O(unit), type: list, elements: str}
 """

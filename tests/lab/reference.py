@@ -30,7 +30,7 @@ def options(role):
 
 def prose(description):
     text = description if isinstance(description, str) else " ".join(description)
-    return re.sub(r"\b[CMOV]\((.*?)\)", r"`\1`", text)
+    return re.sub(r"\b[CEMOV]\((.*?)\)", r"`\1`", text)
 
 
 def flattened(entries, prefix=""):

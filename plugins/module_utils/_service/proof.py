@@ -172,11 +172,11 @@ def _cache(endpoint: Endpoint, expected: Expected) -> CacheSize:
         blocks, size = _reported_cache(Metrics.of(endpoint, expected.interface), report)
     if not (blocks and size):
         page = f"{endpoint.url}{report.get('page', expected.interface['metrics_path'])}"
-        raise OperatorError(f"{page} does not report the engine's KV cache.", cause="plan_mismatch")
+        raise OperatorError(f"{page} does not report the replica's KV cache.", cause="plan_mismatch")
     for name, planned, found in (("kv_blocks", expected.kv_blocks, blocks), ("block_size", expected.block_size, size)):
         if planned and planned != found:
             raise OperatorError(
-                f"The engine's {name} is {found}, but the plan's is {planned}. "
+                f"The replica's {name} is {found}, but the plan's is {planned}. "
                 "Look for an extra argument or drop-in that sizes the cache.",
                 cause="plan_mismatch",
             )

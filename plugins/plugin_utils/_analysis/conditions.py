@@ -48,7 +48,7 @@ def load_conditions(service: ServiceDescription, load: MeasuredLoad) -> dict[str
         "model": f"{service['model']['name']}, {service['kv_bytes_per_token']} KV bytes a token",
         "prefix_overlap": f"{shared}; {load['prefix_hit_share']:.0%} hit{_disk_hits(load)}",
         "kv_precision": service["kv_precision"],
-        "concurrency": f"{load['concurrency']} at once; warm engine, cold prefix cache",
+        "concurrency": f"{load['concurrency']} at once; warm replica, cold prefix cache",
         "cache_location": service["cache_location"],
         "evictions_and_preemptions": f"evictions: {evicted}; preemptions: {load['preemptions']}",
     }

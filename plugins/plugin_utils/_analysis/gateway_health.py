@@ -58,7 +58,7 @@ def gateway_warnings(view: FleetGatewayView) -> list[str]:
 
 
 def refusal_warnings(count: int) -> list[str]:
-    text = f"The gateway has refused {count} request(s) that had broken an engine. Its log has them, with status=422."
+    text = f"The gateway has refused {count} request(s) that had crashed a replica. Its log has them, with status=422."
     return [text] if count else []
 
 

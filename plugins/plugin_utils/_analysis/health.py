@@ -84,7 +84,7 @@ def incidents(status: HostStatus) -> Iterator[str]:
 
 def damage(survey: Survey) -> Iterator[str]:
     for path, is_replaced in survey["damaged"].items():
-        state = "was damaged when the engines loaded it" if is_replaced else "does not match its checksum"
+        state = "was damaged when the replicas loaded it" if is_replaced else "does not match its checksum"
         yield f"{path} {state}. Run deploy, which fetches it again and restarts them."
 
 

@@ -60,7 +60,7 @@ def recommend(service: Service, observed: ServiceReport, max_context: int, repla
     if not service["instances"][0]["kv_cache_bytes"]:
         return {"settings": None, "reasons": ["An encoder has no cache to size."]}
     if seen.requests < ENOUGH_REQUESTS:
-        text = f"Too little traffic to tell: {seen.requests} requests since the engines started, of {ENOUGH_REQUESTS}."
+        text = f"Too little traffic to tell: {seen.requests} requests since the replicas started, of {ENOUGH_REQUESTS}."
         return {"settings": None, "reasons": [text]}
     length, length_reason = _length(service, seen, max_context)
     wanted, concurrency_reason = _concurrency(service, observed["gateway"])

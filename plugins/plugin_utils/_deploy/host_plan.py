@@ -130,7 +130,7 @@ class HostPlanner:
         result = describe_activation(configuration["id"], record, states, survey, variables, files, bool(damaged))
         result["plan"] = plan
         result["notes"] += [
-            f"{path} failed its checksum, so it is fetched again, and the engines restart." for path in damaged
+            f"{path} failed its checksum, so it is fetched again, and the replicas restart." for path in damaged
         ]
         if "certificate" in listener:
             result["notes"] += expiry_warnings("vllm_tls_certificate", listener["certificate"]["expires"], time.time())

@@ -38,7 +38,7 @@ ALWAYS_HONOURED: tuple[Key, ...] = (
     *("rank_kv_bytes", "max_num_seqs", "batch_tokens", "front_end_cores"),
 )
 PLANNED = {
-    **dict.fromkeys(("--host", "--port"), "engines listen on loopback behind the gateway. Use vllm_port"),
+    **dict.fromkeys(("--host", "--port"), "replicas listen on loopback behind the gateway. Use vllm_port"),
     "--api-key": "it would show in the process list. Use vllm_api_keys",
     "--config": "the planner cannot see into that file. List its settings as arguments",
 }

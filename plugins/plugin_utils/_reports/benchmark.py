@@ -149,7 +149,7 @@ def _remarks(service: BenchmarkedService) -> list[str]:
             remarks.append(f"At {load['concurrency']}, {load['failed']} request(s) failed: {load['first_error']}")
         if load["other_requests"]:
             remarks.append(
-                f"At {load['concurrency']}, {load['other_requests']} request(s) of others shared the engines."
+                f"At {load['concurrency']}, {load['other_requests']} request(s) of others shared the replicas."
             )
     return remarks
 

@@ -94,9 +94,12 @@ class GatewaySettings(Input):
     queue_timeout: Annotated[Count, Field(le=86400)] = 120
     """The seconds that a request may wait in the queue."""
     max_request_size: Annotated[Size, AfterValidator(_request_size)] | None = None
-    """The largest request body. The default is 32 bytes for each token of context, in whole MiB."""
+    """The largest request body, up to 64MiB. The default is 32 bytes for each token of the longest length, rounded up
+    to whole MiB, and at least 25MiB with a model for images or speech. That default shrinks to fit the gateway's
+    memory, but a size that you set is refused if it does not fit.
+    """
     gateway_memory: Size | None = None
-    """The memory that a gateway plans within. The default is three quarters of a machine that has no engines, and
+    """The memory that a gateway plans within. The default is three quarters of a machine that has no replicas, and
     otherwise a part of what the plan leaves for the operating system.
     """
     allow_downtime: bool = False

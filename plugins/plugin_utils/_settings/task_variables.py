@@ -21,7 +21,9 @@ class TaskVariables(Input):
     report_dir: str = "vllm-report"
     """Where plan, status, benchmark and tune write their reports, and deploy its certificates, on the controller."""
     bundle_platforms: list[str] = []
-    """The platforms that the bundle playbook gathers vLLM for, such as debian-12-x86_64 and rhel-9-aarch64."""
+    """The platforms that the bundle playbook gathers vLLM for. Each is debian-12, debian-13, ubuntu-22.04,
+    ubuntu-24.04, rhel-9 or rhel-10, followed by -x86_64 or -aarch64.
+    """
     migrate_from: str | None = None
     """What the playbook migrate reads on the controller. It is the path of a systemd unit, a compose file or a script,
     or else a launch command itself.

@@ -192,7 +192,9 @@ class Operation(Input):
     pass rate still holds. Set it for one run, with -e.
     """
     advertise_address: Annotated[str, Field(pattern=r"^[\w.:-]+$")] | None = None
-    """The name or address at which fleet gateways reach the host. The default is ansible_host."""
+    """The name or address at which fleet gateways reach the host. The default is vllm_bind_address, or
+    ansible_host if that is a wildcard or loopback address. Prometheus's targets use it too, and else ansible_host.
+    """
 
 
 @dataclass(frozen=True)

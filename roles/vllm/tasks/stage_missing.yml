@@ -1,5 +1,5 @@
 ---
-- name: Create the engines' user
+- name: Create the replicas' user
   ansible.builtin.user:
     name: cpuserve
     system: true

@@ -48,7 +48,7 @@
     - __vllm_gateway_survey.selinux_checksum != __vllm_gateway_selinux_module | hash('sha256')
 
 # Whether or not needrestart is installed yet, since it may come before the next deploy does.
-- name: Keep needrestart from restarting engines and gateways without a drain
+- name: Keep needrestart from restarting replicas and gateways without a drain
   when:
     - __vllm_gateway_survey.platform.family == 'debian'
     - __vllm_gateway_survey.needrestart_rule != __vllm_gateway_needrestart_rule

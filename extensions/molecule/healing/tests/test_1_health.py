@@ -97,4 +97,4 @@ def test_a_request_that_crashes_engines_every_ten_seconds(ops, load, settle, gat
     assert len(crashes) == 2 >= sum(len(set(before[name]) - set(after[name])) for name in HOSTS)
     assert [end for end in ends if end.error and not any(-1 < end.started - at < 1.5 for at in crashes)] == []
     settle()
-    assert "that had broken an engine" in ops.attempt("status", "--limit", f"{gate},spare").output
+    assert "that had crashed a replica" in ops.attempt("status", "--limit", f"{gate},spare").output

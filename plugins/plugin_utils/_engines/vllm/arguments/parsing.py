@@ -38,7 +38,7 @@ SWITCHES: dict[str, Key] = {
     "--enforce-eager": "enforce_eager",
     "--enable-chunked-prefill": "chunked_prefill",
 }
-_ADDRESS = "engines listen on loopback behind the gateway. Use vllm_bind_address and vllm_port"
+_ADDRESS = "replicas listen on loopback behind the gateway. Use vllm_bind_address and vllm_port"
 RESERVED_FLAGS = {
     **dict.fromkeys(("--host", "--port", "--uds"), _ADDRESS),
     **dict.fromkeys(("--ssl-keyfile", "--ssl-certfile"), "the gateway ends TLS. Use vllm_tls_certificate"),
@@ -51,7 +51,7 @@ RESERVED_FLAGS = {
     "--data-parallel-size": "use vllm_replicas",
     "--pipeline-parallel-size": "use vllm_tensor_parallel_size",
     "--kv-offloading-size": "vLLM's own offloading does not run on a CPU. Use vllm_disk_cache_size",
-    **dict.fromkeys(("--headless", "--grpc"), "the gateway needs each engine's HTTP server. Remove it"),
+    **dict.fromkeys(("--headless", "--grpc"), "the gateway needs each replica's HTTP server. Remove it"),
     "--help": "vLLM would print its help and exit. Remove it",
 }
 DROPPED_AT_ONE = ("--data-parallel-size", "--pipeline-parallel-size")

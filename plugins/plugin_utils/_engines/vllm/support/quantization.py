@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ...._base.refusal import Refusal
 from ...._settings.host import Host
 from ...._settings.model import Model, Quantization
@@ -105,6 +107,12 @@ def _layout_problem(resolved: VllmSettings, quantization: Quantization) -> str |
     return None
 
 
+def _either(isas: Iterable[str]) -> str:
+    """Name instruction sets as their makers do, as in "AMX, AVX-512 or RVV"."""
+    *others, last = (isa.upper().replace("AVX512", "AVX-512") for isa in isas)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
 def _check_kernels(resolved: VllmSettings, host: Host) -> None:
     model, facts = resolved.model, resolved.release.table.quantization
     for layer in layers.layers_of(model):
@@ -118,7 +126,8 @@ def _check_kernels(resolved: VllmSettings, host: Host) -> None:
         if lacks_gate or (layer.kind == "experts" and expert_activation(model) in facts.experts_by_activation):
             what += f" with {expert_activation(model)}" if model.gated else " without a gate"
         if isas:
-            problem = f"vLLM's kernel for {what} needs {' or '.join(isas).upper()}, and this CPU has {host.isa}."
+            needed, found = _either(isas), _either([host.isa])
+            problem = f"vLLM's kernel for {what} needs {needed} instructions, but this CPU has {found}."
         else:
             problem = f"{resolved.release} has no CPU kernel for {what}."
         fix = "Choose the unquantised model, or one in AWQ, GPTQ, W4A16 or FP8."
