@@ -284,11 +284,13 @@ argument_specs:
       vllm_max_request_size:
         type: raw
         description: >-
-          The largest request body. The default is 32 bytes for each token of context, in whole MiB.
+          The largest request body, up to 64MiB. The default is 32 bytes for each token of the longest length, rounded
+          up to whole MiB, and at least 25MiB with a model for images or speech. That default shrinks to fit the
+          gateway's memory, but a size that you set is refused if it does not fit.
       vllm_gateway_memory:
         type: raw
         description: >-
-          The memory that a gateway plans within. The default is three quarters of a machine that has no engines, and
+          The memory that a gateway plans within. The default is three quarters of a machine that has no replicas, and
           otherwise a part of what the plan leaves for the operating system.
       vllm_allow_downtime:
         type: bool
@@ -433,7 +435,8 @@ argument_specs:
       vllm_advertise_address:
         type: str
         description: >-
-          The name or address at which fleet gateways reach the host. The default is ansible_host.
+          The name or address at which fleet gateways reach the host. The default is vllm_bind_address, or ansible_host
+          if that is a wildcard or loopback address. Prometheus's targets use it too, and else ansible_host.
       vllm_benchmark_mode:
         type: str
         choices: [load, capacity, calibrate]
@@ -487,7 +490,8 @@ argument_specs:
         elements: str
         default: []
         description: >-
-          The platforms that the bundle playbook gathers vLLM for, such as debian-12-x86_64 and rhel-9-aarch64.
+          The platforms that the bundle playbook gathers vLLM for. Each is debian-12, debian-13, ubuntu-22.04,
+          ubuntu-24.04, rhel-9 or rhel-10, followed by -x86_64 or -aarch64.
       vllm_migrate_from:
         type: str
         description: >-
