@@ -42,7 +42,7 @@ def test_the_tarball_holds_no_development_files(tarball):
         names = archive.getnames()
     assert {name.partition("/")[0] for name in names} == {
         *("MANIFEST.json", "FILES.json", "README.md", "CHANGELOG.md", "LICENSE", "requirements.txt"),
-        *("docs", "inventories", "meta", "playbooks", "plugins", "roles"),
+        *("docs", "inventories", "meta", "packages", "playbooks", "plugins", "roles"),
     }
     assert not any("__pycache__" in name for name in names)
 
