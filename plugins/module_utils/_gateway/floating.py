@@ -24,8 +24,10 @@ def is_due(state: GatewayState) -> bool:
 
 
 def holds(state: GatewayState) -> bool:
-    places = ({"address": own["address"], "interface": own["interface"]} for own in own_addresses())
-    return "floating" in state and state["floating"] in places
+    """Not while it only keeps the address on its loopback, in a hand-over."""
+    return "floating" in state and any(
+        own["address"] == state["floating"]["address"] and own["interface"] != "lo" for own in own_addresses()
+    )
 
 
 def converge(state: GatewayState, has_new_config: bool) -> None:

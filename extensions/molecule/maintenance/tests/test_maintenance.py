@@ -84,9 +84,9 @@ def firmware(ops, names=MACHINES):
 
 @pytest.fixture
 def tasks(tmp_path):
-    def write(script):
-        (tmp_path / "tasks.yml").write_text(yaml.safe_dump([{"name": "Site's own", "ansible.builtin.shell": script}]))
-        return str(tmp_path / "tasks.yml")
+    def write(script, name="tasks.yml"):
+        (tmp_path / name).write_text(yaml.safe_dump([{"name": "Site's own", "ansible.builtin.shell": script}]))
+        return str(tmp_path / name)
 
     return write
 
@@ -152,6 +152,8 @@ def test_a_host_that_has_lost_memory_stays_out_and_a_drained_one_stays_drained(o
     limit = "/sys/fs/cgroup/memory/memory.limit_in_bytes /sys/fs/cgroup/memory.max"
     shrink = f"echo 6000000000 > /run/limit; for f in {limit}; do test ! -e $f || mount --bind /run/limit $f; done"
     order = {"vllm_maintain_tasks": tasks(shrink)}
+    for when in ("before", "after"):
+        order[f"vllm_{when}_restart"] = tasks(f"echo {when} >> /root/hooks", f"{when}.yml")
     ops.play("deploy", "--limit", "yard-3", vllm_state="drained")
     with load(ops):
         ops.fail(r"yard-3: Its hardware is not what was planned: it has \d+ MiB", "maintain", "-l", "yard-3", **order)
@@ -159,6 +161,7 @@ def test_a_host_that_has_lost_memory_stays_out_and_a_drained_one_stays_drained(o
         ops.host("yard-3").run(f"umount {limit}")
         ops.play("maintain", "-l", "yard-3", **order)
     assert (ops.host("yard-3").service(UNIT).is_running, ops.rotation("yard-3")["default-0"]) == (True, "MAINT")
+    assert ops.host("yard-3").check_output("cat /root/hooks").split() == ["before", "after"] * 2
     ops.play("deploy", "--limit", "yard-3")
     assert_whole(ops)
 
