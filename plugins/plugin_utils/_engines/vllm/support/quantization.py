@@ -126,7 +126,7 @@ def _check_kernels(resolved: VllmSettings, host: Host) -> None:
         if lacks_gate or (layer.kind == "experts" and expert_activation(model) in facts.experts_by_activation):
             what += f" with {expert_activation(model)}" if model.gated else " without a gate"
         if isas:
-            needed, found = _either(isas), _either([host.isa])
+            needed, found = _either(isas), _either([str(host.isa)])
             problem = f"vLLM's kernel for {what} needs {needed} instructions, but this CPU has {found}."
         else:
             problem = f"{resolved.release} has no CPU kernel for {what}."

@@ -1,3 +1,0 @@
----
-scenario:
-  test_sequence: [create, verify, destroy]
