@@ -20,7 +20,7 @@ from ansible_collections.cpuserve.llm.plugins.module_utils._service.proof import
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._base.refusal import Refusal
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._plan.planner import Deployed
 from lab import BUILD, shapes
-from lab.engine import VENV, engine_environment, install_engine, random_adapter, random_checkpoint
+from lab.engine import VENV, engine_environment, install_engine, on_its_python, random_adapter, random_checkpoint
 from lab.speed import isa
 from support.local import free_port
 from support.planning import plan_host
@@ -193,6 +193,8 @@ def check(name, config, options):
         if layout := options.pop("stored", None):
             plain = random_checkpoint(folder, config, *{layout} - {"plain"})
             folder /= layout
+            if name == "30b-layers-int4":
+                on_its_python("split_layer.py", folder)
             if options.get("adapters"):
                 options["adapters"] = {"adapted": describe_adapter(Folder(random_adapter(plain)))}
         else:
