@@ -149,15 +149,17 @@ class Operator:
         return {row[4] for row in rows if f"uid:{host.user('cpuserve').uid}" in row}
 
     def footprint(self, name):
-        """Everything on the host that a deployment could add or touch."""
+        """Everything on the host that a deployment could add or touch. The counts of requests change by themselves."""
         command = "find /etc /opt /usr/local /var/lib /var/cache -xdev -type f -printf '%p %T@\\n'"
-        return self.host(name).check_output(f"{command} | grep -v ^/var/lib/systemd/ | sort | sha256sum")
+        busy = "^/var/lib/(systemd|cpuserve/(usage|refusals))/"
+        return set(self.host(name).check_output(f"{command} | grep -Ev '{busy}'").splitlines())
 
     @contextmanager
     def changing_nothing(self, *names):
-        before = [self.footprint(name) for name in names]
+        before = {name: self.footprint(name) for name in names}
         yield
-        assert [self.footprint(name) for name in names] == before
+        changes = [f"{name}: {line}" for name in names for line in sorted(self.footprint(name) ^ before[name])]
+        assert not changes, "\n".join(changes[:20])
 
     def routes(self):
         """The hosts that the bench's fleet gateway has loaded."""
