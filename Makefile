@@ -6,6 +6,10 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 SYSTEM_TOOLS := podman runc mmdebstrap haproxy ssh g++ ip
 SYSTEM_PACKAGES := podman runc mmdebstrap haproxy openssh-client g++ iproute2 debian-archive-keyring libnuma1 libtcmalloc-minimal4 python3-dev
 
+# If one of the programs $(1) is missing, installs the packages $(2). The lock is for targets that run side by side.
+install = for tool in $(1); do command -v $$tool >/dev/null || flock Makefile $(SUDO) sh -c \
+	'apt-get update -q && DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $(2)' || exit; done
+
 export PATH := $(BUILD)/venv/bin:$(PATH):/usr/sbin
 export PYTHONPATH := $(CURDIR)/tests:$(BUILD)/collections
 export ANSIBLE_COLLECTIONS_PATH := $(BUILD)/collections
@@ -13,8 +17,8 @@ export LC_ALL := C.UTF-8
 
 .NOTPARALLEL:
 .PHONY: demo test quick lint unit test-host test-fleet test-faults test-real-fleet test-measuring oracle
-.PHONY: test-changes test-swap test-cases test-maintenance test-healing test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
-.PHONY: test-watching test-install test-engine test-quantised test-company sanity versions
+.PHONY: test-changes test-swap test-maintenance test-healing test-mistakes test-soak test-embedded test-upgrade test-vm test-tutorial released-samples
+.PHONY: test-install test-engine test-quantised test-company sanity versions
 .PHONY: test-safety test-life-cycle bench-image test-disk-cache test-sglang test-ovms test-arm bench-sglang test-agents test-gguf
 .PHONY: bench bench-grid bench-dtypes bench-no-change bench-planner bench-fleet-size bench-prediction bench-published
 .PHONY: release-check release-parts docs pins clean tools system prometheus
@@ -32,17 +36,19 @@ test: tools system prometheus ## Everything that a change must pass
 
 quick: lint unit ## No containers
 
-# The short ones first. Each runs whole, with the tests that `make test` leaves out.
-RELEASE_PARTS := quick sanity test-fleet test-safety test-embedded test-watching test-upgrade test-engine test-host \
-	test-changes test-swap test-cases test-maintenance test-life-cycle test-tutorial test-install test-measuring \
-	test-real-fleet test-quantised test-company test-agents test-disk-cache test-sglang test-gguf test-ovms test-arm \
-	test-faults test-mistakes test-healing test-vm oracle test-soak
+# Each runs whole, with the tests that `make test` leaves out. The three lists run side by side, and each in its order.
+# So targets that share containers or ports are in one list, and no more than two run a real engine at once.
+RELEASE_ENGINES := test-engine test-host test-swap test-measuring test-quantised test-company test-agents test-disk-cache \
+	test-sglang test-gguf test-ovms oracle
+RELEASE_FLEETS := quick sanity test-fleet test-safety test-embedded test-upgrade test-changes test-maintenance test-faults \
+	test-mistakes test-real-fleet test-life-cycle test-tutorial test-install
+RELEASE_LONG := test-healing test-soak test-arm test-vm
 
-release-check: tools ## Every test. It takes hours, and carries on where it was stopped. PARTS picks some
-	python -m lab.release_check '$(RELEASE_PARTS)' '$(PARTS)'
+release-check: tools system ## Every test. It takes hours, and carries on where it was stopped. PARTS picks some
+	python -m lab.release_check '$(PARTS)' '$(RELEASE_ENGINES)' '$(RELEASE_FLEETS)' '$(RELEASE_LONG)'
 
 release-parts:
-	@echo $(RELEASE_PARTS)
+	@echo $(RELEASE_ENGINES) $(RELEASE_FLEETS) $(RELEASE_LONG)
 
 # mypy reads the source of the default vLLM, so that a name which vLLM lacks is an error in our package.
 # It leaves out what is installed here, since vLLM's imports of that would double its time.
@@ -78,7 +84,7 @@ test-life-cycle: tools system ## Deploy, change, roll back and remove each engin
 test-safety: tools system ## A fleet with no certificates: a capture of its links, the switch from HTTP, and revocations
 	molecule test -s safety
 
-test-faults: tools system ## That fleet under faults
+test-faults: tools system prometheus ## status, monitoring, benchmark and tune across a fleet, and then that fleet under faults
 	molecule test -s faults
 
 test-mistakes: tools system ## Operators' mistakes, a dead host and slow clients, each under streaming load
@@ -90,20 +96,14 @@ test-healing: tools system ## Sick replicas, harmful requests, overlapping runs 
 test-changes: tools system ## A share of traffic, a history of changes and a gap on one host, under load
 	molecule test -s changes
 
-test-swap: tools system ## A model swap and its rollback on one replica of real vLLM, under load
+test-swap: tools system ## A file of cases, lm-eval, and a model swap and its rollback under load, on one replica of real vLLM
 	molecule test -s swap
-
-test-cases: tools system ## A file of cases against a better and a worse model, and lm-eval, on real vLLM
-	molecule test -s cases
 
 test-maintenance: tools system ## Package upgrades and reboots of every host and gateway, under load
 	molecule test -s maintenance
 
 test-soak: tools system ## OPERATIONS random changes, faults and interruptions on a fleet under load. SEED varies them
 	OPERATIONS=$(or $(OPERATIONS),200) SEED=$(or $(SEED),1) molecule test -s soak
-
-test-watching: tools system prometheus ## status, monitoring, benchmark and tune across that fleet
-	molecule test -s watching
 
 test-embedded: tools system ## The roles inside a site's own playbook, with hooks
 	molecule test -s embedded
@@ -115,8 +115,7 @@ test-real-fleet: tools system ## An air-gapped fleet, real vLLM
 	molecule test -s real_fleet
 
 test-arm: tools system ## Our kernels on Arm, under emulation
-	for tool in qemu-aarch64 aarch64-linux-gnu-g++; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
-		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends qemu-user g++-aarch64-linux-gnu; }; done
+	$(call install,qemu-aarch64 aarch64-linux-gnu-g++,qemu-user g++-aarch64-linux-gnu)
 	python -m lab.arm
 
 test-quantised: tools system ## Quantised checkpoints made from real models, on real vLLM
@@ -126,8 +125,7 @@ test-measuring: tools system prometheus ## benchmark, status and monitoring, on 
 	molecule test -s measuring
 
 test-company: tools system prometheus ## Teams, RAG clients, a browser, adapters, images and speech, on real vLLM
-	for tool in chromium espeak-ng; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
-		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $$tool; }; done
+	$(call install,chromium espeak-ng,chromium espeak-ng)
 	molecule test -s company
 
 test-disk-cache: tools system ## The disk tier from a bundle, on real vLLM and LMCache, through restarts and faults
@@ -146,8 +144,7 @@ test-ovms: tools system ## The cache against OpenVINO GenAI, and the limits with
 	molecule test -s ovms
 
 test-vm: tools system ## A real kernel in QEMU: NUMA, cgroup v2, SELinux, firewalls and a reboot. OPTIONS=--destroy=never keeps the guest
-	for tool in qemu-system-x86_64 socat mke2fs; do command -v $$tool >/dev/null || { $(SUDO) apt-get update -q \
-		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends qemu-system-x86 socat e2fsprogs; }; done
+	$(call install,qemu-system-x86_64 socat mke2fs,qemu-system-x86 socat e2fsprogs)
 	molecule test -s vm $(OPTIONS)
 
 test-tutorial: tools system ## Each command of docs/tutorial.md, on real vLLM. RECORD=1 rewrites the page's output
@@ -228,8 +225,7 @@ $(COLLECTION): Makefile
 	touch $@
 
 prometheus:
-	command -v promtool >/dev/null || { $(SUDO) apt-get update -q \
-		&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends prometheus; }
+	$(call install,promtool,prometheus)
 
 system:
 	@for tool in $(SYSTEM_TOOLS); do command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \

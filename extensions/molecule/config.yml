@@ -23,6 +23,6 @@ verifier:
   name: testinfra
   options:
     # The tests of a file build on each other, and some report figures.
-    exitfirst: true
+    maxfail: "3"
     s: true
     durations: "5"

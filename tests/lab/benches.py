@@ -1,6 +1,5 @@
 """The sets of containers that the demo and the Molecule scenarios run on, and their inventories."""
 
-import fcntl
 import os
 import shutil
 import signal
@@ -13,7 +12,7 @@ from pathlib import Path
 import trustme
 import yaml
 
-from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, ROOT, models, registry, released, vm, wheels
+from lab import BUILD, CHAT_MODEL, EMBEDDING_MODEL, ROOT, locked, models, registry, released, vm, wheels
 from lab.containers import AUTHORITIES, KEY, NETWORK, SUBNET, Container, build_images, podman
 from support.certificates import authority_of, pair
 
@@ -61,8 +60,7 @@ class Bench:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         # Benches that come up together share their wheels, images and key.
-        with (BUILD / "benches.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked("benches"):
             registry.trust()
             build_images(self.containers)
             groups = self.groups()
@@ -70,8 +68,10 @@ class Bench:
             servers = {"mirror": mirror}
             if "vllm_image" in groups["vllm"]["vars"]:
                 servers["registry"] = registry.server(self.mirror_address, self.registry_port)
-        for container in self.containers:
-            container.start()
+        # Or a bench that goes down could remove the network just before this one joins it.
+        with locked("network"):
+            for container in self.containers:
+                container.start()
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         for name, command in servers.items():
             process = subprocess.Popen(command, start_new_session=True, **quiet)
@@ -94,7 +94,8 @@ class Bench:
         for container in self.containers:
             container.remove()
         if self.containers[0].address:
-            podman("network", "rm", NETWORK, check=False)
+            with locked("network"):
+                podman("network", "rm", NETWORK, check=False)
         for note in self.folder.glob("*.pid"):
             process = Path("/proc", note.read_text())
             if process.exists() and os.fsencode(BUILD) in (process / "cmdline").read_bytes():
@@ -505,13 +506,11 @@ BENCHES = {
         Upgrade("upgrade", UPGRADED, 18088),
         Fleet("fleet", [GATE, LARGE, MEDIUM, SMALL], 18093),
         Fleet("faults", [GATE, LARGE, MEDIUM, SMALL], 18094),
-        Fleet("watching", [GATE, LARGE, MEDIUM, SMALL], 18090),
         TwoModels("mistakes", MISHANDLED, 18084),
         TwoGateways("soak", SOAKED, 18083),
         Healing("healing", HEALING, 18067),
         TwoGateways("maintenance", MAINTAINED, 18066),
         Crowd("changes", CHANGED, 18065),
-        Bench("cases", [Container("examined", "10g", ssh_port=22218)], 18064, {"vllm_port": 18018}),
         Bench("swap", [Container("lone", "12g", ssh_port=22219)], 18063, {"vllm_port": 18019}),
         RealFleet("real_fleet", [GATE, LARGE, replace(MEDIUM, debian=13)], 18095),
         Machine("vm", [vm.Guest("numa", 22210, (18010, 19410, 18020), 18089, 18189)], 18089),

@@ -17,13 +17,14 @@ from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.pins import 
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.distribution import wheel as official_wheel
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._engines.vllm.process import package
 from ansible_collections.cpuserve.llm.plugins.plugin_utils._settings.service import TESTED_VERSION
-from lab import BUILD, CHAT_MODEL, ROOT, wheels
+from lab import BUILD, CHAT_MODEL, ROOT, locked, wheels
 
 VENV = BUILD / "engine"
 PLUGIN = BUILD / "engine-plugin"
 PYTHON = Python([str(VENV / "bin/python")], {})
 
 
+@locked("benches")
 def install_engine():
     wheel = wheels.local_wheel()
     if not (VENV / "bin/vllm").exists() or (VENV / "bin/vllm").stat().st_mtime < wheel.stat().st_mtime:

@@ -1,4 +1,4 @@
-"""Runs make targets in turn, records each result against the tree that it tested, and ends with one table.
+"""Runs lists of make targets side by side, records each result against the tree that it tested, and prints one table.
 
 A target that has passed on this very tree is not run again, so a check that was stopped carries on where it was.
 """
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lab import ROOT
@@ -46,7 +47,7 @@ def run(root, target, log):
     }
 
 
-def check(root, targets, chosen):
+def check(root, lists, chosen):
     """Runs those of the ``chosen`` that are due, and says whether they have all passed. The table has every target."""
     tree = tree_of(root)
     folder = Path(root, ".build/release-check", tree)
@@ -56,16 +57,21 @@ def check(root, targets, chosen):
         path = folder / f"{target}.json"
         return json.loads(path.read_text()) if path.exists() else {"result": "not run"}
 
-    # One that has failed goes last, so that it does not keep a short run from reaching the others.
-    for target in sorted(chosen, key=lambda target: recorded(target)["result"] == "failed"):
-        if recorded(target)["result"] != "passed":
+    def run_in_turn(targets):
+        due = [target for target in targets if target in chosen and recorded(target)["result"] != "passed"]
+        # One that has failed goes last, so that it does not keep a short run from reaching the others.
+        for target in sorted(due, key=lambda target: recorded(target)["result"] == "failed"):
             print(f"{time.strftime('%H:%M')} make {target} > {folder / target}.log", flush=True)
             result = run(root, target, folder / f"{target}.log")
             if tree_of(root) != tree:
                 print(f"Files changed during {target}, so its result does not count. Run the check again.")
                 break
             (folder / f"{target}.json").write_text(json.dumps(result))
-    print(table(tree, {target: recorded(target) for target in targets}))
+            print(f"{time.strftime('%H:%M')} {target} {result['result']}", flush=True)
+
+    with ThreadPoolExecutor(len(lists)) as pool:
+        list(pool.map(run_in_turn, lists))
+    print(table(tree, {target: recorded(target) for targets in lists for target in targets}))
     return all(recorded(target)["result"] == "passed" for target in chosen)
 
 
@@ -81,7 +87,8 @@ def table(tree, results):
 
 
 if __name__ == "__main__":
-    every, picked = sys.argv[1].split(), sys.argv[2].split()
+    picked, *groups = map(str.split, sys.argv[1:])
+    every = [target for group in groups for target in group]
     if unknown := set(picked) - set(every):
         sys.exit(f"PARTS names {', '.join(sorted(unknown))}. Choose from: {' '.join(every)}")
-    sys.exit(not check(ROOT, every, picked or every))
+    sys.exit(not check(ROOT, groups, picked or every))

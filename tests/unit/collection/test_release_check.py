@@ -12,6 +12,8 @@ good:
 \t@echo good >> .build/ran; echo 'SKIPPED [2] a.py: CPUSERVE_TEST_DATA is not set'; echo '3 passed, 2 skipped in 1.5s'
 flaky:
 \techo flaky $(CASES) >> .build/ran; test -e .build/mended
+waiting:
+\ttimeout 60 sh -c 'until grep -q good .build/ran; do sleep 0.1; done'
 editing:
 \techo more >> source
 """
@@ -28,7 +30,7 @@ def project(tmp_path):
 
 def check(project, *chosen):
     (project / ".build/ran").unlink(missing_ok=True)
-    passed = release_check.check(project, ["flaky", "good", "editing"], chosen)
+    passed = release_check.check(project, [["flaky", "editing", "good"]], chosen)
     return passed, (project / ".build/ran").read_text().split() if (project / ".build/ran").exists() else []
 
 
@@ -57,6 +59,10 @@ def test_a_result_holds_only_for_the_files_that_it_tested(project, file):
 
 def test_a_target_during_which_files_changed_has_not_passed(project):
     assert check(project, "editing", "good") == (False, [])
+
+
+def test_lists_run_side_by_side(project):
+    assert release_check.check(project, [["waiting"], ["good"]], ["waiting", "good"])
 
 
 def test_every_scenario_and_folder_of_tests_is_in_the_release_check():

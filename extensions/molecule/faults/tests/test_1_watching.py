@@ -55,4 +55,4 @@ def test_benchmark_keeps_the_real_engines_contract_over_tls(ops):
     run = ops.play("benchmark", "--limit", "small", "-vvv")
     contract.check_benchmark(ops.report("benchmark.json")["hosts"]["small"]["default"]["loads"], 8)
     assert API_KEY[:12] not in run.output
-    ops.play("deploy", "--limit", "small")
+    ops.play("deploy")

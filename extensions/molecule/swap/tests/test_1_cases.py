@@ -12,7 +12,7 @@ from lab import ROOT
 from lab.benches import SERVED
 from support import tutorial
 
-HOST, GOOD, WORSE = "examined", "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-135M-Instruct"
+HOST, GOOD, WORSE = "lone", "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY = "examiner-key-52be"
 CASES, SCORE, SWAP, INSTALL, BENCHMARK = tutorial.steps((ROOT / "docs/cases.md").read_text())
 CAPITALS = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Norway": "Oslo"}

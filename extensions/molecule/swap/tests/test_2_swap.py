@@ -17,8 +17,9 @@ MEMORY = (
 )
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def api(ops):
+    ops.play("deploy")
     return traffic.client(f"http://127.0.0.1:{ops.bench.variables['vllm_port']}")
 
 
