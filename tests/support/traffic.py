@@ -36,14 +36,14 @@ def ask(api, model, messages=None, tokens=4, **options):
 
 def stream(api, model, messages=None, tokens=8, **options):
     """The text, and the seconds to its first token. A stream that ends without a finish reason has failed."""
-    started, first, text, finished = time.monotonic(), None, "", False
+    started, first, text, finished, chunk = time.monotonic(), None, "", False, None
     request = {"model": model, "messages": messages or say("Count from one to fifty."), "max_tokens": tokens}
     for chunk in api.chat.completions.create(**request, **options, stream=True):
         first = first or time.monotonic() - started
         text += chunk.choices[0].delta.content or ""
         finished = finished or bool(chunk.choices[0].finish_reason)
     if not finished:
-        raise RuntimeError("the stream was cut")
+        raise RuntimeError(f"the stream was cut at {time.strftime('%T')}, after {text!r}, in {chunk and chunk.id}")
     return text, first
 
 

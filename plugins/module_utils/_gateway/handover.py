@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import shutil
 import time
-from pathlib import Path
 
 from .._base import paths
 from .._base.errors import OperatorError
 from .._base.job import Progress
-from .._base.system import SEARCH_PATH, attempt, read_text, run
+from .._base.system import SEARCH_PATH, attempt, run
 from .._contracts.gateway import GatewayState
-from .._system import systemd
+from .._system import network, systemd
 from .._system.haproxy import Haproxy
 from . import files, floating
 
@@ -24,8 +23,6 @@ UNIT, TABLE = "cpuserve-handover.service", "cpuserve_handover"
 SPARE_SECONDS = 120
 # keepalived announces the address every five seconds. A load balancer commonly needs up to three checks of ten.
 MOVE_SECONDS, NOTICE_SECONDS = 7, 30
-# As /proc/net/tcp spells FIN_WAIT2, TIME_WAIT and LISTEN. In those, a socket has nothing left to send.
-FINISHED = ("05", "06", "0A")
 
 
 def successors(state: GatewayState) -> list[str]:
@@ -71,7 +68,7 @@ def withdraw(state: GatewayState, drain_timeout: int, progress: Progress) -> lis
         deadline = time.monotonic() + drain_timeout
         progress("waiting for new clients to go to another gateway")
         time.sleep(MOVE_SECONDS * holds if "floating" in state else NOTICE_SECONDS)
-        while busy := _connections(state["listener"]["port"]):
+        while busy := network.connections_at(state["listener"]["port"]):
             if time.monotonic() > deadline:
                 return [f"The fleet gateway still had {busy} connection(s) after vllm_drain_timeout."]
             progress(f"the fleet gateway is draining {busy} connection(s)")
@@ -107,10 +104,3 @@ def _add_rule(family: str, hook: str, rule: str) -> None:
     except OperatorError:
         end()
         raise
-
-
-def _connections(port: int) -> int:
-    """The kernel's count, since HAProxy forgets a connection before a slow client has got the last of its answer."""
-    tables = (read_text(Path("/proc/net", table)) or "" for table in ("tcp", "tcp6"))
-    rows = (line.split() for table in tables for line in table.splitlines()[1:])
-    return sum(row[1].endswith(f":{port:04X}") and row[3] not in FINISHED for row in rows)

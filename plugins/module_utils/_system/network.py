@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
 import socket
+import sys
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
 from .._base.system import attempt, read_text
 from .._contracts.survey import OwnAddress
+
+# As /proc/net/tcp spells them: ESTABLISHED and SYN_SENT; and FIN_WAIT2, TIME_WAIT and LISTEN, with nothing to send.
+OPEN, FINISHED = ("01", "02"), ("05", "06", "0A")
+LOOPBACK = int.from_bytes(socket.inet_aton("127.0.0.1"), sys.byteorder)
 
 
 def own_addresses() -> list[OwnAddress]:
@@ -31,7 +35,17 @@ def own_addresses() -> list[OwnAddress]:
 
 def connections_to(port: int) -> int:
     """How many are open to that port of loopback."""
-    return len(re.findall(rf"^ *\d+: \w+ 0100007F:{port:04X} 01 ", read_text(Path("/proc/net/tcp")) or "", re.M))
+    return sum(remote == f"{LOOPBACK:08X}:{port:04X}" and state in OPEN for _local, remote, state in _sockets())
+
+
+def connections_at(port: int) -> int:
+    """How many a server on that port has. HAProxy forgets one before a slow client has got the last of its answer."""
+    return sum(local.endswith(f":{port:04X}") and state not in FINISHED for local, _remote, state in _sockets())
+
+
+def _sockets() -> list[list[str]]:
+    tables = (read_text(Path("/proc/net", table)) or "" for table in ("tcp", "tcp6"))
+    return [line.split()[1:4] for table in tables for line in table.splitlines()[1:]]
 
 
 def free_port(near: int, planned: Container[int]) -> int:

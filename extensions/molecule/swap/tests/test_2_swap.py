@@ -43,6 +43,8 @@ def within_the_plan(ops, api, title):
     print(f"\n{title}: {failures.total()} of {len(ends)} requests failed, and the slowest took {slowest:.1f} s.")
     print(f"The peak was {max(sizes) >> 20} MiB, of {planned >> 20} MiB planned for both replicas.")
     assert (failures, max(sizes) < planned) == ({}, True)
+    # vLLM finishes what it runs, but not what it is still reading. So only an engine with no request may be stopped.
+    assert "draining in-flight requests" not in ops.host(HOST).check_output("journalctl --no-pager --output=cat")
 
 
 def model_on(ops):
