@@ -2,9 +2,20 @@ import os
 
 import pytest
 
-from lab.benches import API_KEY, BENCHES
-from support import traffic
-from support.operator import Operator
+pytest.register_assert_rewrite("support")
+
+from lab.benches import API_KEY, BENCHES  # noqa: E402
+from lab.containers import Container, podman  # noqa: E402
+from support import traffic  # noqa: E402
+from support.operator import Operator  # noqa: E402
+
+
+def pytest_exception_interact(node):
+    """Keeps the hosts' journals, since the hosts are destroyed after a failure too."""
+    bench = BENCHES[os.environ["MOLECULE_SCENARIO_NAME"]]
+    for host in (host for host in bench.containers if isinstance(host, Container)):
+        journal = podman("exec", host.podman_name, "journalctl", "--output=short-precise", check=False).stdout
+        (bench.folder / f"{node.name.partition('[')[0]}-{host.name}.journal").write_text(journal)
 
 
 @pytest.fixture(scope="session")
