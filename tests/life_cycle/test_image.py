@@ -56,14 +56,15 @@ def test_it_reads_a_folder_of_links_and_the_file_that_an_argument_names(ops, api
     ] * 2
 
 
-def test_a_change_to_our_package_keeps_the_image_and_an_older_overlay_is_pruned(ops, tmp_path):
+def test_a_change_to_our_package_keeps_the_image_and_the_history_keeps_the_older_overlay(ops, tmp_path):
     before, source = uses(ops), "packages/cpuserve-vllm/src/cpuserve_vllm/__init__.py"
     edited = Operator(ops.bench, edited_collection(tmp_path, source, lambda text: f"{text}EDITED = True\n"))
     output = edited.play("deploy", vllm_registry_password="no longer needed").output
     assert "gets a new overlay, on the same runtime" in output
     assert (uses(ops)["runtime"], uses(ops)["overlay"] == before["overlay"]) == (before["runtime"], False)
     edited.play("deploy", vllm_max_model_len=512)
-    assert sorted(ops.host(HOST).file("/opt/cpuserve/runtimes").listdir()) == [uses(ops)["overlay"], before["runtime"]]
+    kept = {before["runtime"], before["overlay"], uses(ops)["overlay"]}
+    assert set(ops.host(HOST).file("/opt/cpuserve/runtimes").listdir()) == kept
 
 
 @pytest.mark.long
