@@ -41,7 +41,7 @@ class GuestOperator(Operator):
     def show(self, unit, name):
         return self.run("systemctl show --value --property=%s %s", name, f"cpuserve-{unit}")
 
-    def ask_haproxy(self, gateway, command):
+    def ask_haproxy(self, _name, command, gateway="gateway"):
         return self.run("echo %s | socat -t 30 - %s", command, f"UNIX:/run/cpuserve-{gateway}/admin.sock")
 
     def domains(self, unit):

@@ -65,9 +65,9 @@ def test_each_replica_has_its_memory_on_its_own_node(guest):
 
 
 def test_the_fleet_gateway_follows_a_short_name_to_its_new_address(guest):
-    assert " 127.0.0.2 " in guest.ask_haproxy("fleet-gateway", "show servers state")
+    assert " 127.0.0.2 " in guest.ask_haproxy("gate", "show servers state", "fleet-gateway")
     guest.run("sed -i s/127.0.0.2/127.0.0.3/ /etc/dnsmasq.d/record.conf && systemctl restart dnsmasq")
-    wait_until(lambda: " 127.0.0.3 " in guest.ask_haproxy("fleet-gateway", "show servers state"), 120)
+    wait_until(lambda: " 127.0.0.3 " in guest.ask_haproxy("gate", "show servers state", "fleet-gateway"), 120)
     assert f" {vm.DNS_NAME}.{vm.SEARCH_DOMAIN}:" in guest.run("cat /etc/cpuserve/fleet-gateway/haproxy.cfg")
     assert traffic.ask(guest.client(guest.fleet_port), SERVED)
 
