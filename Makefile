@@ -31,7 +31,7 @@ PREPARED := $(MAKE) --no-print-directory -o tools -o system -o prometheus
 test: export PYTEST_ADDOPTS += -m "not long"
 test: tools system prometheus ## Everything that a change must pass
 	$(PREPARED) test-host >$(BUILD)/test-host.log 2>&1 & host=$$!; \
-	$(PREPARED) quick test-fleet test-life-cycle test-engine; rest=$$?; \
+	$(PREPARED) quick sanity test-fleet test-life-cycle test-engine; rest=$$?; \
 	wait $$host; host=$$?; cat $(BUILD)/test-host.log; exit $$((host || rest))
 
 quick: lint unit ## No containers
