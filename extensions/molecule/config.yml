@@ -1,5 +1,6 @@
 ---
 # Each scenario runs on the bench of its name, in tests/lab/benches.py, which also writes its inventory.
+# Each starts by destroying it, since after a stopped run Molecule would take it to be up already.
 ansible:
   cfg:
     defaults:

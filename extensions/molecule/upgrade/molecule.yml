@@ -1,4 +1,4 @@
 ---
 # There is no converge step, because the first deployment is the last release's.
 scenario:
-  test_sequence: [create, verify, destroy]
+  test_sequence: [destroy, create, verify, destroy]
