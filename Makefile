@@ -38,17 +38,19 @@ quick: lint unit ## No containers
 
 # Each runs whole, with the tests that `make test` leaves out. The three lists run side by side, and each in its order.
 # So targets that share containers or ports are in one list, and no more than two run a real engine at once.
-RELEASE_ENGINES := test-engine test-host test-swap test-measuring test-quantised test-company test-agents test-disk-cache \
+RELEASE_ENGINES := test-engine test-host test-swap test-quantised test-company test-agents test-disk-cache \
 	test-sglang test-gguf test-ovms oracle
 RELEASE_FLEETS := quick sanity test-fleet test-safety test-embedded test-upgrade test-changes test-maintenance test-faults \
 	test-mistakes test-real-fleet test-life-cycle test-tutorial test-install
 RELEASE_LONG := test-healing test-soak test-arm test-vm
+# These follow, since a calibration is refused on busy cores.
+RELEASE_ALONE := test-measuring
 
 release-check: tools system ## Every test. It takes hours, and carries on where it was stopped. PARTS picks some
-	python -m lab.release_check '$(PARTS)' '$(RELEASE_ENGINES)' '$(RELEASE_FLEETS)' '$(RELEASE_LONG)'
+	python -m lab.release_check '$(PARTS)' '$(RELEASE_ENGINES)' '$(RELEASE_FLEETS)' '$(RELEASE_LONG)' '$(RELEASE_ALONE)'
 
 release-parts:
-	@echo $(RELEASE_ENGINES) $(RELEASE_FLEETS) $(RELEASE_LONG)
+	@echo $(RELEASE_ENGINES) $(RELEASE_FLEETS) $(RELEASE_LONG) $(RELEASE_ALONE)
 
 # mypy reads the source of the default vLLM, so that a name which vLLM lacks is an error in our package.
 # It leaves out what is installed here, since vLLM's imports of that would double its time.

@@ -47,8 +47,11 @@ def run(root, target, log):
     }
 
 
-def check(root, lists, chosen):
-    """Runs those of the ``chosen`` that are due, and says whether they have all passed. The table has every target."""
+def check(root, lists, chosen, alone=()):
+    """Runs those of the ``chosen`` that are due, and says whether they have all passed. The table has every target.
+
+    The targets in ``alone`` follow the lists, with nothing beside them.
+    """
     tree = tree_of(root)
     folder = Path(root, ".build/release-check", tree)
     folder.mkdir(parents=True, exist_ok=True)
@@ -71,7 +74,8 @@ def check(root, lists, chosen):
 
     with ThreadPoolExecutor(len(lists)) as pool:
         list(pool.map(run_in_turn, lists))
-    print(table(tree, {target: recorded(target) for targets in lists for target in targets}))
+    run_in_turn(alone)
+    print(table(tree, {target: recorded(target) for targets in (*lists, alone) for target in targets}))
     return all(recorded(target)["result"] == "passed" for target in chosen)
 
 
@@ -91,4 +95,4 @@ if __name__ == "__main__":
     every = [target for group in groups for target in group]
     if unknown := set(picked) - set(every):
         sys.exit(f"PARTS names {', '.join(sorted(unknown))}. Choose from: {' '.join(every)}")
-    sys.exit(not check(ROOT, groups, picked or every))
+    sys.exit(not check(ROOT, groups[:-1], picked or every, alone=groups[-1]))

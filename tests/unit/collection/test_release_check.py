@@ -14,6 +14,8 @@ flaky:
 \techo flaky $(CASES) >> .build/ran; test -e .build/mended
 waiting:
 \ttimeout 60 sh -c 'until grep -q good .build/ran; do sleep 0.1; done'
+slow:
+\tsleep 0.5; echo slow >> .build/ran
 editing:
 \techo more >> source
 """
@@ -63,6 +65,11 @@ def test_a_target_during_which_files_changed_has_not_passed(project):
 
 def test_lists_run_side_by_side(project):
     assert release_check.check(project, [["waiting"], ["good"]], ["waiting", "good"])
+
+
+def test_a_target_that_needs_the_machine_alone_waits_for_the_lists(project):
+    assert release_check.check(project, [["slow"]], ["slow", "good"], alone=["good"])
+    assert (project / ".build/ran").read_text().split() == ["slow", "good"]
 
 
 def test_every_scenario_and_folder_of_tests_is_in_the_release_check():

@@ -99,7 +99,9 @@ def test_every_dashboard_query_returns_numbers(ops, scraper):
 
 def test_the_alerts_read_series_that_exist_and_see_the_preemptions(scraper):
     rules = yaml.safe_load(alert_rules(metric_patterns()))["groups"][0]["rules"]
-    read = set(re.findall(r"\b(?:vllm:|haproxy_|cpuserve[_:])\w+", " ".join(rule["expr"] for rule in rules)))
+    # The rules also read other engines' series, of which those behind the relay start with cpuserve_engine.
+    ours = r"\b(?:vllm:|haproxy_|cpuserve[_:](?!engine_))\w+"
+    read = set(re.findall(ours, " ".join(rule["expr"] for rule in rules)))
     # This workload declares no shared prefix, and this gateway has no certificate.
     absent = {"cpuserve:planned_prefix_hit_share", "cpuserve_certificate_expiry_timestamp_seconds"}
     assert read - set(scraper.get("label/__name__/values")) == absent
