@@ -108,7 +108,7 @@ class _Request(BaseHTTPRequestHandler):
 
     def _cancel_at_hang_up(self, server: socket.socket) -> None:
         with suppress(OSError):
-            self.connection.recv(1)
+            self._wait_for_hang_up()
         with suppress(OSError):
             server.shutdown(socket.SHUT_RDWR)
 
@@ -132,5 +132,8 @@ class _Request(BaseHTTPRequestHandler):
         self._refuse(403, "forbidden", "Only the gateway may call a replica.")
         self.connection.shutdown(socket.SHUT_WR)
         # Closing with the request unread would reset the connection, and lose the answer.
+        self._wait_for_hang_up()
+
+    def _wait_for_hang_up(self) -> None:
         while self.connection.recv(1 << 16):
             pass

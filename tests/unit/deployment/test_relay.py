@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+import time
 
 import pytest
 
@@ -148,7 +149,10 @@ def test_another_user_is_refused(port):
 def test_an_answer_streams_and_ends_when_its_caller_hangs_up(port, tmp_path):
     connection = to(port)
     connection.request("POST", "/endless", b"{}")
-    with connection.getresponse() as response:
+    with connection.sock.dup() as line, connection.getresponse() as response:
         assert response.read(1) == b"{"
+        # Such as the body of a GET, or a line break after a body. It is no hang-up.
+        line.sendall(b"\r\n")
+        time.sleep(0.5)
         assert not (tmp_path / "view/cancelled").exists()
     wait_until((tmp_path / "view/cancelled").exists)
