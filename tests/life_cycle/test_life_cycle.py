@@ -171,17 +171,6 @@ def test_a_rollback_fails_no_request(site):
     assert site.run("readlink /etc/cpuserve/current") == first
 
 
-def test_a_move_to_the_other_kind_and_back_fails_no_request(site):
-    if not site.case.other_kind:
-        pytest.skip("this host can run only one kind")
-    with site.restarting_under_load("Move"):
-        site.play("deploy", **site.case.other_kind)
-    assert {site.uses()["kind"], site.case.kind} == {"venv", "image"}
-    with site.restarting_under_load("Move back"):
-        site.play("deploy")
-    assert site.uses()["kind"] == site.case.kind
-
-
 @pytest.mark.long
 def test_a_last_replica_restarts_behind_a_temporary_one(site):
     options = {} if site.case.is_real else traffic.HALF_A_SECOND
@@ -191,6 +180,18 @@ def test_a_last_replica_restarts_behind_a_temporary_one(site):
     assert ("a temporary one, for which there is memory" in output, failures) == (True, {})
     assert site.run("sh -c %s", "ls -d /run/cpuserve-vllm-*") == "/run/cpuserve-vllm-default-0"
     site.play("deploy")
+
+
+def test_a_move_to_the_other_kind_and_back_fails_no_request(site):
+    """It is the last change, so that the removal finds both kinds."""
+    if not site.case.other_kind:
+        pytest.skip("this host can run only one kind")
+    with site.restarting_under_load("Move"):
+        site.play("deploy", **site.case.other_kind)
+    assert {site.uses()["kind"], site.case.kind} == {"venv", "image"}
+    with site.restarting_under_load("Move back"):
+        site.play("deploy")
+    assert site.uses()["kind"] == site.case.kind
 
 
 @pytest.mark.long
