@@ -1,4 +1,7 @@
-"""Runs on vLLM's own Python. Prints the flags that its parsers do not know, and the variables that nothing reads."""
+"""Runs on vLLM's own Python. Prints the flags that its parsers do not know, and the variables that nothing reads.
+
+The arguments are what to look for, as JSON, and the folders of our own code that runs in it.
+"""
 
 import json
 import subprocess
@@ -21,6 +24,6 @@ packages = Path(vllm.__file__).parents[1]
 readers = [packages / "vllm", packages / "huggingface_hub", packages / "torch/lib", *Path(sys.prefix).glob("lib/*omp*")]
 patterns = [f"--regexp={name}" for name in given["variables"]]
 read = subprocess.run(
-    ["grep", "-RaFohs", "--exclude=*.pyc", *patterns, *readers], capture_output=True, text=True
+    ["grep", "-RaFohs", "--exclude=*.pyc", *patterns, *readers, *sys.argv[2:]], capture_output=True, text=True
 ).stdout
 print(json.dumps(problems | dict.fromkeys(set(given["variables"]) - set(read.split()), "unread")))

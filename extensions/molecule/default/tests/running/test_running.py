@@ -73,7 +73,8 @@ def test_the_worker_is_unprivileged_bound_and_preloaded(ops):
 def test_the_engine_knows_every_flag_and_variable_that_we_write(ops):
     python = ops.host("host").check_output("ls /opt/cpuserve/runtimes/*/venv/bin/python")
     script = (ROOT / "tests/support/engine_parser.py").read_text()
-    output = ops.host("host").check_output("%s -c %s %s", python, script, json.dumps(emitted.everything()))
+    command = "%s -c %s %s /opt/cpuserve/runtimes/*/packages"
+    output = ops.host("host").check_output(command, python, script, json.dumps(emitted.everything()))
     assert json.loads(output.splitlines()[-1]) == {"--no-such-flag": "unknown", "VLLM_NO_SUCH_VARIABLE": "unread"}
 
 
