@@ -39,9 +39,10 @@ quick: lint unit ## No containers
 # Each runs whole, with the tests that `make test` leaves out. The three lists run side by side, and each in its order.
 # So targets that share containers or ports are in one list, and no more than two run a real engine at once.
 RELEASE_ENGINES := test-engine test-host test-swap test-quantised test-company test-agents test-disk-cache \
-	test-sglang test-gguf test-ovms oracle
+	test-sglang test-life-cycle-sglang-venv test-gguf test-ovms test-life-cycle-ovms-archive oracle
 RELEASE_FLEETS := quick sanity test-fleet test-safety test-embedded test-upgrade test-changes test-maintenance test-faults \
-	test-mistakes test-real-fleet test-life-cycle test-tutorial test-install
+	test-mistakes test-real-fleet test-life-cycle test-life-cycle-vllm-venv test-life-cycle-vllm-image \
+	test-life-cycle-vllm-bundle test-tutorial test-install
 RELEASE_LONG := test-healing test-soak test-arm test-vm
 # These follow, since a calibration is refused on busy cores.
 RELEASE_ALONE := test-measuring
@@ -80,8 +81,11 @@ test-host: tools system ## One bare host, real vLLM
 test-fleet: tools system ## A fleet over SSH, with the stand-in engine
 	molecule test -s fleet
 
-test-life-cycle: tools system ## Deploy, change, roll back and remove each engine and kind of installation. CASES picks some
-	pytest -q -s -x tests/life_cycle $(if $(CASES),-k '$(CASES)')
+test-life-cycle: tools system ## Deploy, change, roll back, audit and remove the stand-in engine, from an image and a wheel
+	pytest -q -s -x tests/life_cycle -k 'not real-'
+
+test-life-cycle-%: tools system ## The same for one real engine and kind of installation, such as vllm-image
+	pytest -q -s -x tests/life_cycle -k real-$*
 
 test-safety: tools system ## A fleet with no certificates: a capture of its links, the switch from HTTP, and revocations
 	molecule test -s safety

@@ -30,7 +30,7 @@ jobs:
             if [ "$WHOLE" = true ]; then
               make -s release-parts | xargs printf 'release-check PARTS=%s\n'
               printf 'test-host CPUSERVE_TEST_IMAGE=docker.io/library/%s\n' ubuntu:24.04 almalinux:10
-              printf 'test-life-cycle CASES=vllm-image CPUSERVE_TEST_IMAGE=docker.io/library/%s\n' ubuntu:22.04 almalinux:9
+              printf 'test-life-cycle-vllm-image CPUSERVE_TEST_IMAGE=docker.io/library/%s\n' ubuntu:22.04 almalinux:9
             fi
           } | jq --raw-input --null-input --raw-output '"jobs=\([inputs])"' >> "$GITHUB_OUTPUT"
 

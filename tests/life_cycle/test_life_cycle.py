@@ -108,9 +108,7 @@ class Site(Operator):
         assert (len(before), set(before) & set(self.starts(self.name)[self.name])) == (2, set())
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(name, marks=[pytest.mark.long] * CASES[name].is_real) for name in CASES]
-)
+@pytest.fixture(scope="module", params=CASES, ids=lambda name: f"real-{name}" if CASES[name].is_real else name)
 def site(request):
     case = CASES[request.param]
     with BENCHES[case.bench].running():
@@ -291,7 +289,8 @@ def test_the_audit_shows_what_was_changed_by_hand(site, tmp_path):
 
 
 def test_removal_leaves_only_the_models_until_asked(site):
-    leftovers = "find /etc /opt /var -xdev -iname '*cpuserve*' -prune"
+    # systemd clears what a power cut left in /var/tmp when the boot's id changes, which a container's never does.
+    leftovers = "find /etc /opt /var -xdev -name 'systemd-private-*' -prune -o -iname '*cpuserve*' -print -prune"
     downloads = site.run("ls /var/lib/cpuserve/models || true")
     assert bool(site.images()) == (site.case.kind == "image" or bool(site.case.other_kind))
     site.play("remove", vllm_allow_downtime=True)

@@ -77,7 +77,10 @@ def test_every_scenario_and_folder_of_tests_is_in_the_release_check():
     parts = subprocess.check_output(
         ["make", "-s", "--no-print-directory", "release-parts"], cwd=ROOT, text=True
     ).split()
-    recipes = "".join(re.search(rf"(?m)^{part}:.*\n(\t.*\n)*", makefile)[0] for part in parts)
+    real = re.findall(r'"(?!standin)([a-z-]+)": Case\(', (ROOT / "tests/life_cycle/test_life_cycle.py").read_text())
+    life_cycles = {part for part in parts if part.startswith("test-life-cycle-")}
+    assert life_cycles == {f"test-life-cycle-{name}" for name in real}
+    recipes = "".join(re.search(rf"(?m)^{part}:.*\n(\t.*\n)*", makefile)[0] for part in set(parts) - life_cycles)
     assert set(re.findall(r"(?m)^(test-[a-z-]+):", makefile)) <= set(parts)
     scenarios = {path.parent.name for path in ROOT.glob("extensions/molecule/*/molecule.yml")}
     assert set(re.findall(r"molecule test -s (\w+)", recipes)) == scenarios
