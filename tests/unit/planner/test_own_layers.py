@@ -67,6 +67,14 @@ def test_vllm_keeps_a_layer_where_it_is_good_or_is_asked_for(cpu, config, option
     assert own_layers(cpu, model(config), **options) == expected
 
 
+@pytest.mark.parametrize("cpu", sorted(set(CPUS) - {"amx"}))
+def test_w8a8_with_adapters_needs_our_kernel(cpu):
+    served, adapted = model(quantised(W8A8)), {"extra_args": ["--enable-lora"]}
+    assert "w8a8_linear" in own_layers(cpu, served, **adapted)
+    assert "cannot take adapters" in refusal(CPUS[cpu], served, weight_format="native", **adapted).text
+    assert own_layers("amx", served, **adapted) == own_layers(cpu, served, version="0.36.0", **adapted) == set()
+
+
 @pytest.mark.parametrize("group", [16, 96])
 def test_groups_that_our_kernels_cannot_hold_are_refused(group):
     served = model(quantised(compressed((INT4 | {"group_size": group}, None))))

@@ -19,6 +19,8 @@ SCHEMES = {"INT4": "w4a16", "MXFP4": "mxfp4", "INT8 W8A8": "w8a8", "FP8": "fp8",
 SMALLEST_GROUP = 32
 # vLLM has these kernels for linear layers. The first crawls. The second has not been timed against ours.
 SLOW_IN_VLLM = {("INT8 W8A8", "avx2"), ("INT4", "avx512")}
+# vLLM 0.35.0 leaves an empty weight in its place.
+DROPS_W8A8_WEIGHTS = ("0.32.0", "0.33.0")
 EXPERT_FLAGS = ("--enable-expert-parallel", "--moe-backend")
 Kind = Literal["linear", "experts"]
 
@@ -70,6 +72,13 @@ def isas_in_vllm(layer: Layer, model: Model, facts: QuantizationFacts) -> list[s
     return facts.experts_by_activation.get(expert_activation(model), usual).get(layer.scheme, [])
 
 
+def fails_with_adapters(layer: Layer, resolved: VllmSettings) -> bool:
+    """Whether vLLM's kernel drops the weight that its adapters look for, as that for W8A8 does without AMX."""
+    is_adapted = bool(resolved.settings.adapters) or "--enable-lora" in resolved.other_args
+    drops = resolved.release.version in DROPS_W8A8_WEIGHTS and resolved.host.isa != "amx"
+    return is_adapted and drops and (layer.kind, layer.scheme) == ("linear", "INT8 W8A8")
+
+
 def cpu_obstacle(host: Host) -> str | None:
     if host.arch not in ("x86_64", "aarch64"):
         return f"our kernels are for x86-64 and Arm, and this CPU is {host.arch}"
@@ -109,4 +118,5 @@ def best_in_ours(host: Host, model: Model, dtype: str, weight_format: WeightForm
 
 def own_layers(resolved: VllmSettings, dtype: str, weight_format: WeightFormat) -> list[str]:
     names = best_in_ours(resolved.host, resolved.model, dtype, weight_format)
-    return [name for name in names if not obstacle(resolved, name.rpartition("_")[2])]
+    names += [one.own_name for one in layers_of(resolved.model) if one.own_name and fails_with_adapters(one, resolved)]
+    return [name for name in dict.fromkeys(names) if not obstacle(resolved, name.rpartition("_")[2])]

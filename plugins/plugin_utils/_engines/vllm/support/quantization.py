@@ -117,7 +117,13 @@ def _check_kernels(resolved: VllmSettings, host: Host) -> None:
     model, facts = resolved.model, resolved.release.table.quantization
     for layer in layers.layers_of(model):
         isas, obstacle = layers.isas_in_vllm(layer, model, facts), layers.obstacle(resolved, layer.kind)
-        if host.isa in isas or (layer.own_name and not obstacle):
+        if layer.own_name and not obstacle:
+            continue
+        if layers.fails_with_adapters(layer, resolved):
+            why = f", and ours is not used, because {obstacle}" if layer.own_name else ""
+            text = f"vLLM's kernel for the {layer.scheme} weights of {model.name} cannot take adapters{why}."
+            raise Refusal("unsupported_feature", f"{text} Choose the unquantised model, or merge the adapters into it.")
+        if host.isa in isas:
             continue
         lacks_gate = layer.kind == "experts" and not model.gated
         if not (resolved.release.is_known or lacks_gate) and (not isas or layer.scheme == layers.PLAIN):
