@@ -38,14 +38,14 @@ quick: lint unit ## No containers
 
 # Each runs whole, with the tests that `make test` leaves out. The three lists run side by side, and each in its order.
 # So targets that share containers or ports are in one list, and no more than two run a real engine at once.
-RELEASE_ENGINES := test-engine test-host test-swap test-quantised test-company test-agents test-disk-cache \
+RELEASE_ENGINES := test-engine test-host test-swap test-quantised test-company test-disk-cache \
 	test-sglang test-life-cycle-sglang-venv test-gguf test-ovms test-life-cycle-ovms-archive oracle
 RELEASE_FLEETS := quick sanity test-fleet test-safety test-embedded test-upgrade test-changes test-maintenance test-faults \
 	test-mistakes test-real-fleet test-life-cycle test-life-cycle-vllm-venv test-life-cycle-vllm-image \
 	test-life-cycle-vllm-bundle test-tutorial test-install
 RELEASE_LONG := test-healing test-soak test-arm test-vm
-# These follow, since a calibration is refused on busy cores.
-RELEASE_ALONE := test-measuring
+# These follow, since a calibration is refused on busy cores, and the agents' host fills 16 GiB.
+RELEASE_ALONE := test-measuring test-agents
 
 release-check: tools system ## Every test. It takes hours, and carries on where it was stopped. PARTS picks some
 	python -m lab.release_check '$(PARTS)' '$(RELEASE_ENGINES)' '$(RELEASE_FLEETS)' '$(RELEASE_LONG)' '$(RELEASE_ALONE)'

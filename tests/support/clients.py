@@ -79,7 +79,10 @@ def coding_agent(url, model, folder, task):
     installed, home = BUILD / "client-pi", folder / ".home"
     subprocess.run(["npm", "install", "--silent", "--ignore-scripts", f"--prefix={installed}", PI], check=True)
     provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "none", "models": [{"id": model}]}
-    (home / ".pi/agent").mkdir(parents=True)
+    (home / ".pi/agent/extensions").mkdir(parents=True)
+    # pi has no setting for the temperature, and a small model that samples may make up a path.
+    greedy = 'export default (pi) => pi.on("before_provider_request", (event) => ({...event.payload, temperature: 0}))'
+    (home / ".pi/agent/extensions/greedy.ts").write_text(greedy)
     (home / ".pi/agent/models.json").write_text(json.dumps({"providers": {"ours": provider}}))
     options = ["--provider", "ours", "--model", model, "--tools", "read", "--mode", "json", "--no-session", "--print"]
     env = {"HOME": str(home), "PATH": os.environ["PATH"], "PI_OFFLINE": "1"}
