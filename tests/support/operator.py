@@ -151,7 +151,8 @@ class Operator:
     def footprint(self, name):
         """Everything on the host that a deployment could add or touch. The counts of requests change by themselves."""
         command = "find /etc /opt /usr/local /var/lib /var/cache -xdev -type f -printf '%p %T@\\n'"
-        busy = "^/var/lib/(systemd|cpuserve/(usage|refusals))/"
+        # The last are SGLang's metrics.
+        busy = "^/var/lib/(systemd|cpuserve/(usage|refusals))/|^/var/cache/cpuserve/sglang-[^/]*/tmp[^/]*/[^/]*[.]db "
         return set(self.host(name).check_output(f"{command} | grep -Ev '{busy}'").splitlines())
 
     @contextmanager
