@@ -40,6 +40,7 @@ def install_engine():
         stamp.touch()
 
 
+@locked("models")
 def downloaded(name):
     """The folder of a Hub model."""
     folder, model = BUILD / "models" / name.partition("/")[2], describe(Hub(name, None, None, os.environ))
@@ -70,6 +71,7 @@ def random_checkpoint(folder, config, *layouts):
     return plain
 
 
+@locked("adapter")
 def random_adapter(model):
     """The folder of a LoRA adapter for the model in that folder."""
     folder, tools = model.with_name(f"{model.name}-lora"), BUILD / "peft"

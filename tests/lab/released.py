@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from lab import BUILD, ROOT, wheels
+from lab import BUILD, ROOT, locked, wheels
 from lab.release import succeed
 
 COMMIT = "96255056021883e959c0d8f82902cd949faf00db"
@@ -17,6 +17,7 @@ INDEX = wheels.MIRROR / "upgrade-index"
 ENVIRONMENT = {"ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS), "PYTHONPATH": f"{TREE / 'tests'}:{COLLECTIONS}"}
 
 
+@locked("released")
 def unpack():
     if TREE.exists():
         return

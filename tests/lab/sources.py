@@ -13,7 +13,7 @@ from pathlib import Path
 from ansible_collections.cpuserve.llm.plugins.module_utils._base.downloads import Client
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.model_files import checksum
 from ansible_collections.cpuserve.llm.plugins.module_utils._install.uv import download_environment
-from lab import BUILD
+from lab import BUILD, locked
 
 SOURCE_SHA256 = {
     "0.32.0": "d2c957d5eee3d0985012151315ddc62cbe0cd368fc96a5fc3510438d9dddf2ad",
@@ -23,6 +23,7 @@ SOURCE_SHA256 = {
 }
 
 
+@locked("sources")
 def source_tree(version):
     tree = BUILD / "sources" / f"vllm-{version}"
     if not tree.exists():

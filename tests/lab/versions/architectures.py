@@ -6,7 +6,7 @@ import subprocess
 import sys
 import zipfile
 
-from lab import BUILD
+from lab import BUILD, locked
 from lab.versions.syntax import Module
 
 # A model that is in several of vLLM's lists does what the first says, unless it is told otherwise.
@@ -101,6 +101,7 @@ def _remote_code(examples):
     )
 
 
+@locked("transformers")
 def _transformers_wheel(tree):
     """Transformers reads config.json for vLLM. The archive names the release that vLLM was tested with."""
     pin = re.search(r"^transformers==[\d.]+", (tree / "requirements/test/cpu.txt").read_text(), re.M)[0]
