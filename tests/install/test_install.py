@@ -76,12 +76,17 @@ def test_each_controller_runs_a_fleet_with_no_deprecation(tmp_path, tarball, ben
     assert play("deploy", "--check", "--diff").changed[name] > 0
     play("deploy")
     assert traffic.ask(traffic.client(ops.url("porch"), "[1,2]", ops.ca), SERVED)
-    assert ops.instances(name)[0]["env"]["NOTE"] == "{{ nothing }}"
+    environment = ops.host(name).check_output("runuser -u cpuserve -- cat /proc/%s/environ", ops.worker(name))
+    assert "NOTE={{ nothing }}" in environment.split("\0")
     assert set(play("deploy").changed.values()) == {0}
     play("deploy", "--limit", name, "-e", "vllm_max_model_len=1024")
     assert ops.plan_on(name)["services"]["default"]["max_model_len"] == 1024
-    for playbook in ("rollback", "restart", "plan", "status", "benchmark", "remove"):
+    for playbook in ("rollback", "restart", "plan", "status", "benchmark", "audit"):
         play(playbook)
+    (tmp_path / "patch.yml").write_text("- ansible.builtin.copy: {dest: /tmp/patched, content: patched}")
+    play("maintain", "-e", f"vllm_maintain_tasks={tmp_path}/patch.yml", "-e", "vllm_maintain_reboot=never")
+    assert ops.host(name).check_output("rm -v /tmp/patched")
+    play("remove")
     print(f"\n{route} on {series}: installed in {ready - started:.0f} s, ran in {time.monotonic() - ready:.0f} s.")
 
 
@@ -130,8 +135,9 @@ def test_the_oldest_python_follows_a_permanent_redirect(tmp_path):
 )
 def test_the_unit_tests_on_other_versions_of_ansible_core(tmp_path, series, tests):
     """The tests themselves need Python 3.11, so the oldest gives only its commands."""
-    packages = ("pydantic", "pytest", "pytest-testinfra", "hypothesis", "openai", "trustme")
-    programs = release.controller(tmp_path / "venv", series, *packages)
+    tools = (ROOT / "requirements-dev.in").read_text().splitlines()
+    packages = [line for line in tools if not line.startswith(("#", "-r", "ansible", "molecule"))]
+    programs = release.controller(tmp_path / "venv", series, "pydantic", *packages)
     env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     python = programs / "python" if series == NEWEST else sys.executable
     print(release.succeed(python, "-m", "pytest", "-q", tests, cwd=ROOT, env=env).splitlines()[-1])

@@ -212,7 +212,7 @@ def check(name, config, options):
     blocks = int(labels["num_gpu_blocks"])
     found = (int(labels["block_size"]), blocks, round(blocks / float(labels["kv_cache_max_concurrency"])))
     over = plan.memory_bytes - peak
-    # The plan for int4 adds the layers that wait during loading to the cache, which is made only after them.
+    # The plan for int4 allows for two layers that wait to be converted, on top of all that a running engine holds.
     spare = max(0.15 * peak, (1024 if name == "30b-layers-int4" else 768) * MIB)
     passed = planned == found and over >= 0 and (name not in SIZES or over <= spare)
     memory = f"memory {plan.memory_bytes // MIB} MiB planned, {peak // MIB} measured ({over / peak:+.1%})"
