@@ -258,7 +258,7 @@ def test_the_audit_shows_what_was_changed_by_hand(site, tmp_path):
     uses, wheel = site.uses(), tmp_path / "setuptools-999-py3-none-any.whl"
     write_wheel(wheel, [("setuptools/__init__.py", "")], "Metadata-Version: 2.1\nName: setuptools\nVersion: 999\n")
     site.upload(site.name, wheel, target := f"/srv/by-hand/{wheel.name}")
-    guard = site.run(f"find {RUNTIMES}/{uses['overlay']} -name '*guard.py'")
+    guard = site.run(f"find {RUNTIMES}/{uses['overlay']} -name guard.py -o -name cpuserve_guard.py")
     site.run("sh -c %s", f"echo '# edited' >> {guard}")
     tag = f"localhost/cpuserve:{uses['runtime']}"
     if uses["kind"] == "image":
