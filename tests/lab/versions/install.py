@@ -81,6 +81,11 @@ def _names_each_sequence_in_one_place(tree):
     return is_static and "input_processor.assign_request_id(request)" in engine and _has_our_places_to_count(tree)
 
 
+def _counts_cached_files_as_used(tree):
+    source = (tree / "vllm/utils/cpu_resource_utils.py").read_text()
+    return "= get_cgroup_memory_usage()" in source and "memory.stat" not in source
+
+
 def _backtracks_over_error_texts(tree):
     return r'r"(?:/[\w\-]+)+/[\w\-]+\.\w+"' in (tree / "vllm/entrypoints/serve/exception_handling/utils.py").read_text()
 
@@ -107,6 +112,7 @@ def _parameters(path, name):
 
 PATCHES = {
     "restart": _cannot_load_its_compiled_model,
+    "page_cache": _counts_cached_files_as_used,
     "slot_mapping": _slot_mapping_gets_the_wrong_arguments,
     "speculative_sampling": _sampling_settings_are_lost,
     "kernels": _chooses_linear_kernels_in_one_place,

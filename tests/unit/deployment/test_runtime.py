@@ -61,9 +61,12 @@ def test_a_wheel_that_cannot_be_had_is_explained_without_the_password(tmp_path, 
 @pytest.mark.parametrize(
     ("version", "patches"),
     [
-        ("0.32.0", "restart,slot_mapping,speculative_sampling,kernels,usage,teams,error_text,cohere_clients,parsers"),
-        ("0.33.0", "restart,speculative_sampling,kernels,usage,teams,error_text,cohere_clients,parsers"),
-        ("0.35.0", "restart,usage,teams,cohere_clients,parsers"),
+        (
+            "0.32.0",
+            "restart,page_cache,slot_mapping,speculative_sampling,kernels,usage,teams,error_text,cohere_clients,parsers",
+        ),
+        ("0.33.0", "restart,page_cache,speculative_sampling,kernels,usage,teams,error_text,cohere_clients,parsers"),
+        ("0.35.0", "restart,page_cache,usage,teams,cohere_clients,parsers"),
         ("0.99.0", ""),
     ],
 )

@@ -9,6 +9,7 @@ import os
 VARIABLE = "CPUSERVE_PATCHES"
 PATCHES = (
     "restart",
+    "page_cache",
     "slot_mapping",
     "speculative_sampling",
     "kernels",
