@@ -5,6 +5,7 @@ python engine_verdicts.py QUESTIONS.json ANSWERS.json
 
 import argparse
 import contextlib
+import functools
 import io
 import json
 import os
@@ -29,9 +30,12 @@ from vllm.transformers_utils.config import _CONFIG_REGISTRY
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.worker.workspace import init_workspace_manager
 
+from cpuserve_vllm.layers import quantised
+
 PARSER = make_arg_parser(FlexibleArgumentParser())
 TAKES = {0: "nothing", None: "one", "?": "optional"}
 TOKENS = 4
+install_once = functools.cache(quantised.install)
 
 
 def facts():
@@ -55,7 +59,14 @@ def facts():
     }
 
 
+def our_layers(env):
+    """The quantised layers that the plan gives to our kernels. With AVX2 alone, vLLM has none for some of them."""
+    return [name.split("_") for name in env.get("CPUSERVE_KERNELS", "").split(",") if "_" in name]
+
+
 def verdict(model, args, env, run):
+    for scheme, kind in our_layers(env) if run else ():
+        install_once(scheme, kind)
     complaints = io.StringIO()
     try:
         with mock.patch.dict(os.environ, env), contextlib.redirect_stderr(complaints):
@@ -98,7 +109,8 @@ for part in ("", ".io", ".transforms", ".transforms.functional", ".transforms.v2
 with mock.patch.object(registry, "_run_in_subprocess", lambda inspect: inspect()):
     questions = json.loads(Path(sys.argv[1]).read_text())
     verdicts = {}
-    for name, question in questions.items():
+    # Our kernels cannot be taken out again, so those that use them go last.
+    for name, question in sorted(questions.items(), key=lambda item: bool(our_layers(item[1]["env"]))):
         verdicts[name] = verdict(**question)
         print("Verdict:", name, verdicts[name], flush=True)  # a kernel may take the process down with it
     Path(sys.argv[2]).write_text(json.dumps({"facts": facts(), "verdicts": verdicts}))
